@@ -1,0 +1,53 @@
+"""Checks that several kinds of definition share."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from stepwell_shared.errors import invalid_config
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,127}")
+MAX_SECONDS = 100 * 365 * 86_400
+
+
+def check_name(place: str, value: object) -> None:
+    if not isinstance(value, str) or not _NAME.fullmatch(value):
+        raise invalid_config(
+            place,
+            f"{value!r} is not allowed. Use up to 128 letters, digits and ._/-, "
+            "starting with a letter or digit.",
+        )
+
+
+def check_text(place: str, value: object) -> None:
+    if not isinstance(value, str) or not value.strip():
+        raise invalid_config(place, "give text that is not empty.")
+
+
+def check_count(place: str, value: object, least: int) -> None:
+    if type(value) is not int or not least <= value < 2**53:
+        raise invalid_config(place, f"give a whole number of at least {least}, not {value!r}.")
+
+
+def check_seconds(place: str, value: Any) -> None:
+    if type(value) not in (int, float) or math.isnan(value) or not 0 < value <= MAX_SECONDS:
+        raise invalid_config(
+            place, f"give a number of seconds above 0 and within 100 years, not {value!r}."
+        )
+
+
+def check_choice(place: str, value: object, choices: tuple[object, ...]) -> None:
+    if not any(type(value) is type(choice) and value == choice for choice in choices):
+        raise invalid_config(place, f"give one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def checked_items(place: str, items: object, kind: Any, wanted: str) -> tuple[Any, ...]:
+    """Return `items` as a tuple, if it is a collection whose members are all of `kind`."""
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise invalid_config(place, f"give a list of {wanted}, not {items!r}.")
+    members = tuple(items)
+    for member in members:
+        if not isinstance(member, kind):
+            raise invalid_config(place, f"give a list of {wanted}; {member!r} is not one.")
+    return members

@@ -1,0 +1,101 @@
+"""How far a run may go."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from stepwell_shared.checks import check_count, check_seconds, check_text
+from stepwell_shared.errors import invalid_config
+from stepwell_shared.money import check_micros
+from stepwell_shared.values import MAX_VALUE_BYTES
+
+# The limits that somebody set, by name.
+SetLimits = Mapping[str, Any]
+
+MAX_BATCH = 128
+_MAY_BE_ZERO = ("max_tool_calls", "max_depth", "max_descendants")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Limits for a project, an agent, a delegate or one submit. The lowest of those set wins."""
+
+    max_iterations: int | None = None
+    max_tool_calls: int | None = None
+    max_cost_micros: int | None = None
+    max_duration: float | None = None
+    max_output_tokens: int | None = None
+    max_input_bytes: int | None = None
+    max_output_bytes: int | None = None
+    max_context_bytes: int | None = None
+    max_depth: int | None = None
+    max_descendants: int | None = None
+    approval_timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in set_in(self).items():
+            place = f"Limits.{name}"
+            if name == "max_cost_micros":
+                check_micros(place, value)
+            elif name in ("max_duration", "approval_timeout"):
+                check_seconds(place, value)
+            else:
+                check_count(place, value, 0 if name in _MAY_BE_ZERO else 1)
+            if name in ("max_input_bytes", "max_output_bytes") and value > MAX_VALUE_BYTES:
+                raise invalid_config(place, f"the most is {MAX_VALUE_BYTES:,} bytes.")
+
+
+class Bounds(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The limits of a started run: those set, and the defaults for the rest."""
+
+    max_iterations: int = 25
+    max_tool_calls: int = 50
+    max_cost_micros: int | None = None
+    max_duration: float = 900
+    max_output_tokens: int = 4096
+    max_input_bytes: int = 1024 * 1024
+    max_output_bytes: int = 1024 * 1024
+    max_context_bytes: int = 4 * 1024 * 1024
+    max_depth: int = 3
+    max_descendants: int = 64
+    approval_timeout: float = 7 * 86_400
+
+
+def set_in(limits: Limits | None) -> dict[str, Any]:
+    given = vars(limits) if limits else {}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def lowest(*layers: SetLimits) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for name, value in layer.items():
+            merged[name] = min(value, merged.get(name, value))
+    return merged
+
+
+class StopCondition(Struct, frozen=True):
+    """Ends a run as `stopped` once a batch of tool calls is over and the condition holds."""
+
+    kind: Literal["tool_calls", "steps", "tool"]
+    value: int | str
+
+
+def total_tool_calls_is(count: int) -> StopCondition:
+    """Stop once the run has made at least `count` tool calls."""
+    check_count("total_tool_calls_is", count, 1)
+    return StopCondition("tool_calls", count)
+
+
+def step_count_is(count: int) -> StopCondition:
+    """Stop once the model has replied `count` times and its tool calls are done."""
+    check_count("step_count_is", count, 1)
+    return StopCondition("steps", count)
+
+
+def has_tool_call(name: str) -> StopCondition:
+    """Stop once the tool `name` has returned a result."""
+    check_text("has_tool_call", name)
+    return StopCondition("tool", name)

@@ -1,0 +1,62 @@
+"""A conversation, in the one provider-neutral form in which it is stored."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class ToolCall(Struct, frozen=True, omit_defaults=True):
+    """A model's request for a tool.
+
+    In a reply, `arguments` is the raw text if it was not a JSON object. In a history it is always
+    an object, and `id` is Stepwell's own: at most 40 letters, digits and underscores.
+    """
+
+    name: str
+    arguments: dict[str, Any] | str
+    id: str = ""
+
+
+class Opaque(Struct, frozen=True):
+    """What a provider wants back unchanged, such as signed reasoning, and no other may see."""
+
+    origin: str
+    data: Any
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    """One message. A tool message answers the call `call_id`, made to the tool `name`."""
+
+    role: Literal["user", "assistant", "tool"]
+    content: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""
+    name: str = ""
+    is_error: bool = False
+    opaque: Opaque | None = None
+
+    @property
+    def opens_turn(self) -> bool:
+        # A user message marked as an error is Stepwell asking the model to correct its answer.
+        return self.role == "user" and not self.is_error
+
+
+def window(history: Sequence[Message], cap: int) -> Sequence[Message]:
+    """Return the newest whole turns that fit in `cap` messages, and always the last turn."""
+    starts = [index for index, message in enumerate(history) if message.opens_turn]
+    fitting = [start for start in starts if len(history) - start <= cap] or starts[-1:]
+    return history[fitting[0] :] if fitting else []
+
+
+def in_call_order(history: Iterable[Message]) -> list[Message]:
+    """Put tool results, which are stored as they finish, in the order of their calls."""
+    ordered: list[Message] = []
+    for are_results, group in groupby(history, lambda message: message.role == "tool"):
+        messages = list(group)
+        if are_results and ordered:
+            place = {call.id: index for index, call in enumerate(ordered[-1].calls)}
+            messages.sort(key=lambda result: place.get(result.call_id, 0))
+        ordered += messages
+    return ordered

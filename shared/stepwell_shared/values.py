@@ -1,0 +1,106 @@
+"""Users' values: checked against their types, and stored as plain JSON."""
+
+import math
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+T = TypeVar("T")
+
+MAX_NESTING = 64
+MAX_VALUE_BYTES = 16 * 1024 * 1024
+_MAX_PROBLEMS = 8
+
+
+class BadValue(ValueError):
+    """A value that doesn't fit. The message names the fields, and never repeats the value."""
+
+
+def plain(value: object) -> Any:
+    """Return `value` as dicts, lists, text, finite numbers, booleans and None."""
+    try:
+        converted = value if type(value) is str else to_jsonable_python(value, round_trip=True)
+    except ValueError as error:
+        if "Circular" in str(error):
+            raise BadValue(f"it is nested more than {MAX_NESTING} levels deep.") from None
+        raise BadValue(f"it is not JSON: {error}.") from None
+    check_json(converted)
+    return converted
+
+
+def check_json(value: object, depth: int = 0) -> None:
+    if isinstance(value, dict | list):
+        if depth >= MAX_NESTING:
+            raise BadValue(f"it is nested more than {MAX_NESTING} levels deep.")
+        for member in (*value, *value.values()) if isinstance(value, dict) else value:
+            check_json(member, depth + 1)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise BadValue("it holds NaN or an infinity, which JSON can't carry.")
+    elif isinstance(value, int) and value.bit_length() > 4096:
+        raise BadValue("it holds a number of more than 4096 bits.")
+    elif isinstance(value, str) and not value.isascii() and printable(value) != value:
+        raise BadValue("it holds a lone surrogate, which is not valid Unicode.")
+
+
+def printable(text: str) -> str:
+    """Replace lone surrogates, which no UTF-8 record can hold."""
+    return text.encode(errors="replace").decode()
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def as_text(value: object) -> str:
+    """Return a plain value as a model reads it: text as it is, anything else as JSON."""
+    return value if isinstance(value, str) else to_json(value)
+
+
+def explain(error: ValidationError) -> str:
+    problems = [
+        f"{'.'.join(map(str, problem['loc']))[:200]}: {problem['msg']}".removeprefix(": ")
+        for problem in error.errors(include_input=False, include_url=False)
+    ]
+    more = len(problems) - _MAX_PROBLEMS
+    return "; ".join(problems[:_MAX_PROBLEMS]) + (f"; and {more} more." if more > 0 else ".")
+
+
+class Shape(Generic[T]):
+    """A type that Pydantic validates, with the ways in and out of JSON."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
+        self._adapter: TypeAdapter[T] = TypeAdapter(annotation)
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        return self._adapter.json_schema()
+
+    def validate(self, value: object) -> T:
+        try:
+            return self._adapter.validate_python(value)
+        except ValidationError as error:
+            raise BadValue(explain(error)) from None
+
+    def parse(self, text: str) -> T:
+        try:
+            return self._adapter.validate_json(text)
+        except ValidationError as error:
+            raise BadValue(explain(error)) from None
+
+    def load(self, stored: object) -> T:
+        """Validate a plain value by JSON's rules, under which a strict date accepts its text."""
+        return self.parse(to_json(stored))
+
+    def dump(self, value: T) -> Any:
+        try:
+            stored = self._adapter.dump_python(
+                value, mode="json", by_alias=True, round_trip=True, warnings="error"
+            )
+        except ValueError:
+            raise BadValue("it can't be written as JSON of its declared type.") from None
+        check_json(stored)
+        return stored

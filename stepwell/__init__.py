@@ -1,0 +1,1 @@
+"""Run LLM agents as durable steps on Celery and Redis."""
