@@ -1,11 +1,12 @@
 """Checks that several kinds of definition share."""
 
+import inspect
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from stepwell_shared.errors import invalid_config
+from stepwell_shared.errors import invalid_config, suggest
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,127}")
 MAX_SECONDS = 100 * 365 * 86_400
@@ -51,3 +52,27 @@ def checked_items(place: str, items: object, kind: Any, wanted: str) -> tuple[An
         if not isinstance(member, kind):
             raise invalid_config(place, f"give a list of {wanted}; {member!r} is not one.")
     return members
+
+
+def refuse_unknown_options(place: str, options: Iterable[str], taker: Callable[..., Any]) -> None:
+    known = inspect.signature(taker).parameters
+    for option in options:
+        if option not in known:
+            raise invalid_config(place, f"unknown option {option!r}.{suggest(option, known)}")
+
+
+def first_sentence(error: Exception) -> str:
+    return str(error).split("\n")[0].split(". ")[0]
+
+
+def check_takes_two(place: str, function: Any, parameters: str) -> None:
+    try:
+        inspect.signature(function).bind(None, None)
+    except (TypeError, ValueError):
+        raise invalid_config(place, f"give a function that takes {parameters}.") from None
+
+
+def check_instance(place: str, value: object, kind: type) -> None:
+    """Check an optional setting that has a class of its own."""
+    if value is not None and not isinstance(value, kind):
+        raise invalid_config(place, f"give a {kind.__name__}(...), not {value!r}.")

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
 
 import msgspec
 from pydantic import TypeAdapter, ValidationError
@@ -79,6 +79,12 @@ class Shape(Generic[T]):
     def schema(self) -> dict[str, Any]:
         return self._adapter.json_schema()
 
+    @cached_property
+    def is_text(self) -> bool:
+        return self.annotation is str or (
+            get_args(self.annotation)[:1] == (str,) and get_origin(self.annotation) is Annotated
+        )
+
     def validate(self, value: object) -> T:
         try:
             return self._adapter.validate_python(value)
@@ -103,4 +109,15 @@ class Shape(Generic[T]):
         except ValueError:
             raise BadValue("it can't be written as JSON of its declared type.") from None
         check_json(stored)
+        if isinstance(value, float | dict | list | tuple) or hasattr(value, "__dict__"):
+            # Under `Any`, Pydantic's JSON turns NaN into null without a word.
+            _refuse_non_finite(self._adapter.dump_python(value, round_trip=True, warnings=False))
         return stored
+
+
+def _refuse_non_finite(value: object) -> None:
+    if isinstance(value, float):
+        check_json(value)
+    elif isinstance(value, dict | list | tuple | set):
+        for member in value.values() if isinstance(value, dict) else value:
+            _refuse_non_finite(member)

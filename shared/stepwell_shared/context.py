@@ -1,0 +1,54 @@
+"""What a tool, guard or hook may know of the run that it serves."""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from stepwell_shared.cancellation import Cancellation
+from stepwell_shared.errors import invalid_config
+from stepwell_shared.money import check_micros
+
+
+@dataclass(kw_only=True)
+class Context:
+    """Filled in by the worker. Tests may build one, and pass it to `tool.execute`."""
+
+    run_id: str = ""
+    call_id: str = ""
+    idempotency_key: str = ""
+    session_id: str | None = None
+    user_id: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the run is ending or the call has timed out. Long tools should look now and then."""
+        return False
+
+    def report_cost(self, micros: int) -> None:
+        """Say what this call cost, in place of its ceiling. Several reports add up."""
+        check_micros("report_cost", micros)
+
+
+@dataclass(kw_only=True)
+class StepContext(Context):
+    """The context of a step on a worker."""
+
+    cancellation: Cancellation = field(repr=False)
+    ceiling: int = field(default=0, repr=False)
+    reported: int | None = field(default=None, repr=False)
+
+    @property
+    def cancelled(self) -> bool:
+        return self.cancellation.cancelled
+
+    def report_cost(self, micros: int) -> None:
+        super().report_cost(micros)
+        if not self.ceiling:
+            raise invalid_config(
+                "report_cost", "only a tool with max_call_cost_micros above 0 can report a cost."
+            )
+        self.reported = (self.reported or 0) + micros
+
+
+current_context: ContextVar[Context | None] = ContextVar("stepwell_context", default=None)
