@@ -1,0 +1,42 @@
+# Every target first sets up what it lacks: see scripts/setup.sh.
+
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
+BIN := .venv/bin
+SETUP := bash scripts/setup.sh
+
+.PHONY: help demo test lint test-live chaos bench constraints
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+
+demo: ## Run the example agent on real Redis and a real worker; needs no key
+	@$(SETUP) python redis
+	@$(BIN)/stepwell demo
+
+test: lint ## Lint, then run the tests; ARGS go to pytest
+	@$(SETUP) redis chromium compose
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+lint: ## Check style, types and the layering of imports
+	@$(SETUP) python-test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-live: ## Run the tests that need a real model, on llama.cpp
+	@$(SETUP) python-test redis
+	bash scripts/live.sh $(ARGS)
+
+chaos: ## Run mixed agents while workers and Redis are killed, and audit the result
+	@$(SETUP) python-test redis
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: ## Measure Stepwell beside its peers
+	@$(SETUP) python-test redis
+	$(BIN)/python -m benchmarks $(ARGS)
+
+constraints: ## Pin the newest version of every dependency in constraints.txt
+	@$(SETUP) python
+	bash scripts/pin.sh

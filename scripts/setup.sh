@@ -1,0 +1,147 @@
+#!/usr/bin/env bash
+# Sets up what is named and missing: python, python-test, redis, chromium, compose.
+# Python packages go to .venv and programs from conda-forge to .tools. The system's package
+# manager is the last resort, since it needs root and changes more than this folder.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+TOOLS=$PWD/.tools
+PATH=$TOOLS/bin:$PATH
+
+say() { printf 'setup: %s\n' "$*" >&2; }
+fail() { say "$@"; exit 1; }
+have() { command -v "$1" > /dev/null; }
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || { printf '%s\n' "$output" | tail -n 20 >&2; return 1; }
+}
+
+# from_conda_forge PACKAGE PROGRAM...
+from_conda_forge() {
+    local package=$1 prefix=$TOOLS/$2 conda program
+    shift
+    for conda in micromamba mamba conda; do
+        have "$conda" || continue
+        say "installing $package from conda-forge into .tools/"
+        rm -rf "$prefix"
+        quietly "$conda" create --yes --prefix "$prefix" --override-channels \
+            --channel conda-forge "$package" || return 1
+        mkdir -p "$TOOLS/bin"
+        for program; do ln -sf "$prefix/bin/$program" "$TOOLS/bin/"; done
+        hash -r
+        return
+    done
+    return 1
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"
+    elif ! have sudo; then return 1
+    elif [ -t 0 ]; then sudo "$@"
+    else sudo --non-interactive "$@"
+    fi
+}
+
+# from_the_system APT_PACKAGE DNF_PACKAGE BREW_FORMULA; an empty name means "not there".
+from_the_system() {
+    if have apt-get && [ -n "$1" ]; then
+        say "installing $1 with apt-get"
+        quietly as_root apt-get update || true # One broken source must not stop the install.
+        quietly as_root env DEBIAN_FRONTEND=noninteractive \
+            apt-get install --yes --no-install-recommends "$1"
+    elif have dnf && [ -n "$2" ]; then
+        say "installing $2 with dnf"
+        quietly as_root dnf install --assumeyes "$2"
+    elif have brew && [ -n "$3" ]; then
+        say "installing $3 with Homebrew"
+        quietly brew install "$3"
+    else
+        return 1
+    fi
+}
+
+make_venv() {
+    local python
+    for python in python3 python3.14 python3.13 python3.12 python3.11; do
+        if "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2> /dev/null
+        then
+            say "creating .venv with $("$python" --version)"
+            "$python" -m venv --clear .venv
+            return
+        fi
+    done
+    return 1
+}
+
+# setup_python [EXTRAS]
+setup_python() {
+    local extras=${1:-} wanted
+    .venv/bin/python -c '' 2> /dev/null \
+        || make_venv \
+        || { from_conda_forge 'python=3.12' python3.12 && make_venv; } \
+        || { from_the_system python3-venv python3.12 python && make_venv; } \
+        || fail "Stepwell needs Python 3.11 or later, with its venv module. Install it and try again."
+
+    # The path counts too: an editable install points at the folder that it was made in.
+    wanted="$PWD $(cat pyproject.toml constraints.txt | cksum)"
+    case "$(cat .venv/.installed 2> /dev/null)" in
+        "$wanted [test]" | "$wanted $extras") return ;;
+    esac
+    say "installing stepwell$extras into .venv, with the versions in constraints.txt"
+    .venv/bin/python -m pip --version > /dev/null 2>&1 || quietly .venv/bin/python -m ensurepip
+    quietly .venv/bin/python -m pip install --constraint constraints.txt --editable ".$extras"
+    echo "$wanted $extras" > .venv/.installed
+}
+
+have_redis() {
+    local server
+    for server in redis-server valkey-server; do
+        [[ $("$server" --version 2> /dev/null) =~ v=([7-9]|[1-9][0-9])\. ]] && return
+    done
+    return 1
+}
+
+setup_redis() {
+    have_redis \
+        || from_conda_forge 'redis-server>=7' redis-server redis-cli \
+        || from_the_system redis-server valkey redis \
+        || true
+    have_redis || fail "Stepwell needs redis-server or valkey-server, 7.0 or later, on PATH." \
+        "Install one, or install micromamba so that this script can."
+}
+
+chromium_from_playwright() {
+    local find='from playwright.sync_api import sync_playwright
+with sync_playwright() as playwright: print(playwright.chromium.executable_path)'
+    say "installing Playwright's Chromium into .tools/"
+    local -x PLAYWRIGHT_BROWSERS_PATH=$TOOLS/playwright
+    quietly .venv/bin/playwright install chromium --no-shell || return 1
+    mkdir -p "$TOOLS/bin"
+    printf '#!/bin/sh\nexec "%s" "$@"\n' "$(.venv/bin/python -c "$find")" > "$TOOLS/bin/chromium"
+    chmod +x "$TOOLS/bin/chromium"
+}
+
+setup_chromium() {
+    have chromium \
+        || { from_the_system chromium '' '' && have chromium; } \
+        || chromium_from_playwright \
+        || fail "the browser tests need chromium on PATH. Install it and try again."
+}
+
+setup_compose() {
+    docker compose version > /dev/null 2>&1 \
+        || have docker-compose \
+        || from_conda_forge docker-compose docker-compose \
+        || from_the_system '' '' docker-compose \
+        || say "Docker Compose is not here, so the tests of docker-compose.yml will be skipped."
+}
+
+for need; do
+    case $need in
+        python) setup_python ;;
+        python-test) setup_python '[test]' ;;
+        redis | chromium | compose) "setup_$need" ;;
+        *) fail "nothing is known of '$need'." ;;
+    esac
+done
