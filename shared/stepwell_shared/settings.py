@@ -37,6 +37,8 @@ DEFAULT_QUEUE = "stepwell"
 Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
 Count = Annotated[int, Field(gt=0)]
 Rate = Annotated[Decimal, Field(ge=0, le=1_000_000)]
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+HeaderValue = Annotated[str, Field(pattern=r"^[!-~]([ -~]*[!-~])?$")]
 
 
 class Table(BaseModel):
@@ -60,11 +62,23 @@ class Provider(Table):
     prices: dict[str, Price] = {}
     max_concurrency: Count | None = None
     requests_per_minute: Count | None = None
+    headers: dict[HeaderName, HeaderValue] = {}
+    prompt_cache: bool = False
+    output_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    typed_answers: Literal["schema", "tool"] | None = None
 
     @model_validator(mode="after")
     def _free_or_priced(self) -> Self:
         if self.free and self.prices:
             raise ValueError("give free = true or prices, not both")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_its_api(self) -> Self:
+        if self.prompt_cache and self.api != "anthropic":
+            raise ValueError('prompt_cache needs api = "anthropic"; the others cache unasked')
+        if self.output_cap_field and self.api != "openai-chat":
+            raise ValueError('output_cap_field needs api = "openai-chat"')
         return self
 
 
