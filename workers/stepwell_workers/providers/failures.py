@@ -1,0 +1,153 @@
+"""What a provider's error means, whether it came as a status or inside a 200 reply."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from http.client import responses as status_phrases
+from typing import Any
+
+import msgspec
+
+from stepwell_shared.models import ModelError, Reason, Usage
+
+MAX_ERROR_BYTES = 1024 * 1024
+_MAX_MESSAGE = 400
+_KEY_PIECE = 8
+
+_BY_NAME: dict[str, Reason] = {
+    "authentication_error": "authentication",
+    "permission_error": "authentication",
+    "invalid_api_key": "authentication",
+    "rate_limit_error": "rate limit",
+    "rate_limit_exceeded": "rate limit",
+    "overloaded_error": "unavailable",
+    "server_error": "unavailable",
+    "timeout_error": "timeout",
+    "invalid_request_error": "rejected",
+    "not_found_error": "rejected",
+    "request_too_large": "rejected",
+    "context_length_exceeded": "rejected",
+    "billing_error": "rejected",
+    "invalid_prompt": "rejected",
+}
+# These say more than the status that they come with.
+_OVER_STATUS: dict[str, Reason] = {
+    "insufficient_quota": "rejected",
+    "content_filter": "refused",
+    "content_policy_violation": "refused",
+    "bio_policy": "refused",
+    "misalignment_policy_violation": "refused",
+    "tool_use_failed": "invalid reply",
+    "json_validate_failed": "invalid reply",
+}
+# A gateway that gave up waiting can't say whether the model behind it ran.
+_GATEWAY_TIMEOUTS = (504, 524)
+
+
+def status_failure(status: int, headers: Mapping[bytes, bytes], body: str) -> ModelError:
+    try:
+        error = _innermost(msgspec.json.decode(body))
+    except (msgspec.DecodeError, RecursionError):
+        error = {"message": "" if body.lstrip().startswith("<") else body}
+    detail = _message(error) or status_phrases.get(status, "no reason given")
+    if 300 <= status < 400:
+        detail = "redirects are not followed. Set base_url to the final address."
+    return ModelError(
+        _named(error, _OVER_STATUS) or _by_status(status),
+        f"HTTP {status}: {detail}",
+        retryable={b"true": True, b"false": False}.get(headers.get(b"x-should-retry", b"")),
+        retry_after=_retry_after(headers),
+        billed=status in _GATEWAY_TIMEOUTS,
+    )
+
+
+def reported_failure(reported: Any, *, begun: bool, usage: Usage | None = None) -> ModelError:
+    """Explain an error inside a 200 reply. Unless the model had `begun`, nothing was billed."""
+    error = _innermost(reported)
+    status = error.get("status_code") or error.get("code")
+    reason = _named(error, _OVER_STATUS) or (
+        _by_status(status) if type(status) is int and status >= 400 else _named(error, _BY_NAME)
+    )
+    return ModelError(
+        reason or "unavailable",
+        _message(error) or "the provider reported an error and gave no reason.",
+        billed=begun or usage is not None,
+        usage=usage,
+    )
+
+
+def cut_off() -> ModelError:
+    return ModelError("invalid reply", "the stream ended before the reply was complete.")
+
+
+def refusal(detail: str, usage: Usage | None) -> ModelError:
+    return ModelError("refused", detail or "the provider's content filter stopped it.", usage=usage)
+
+
+def _by_status(status: int) -> Reason:
+    if status in (401, 403, 407):
+        return "authentication"
+    if status == 429:
+        return "rate limit"
+    if status == 408 or status in _GATEWAY_TIMEOUTS:
+        return "timeout"
+    return "unavailable" if status == 409 or status >= 500 else "rejected"
+
+
+def _innermost(reported: Any) -> dict[str, Any]:
+    match reported:
+        case [first, *_] | {"error": dict() | str() as first}:
+            return _innermost(first)
+        case dict():
+            return reported
+    return {"message": reported}
+
+
+def _named(error: Mapping[str, Any], reasons: Mapping[str, Reason]) -> Reason | None:
+    return reasons.get(str(error.get("code"))) or reasons.get(str(error.get("type")))
+
+
+def _message(error: Mapping[str, Any]) -> str:
+    message = str(error.get("message") or error.get("detail") or "")
+    match error:
+        case {"metadata": {"raw": str(upstream)}}:
+            return f"{message}: {upstream}"
+    return message
+
+
+def _retry_after(headers: Mapping[bytes, bytes]) -> float | None:
+    for name, unit in ((b"retry-after-ms", 0.001), (b"retry-after", 1.0)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(headers[name]) * unit) < math.inf:
+                return seconds
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(headers.get(b"retry-after", b"").decode()):
+            return max(0.0, mktime_tz(date) - time.time())
+    return None
+
+
+def scrubbed(error: ModelError, key: str) -> ModelError:
+    """Return `error` as one short printable line, without any word that shows part of `key`."""
+    text = "".join(c if c.isprintable() else " " for c in error.message[: 10 * _MAX_MESSAGE])
+    message = " ".join("[key]" if key and _shows(key, word) else word for word in text.split())
+    return ModelError(
+        error.reason,
+        message if len(message) <= _MAX_MESSAGE else message[:_MAX_MESSAGE] + "...",
+        retryable=error.retryable,
+        retry_after=error.retry_after,
+        billed=error.billed,
+        usage=error.usage,
+    )
+
+
+def _shows(key: str, word: str) -> bool:
+    if len(key) < _KEY_PIECE:
+        return re.search(rf"(?<!\w){re.escape(key)}(?!\w)", word) is not None
+    # Providers echo a masked key as its first few and last four characters.
+    masked = re.search(r"\*|\.\.|…|xxx", word) and (key[-4:] in word or key[:4] in word)
+    return bool(masked) or any(
+        word[start : start + _KEY_PIECE] in key for start in range(len(word) - _KEY_PIECE + 1)
+    )
