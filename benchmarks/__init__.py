@@ -1,0 +1,1 @@
+"""Stepwell measured beside its peers. Run `python -m benchmarks --help`."""

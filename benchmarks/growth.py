@@ -1,0 +1,174 @@
+"""How Stepwell's costs grow: each measure at a usual size and at ten times that."""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks.contender import timed
+from benchmarks.deployment import Deployment, deployment
+from benchmarks.findings import Finding, at_least, at_most
+from benchmarks.plan import Plan
+from benchmarks.processes import run_to_end
+from benchmarks.stand_in import StandIn
+from benchmarks.workload import check, new_jobs
+
+PROBE_RUNS = 100
+NOISE = 1.25
+"""The most by which two timings of the same work differ."""
+
+
+def scaling(model: StandIn, plan: Plan) -> list[Finding]:
+    findings = []
+    # Calls are slow enough at both sizes that four workers leave the cores mostly idle.
+    for slots, delay, waves in ((2, 0.1, plan.sized(6)), (plan.sized(20), 1, 2)):
+        rates = {}
+        with deployment(model) as stepwell:
+            for workers in (1, 2, 4):
+                stepwell.start_workers(workers - len(stepwell.workers), slots)
+                timed(stepwell, model, new_jobs(workers * slots, tool_calls=1), delay / 10)
+                jobs = new_jobs(workers * slots * waves)
+                rates[workers] = len(jobs) / timed(stepwell, model, jobs, delay)
+        findings += [
+            Finding(
+                f"Share of linear throughput: {workers} workers of {slots} slots, {delay} s a call",
+                rates[workers] / rates[1] / workers,
+                "x",
+                at_least(0.85),
+                f"{rates[workers]:.1f} runs/s against {rates[1]:.1f} with one",
+            )
+            for workers in (2, 4)
+        ]
+    return findings
+
+
+def _cpu_ms(stepwell: Deployment) -> float:
+    return (stepwell.worker.cpu_seconds() + stepwell.store.process.cpu_seconds()) * 1000
+
+
+def _step_cost(stepwell: Deployment, model: StandIn, plan: Plan) -> float:
+    """Return the CPU milliseconds of worker and Redis for a step: the median of three batches."""
+    costs = []
+    for _ in range(3):
+        jobs, before = new_jobs(plan.sized(PROBE_RUNS)), _cpu_ms(stepwell)
+        timed(stepwell, model, jobs)
+        costs.append((_cpu_ms(stepwell) - before) / sum(job.steps for job in jobs))
+    return statistics.median(costs)
+
+
+def _flat(what: str, costs: dict[int, float]) -> Finding:
+    (few, cost), (many, later_cost) = costs.items()
+    return Finding(
+        f"CPU for a step with {many:,} {what}, against {few:,}",
+        later_cost / cost if cost else None,
+        "x",
+        at_most(NOISE),
+        f"{later_cost:.2f} ms against {cost:.2f} ms",
+    )
+
+
+def _tenfold(usual: int) -> tuple[int, int]:
+    return usual, usual * 10
+
+
+def stored(model: StandIn, plan: Plan) -> list[Finding]:
+    with deployment(model) as stepwell:
+        stepwell.start_workers(slots=plan.slots)
+        probed = 3 * plan.sized(PROBE_RUNS)
+        usual, empty = plan.sized(300), stepwell.stored_bytes()
+        timed(stepwell, model, new_jobs(usual))
+        size = (stepwell.stored_bytes() - empty) / usual
+        costs = {usual: _step_cost(stepwell, model, plan)}
+        timed(stepwell, model, new_jobs(max(0, 9 * usual - probed), tool_calls=0))
+        costs[10 * usual] = _step_cost(stepwell, model, plan)
+    return [_flat("stored runs", costs), Finding("Redis memory for a finished run", size, "B")]
+
+
+def _wait_for_approvals(stepwell: Deployment, runs: list[Any]) -> None:
+    for run in runs:
+        stepwell.worker.wait_until(lambda run=run: run.status() == "waiting", "list an approval")
+
+
+def waiting(model: StandIn, plan: Plan) -> list[Finding]:
+    costs, sizes = {}, []
+    with deployment(model) as stepwell:
+        stepwell.start_workers(slots=plan.slots)
+        pending = 0
+        for wanted in _tenfold(plan.sized(300)):
+            jobs, before = new_jobs(wanted - pending), stepwell.stored_bytes()
+            _wait_for_approvals(stepwell, stepwell.submit(jobs, "gated-adder"))
+            sizes.append((stepwell.stored_bytes() - before) / len(jobs))
+            pending = wanted
+            costs[pending] = _step_cost(stepwell, model, plan)
+    memory = Finding("Redis memory for a run that waits for approval", sizes[-1], "B")
+    return [_flat("waiting approvals", costs), memory]
+
+
+def queued(model: StandIn, plan: Plan) -> list[Finding]:
+    findings, costs = [], {}
+    for backlog in _tenfold(plan.sized(2000)):
+        with deployment(model) as stepwell:
+            jobs, began = new_jobs(backlog), time.perf_counter()
+            runs = stepwell.submit(jobs)
+            rate = backlog / (time.perf_counter() - began)
+            findings.append(Finding(f"submit_many of {backlog:,}", rate, "runs/s", at_least(3000)))
+            size = stepwell.stored_bytes() / backlog
+            model.reset()
+            stepwell.start_workers(slots=plan.slots)
+            # The backlog drains all the while, so the model's count says how much work was done.
+            warm, measured = plan.sized(50), plan.sized(350)
+            stepwell.collect(runs[:warm])
+            cpu, calls = _cpu_ms(stepwell), sum(model.calls().values())
+            stepwell.collect(runs[measured - 1 : measured])
+            cpu, calls = _cpu_ms(stepwell) - cpu, sum(model.calls().values()) - calls
+            costs[backlog] = cpu / max(1, calls * jobs[0].steps / jobs[0].model_calls)
+            answers, made = stepwell.collect(runs[:measured]), model.calls()
+            done = jobs[:measured]
+            check(done, answers, {job.prompt: made.get(job.prompt, 0) for job in done})
+    memory = Finding("Redis memory for a queued run", size, "B")
+    return [_flat("queued runs", costs), *findings, memory]
+
+
+def writes(model: StandIn, plan: Plan) -> list[Finding]:
+    written = {}
+    with deployment(model, "always") as stepwell:
+        stepwell.redis.config_set("auto-aof-rewrite-percentage", 0)
+        stepwell.start_workers(slots=plan.slots)
+        timed(stepwell, model, new_jobs(2))
+        for tool_calls in (2, 25):
+            jobs = new_jobs(plan.sized(20), tool_calls)
+            before = stepwell.redis.info("persistence")["aof_current_size"]
+            timed(stepwell, model, jobs)
+            grown = stepwell.redis.info("persistence")["aof_current_size"] - before
+            written[jobs[0].steps] = grown / sum(job.steps for job in jobs)
+    (short, each), (long, later_each) = written.items()
+    label = f"Bytes that Redis logs for a step in a run of {long} steps, against {short}"
+    detail = f"{later_each:,.0f} B against {each:,.0f} B"
+    return [Finding(label, later_each / each, "x", at_most(1.15), detail)]
+
+
+def startup(model: StandIn, plan: Plan) -> list[Finding]:
+    def seconds(*arguments: str) -> float:
+        began = time.perf_counter()
+        run_to_end([sys.executable, *arguments])
+        return time.perf_counter() - began
+
+    commands = {"import stepwell": ("-c", "import stepwell")}
+    commands["stepwell --help"] = ("-m", "stepwell", "--help")
+    return [
+        Finding(label, statistics.median(seconds(*words) for _ in range(5)), "s", at_most(0.4))
+        for label, words in commands.items()
+    ]
+
+
+MEASURES = {take.__name__: take for take in (scaling, stored, waiting, queued, writes, startup)}
+
+
+def grow(model: StandIn, plan: Plan, announce: Callable[[str], None]) -> list[Finding]:
+    findings = []
+    for measure, take in MEASURES.items():
+        if measure in plan.measures:
+            announce(f"Growth: {measure}")
+            findings += take(model, plan)
+    return findings

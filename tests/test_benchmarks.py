@@ -1,0 +1,187 @@
+import asyncio
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from urllib.parse import urlsplit
+from xml.etree import ElementTree
+
+import httpx
+import pytest
+from click.testing import CliRunner
+
+from benchmarks.__main__ import main, plan_for
+from benchmarks.findings import Finding, at_least
+from benchmarks.page import PAGE, write_page
+from benchmarks.plan import COMPARISONS, Plan
+from benchmarks.processes import started
+from benchmarks.results import Results, load
+from benchmarks.stand_in import stand_in
+from benchmarks.workload import BenchmarkError, check, new_jobs
+
+
+@pytest.fixture(scope="module")
+def model():
+    with stand_in() as running:
+        yield running
+
+
+def request_for(job):
+    return {
+        "model": "stand-in",
+        "messages": [{"role": "user", "content": job.prompt}],
+        "tools": [{"type": "function", "function": {"name": "add"}}],
+    }
+
+
+def converse(model, job, tool):
+    request = request_for(job)
+    while True:
+        reply = httpx.post(f"{model.base_url}/chat/completions", json=request, trust_env=False)
+        message = reply.json()["choices"][0]["message"]
+        if "tool_calls" not in message:
+            return message["content"]
+        result = tool(**json.loads(message["tool_calls"][0]["function"]["arguments"]))
+        request["messages"] += [message, {"role": "tool", "content": str(result)}]
+
+
+def test_an_honest_run_passes_the_check_with_three_calls(model):
+    model.reset()
+    [job] = new_jobs(1)
+    answer = converse(model, job, lambda a, b: a + b)
+    assert model.calls() == {job.prompt: 3}
+    check([job], [answer], model.calls())
+
+
+def test_a_run_that_skips_its_tool_gets_the_wrong_answer(model):
+    model.reset()
+    [job] = new_jobs(1)
+    answer = converse(model, job, lambda a, b: a)
+    with pytest.raises(BenchmarkError, match="was answered"):
+        check([job], [answer], model.calls())
+
+
+def test_a_repeated_call_cannot_hide_behind_a_missing_one():
+    first, second = jobs = new_jobs(2)
+    with pytest.raises(BenchmarkError, match="4 model calls, not 3"):
+        check(jobs, [first.answer, second.answer], {first.prompt: 4, second.prompt: 2})
+
+
+def test_a_lost_run_and_a_stray_call_fail_the_check():
+    job, stray = new_jobs(2)
+    with pytest.raises(BenchmarkError, match="0 answers"):
+        check([job], [], {job.prompt: 3})
+    with pytest.raises(BenchmarkError, match="also called"):
+        check([job], [job.answer], {job.prompt: 3, stray.prompt: 1})
+
+
+def test_the_stand_in_holds_many_slow_calls_at_once_even_if_they_come_in_pieces(model):
+    async def hold(jobs):
+        port = urlsplit(model.base_url).port
+        streams = [await asyncio.open_connection("127.0.0.1", port) for _ in jobs]
+        bodies = [json.dumps(request_for(job)).encode() for job in jobs]
+        for (_, writer), body in zip(streams, bodies, strict=True):
+            writer.write(b"POST /v1 HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body) + body[:9])
+        assert model.calls() == {}
+        for (_, writer), body in zip(streams, bodies, strict=True):
+            writer.write(body[9:])
+        model.process.wait_until(lambda: len(model.calls()) == len(jobs), "take the calls")
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(streams[0][0].read(1), 0.05)
+        for _, writer in streams:
+            writer.close()
+
+    model.reset(delay=3600)
+    asyncio.run(hold(new_jobs(200)))
+
+
+def test_cpu_time_counts_children_that_have_ended():
+    burn = "import time\nwhile time.process_time() < 0.2: pass"
+    script = '"$0" -c "$1"; echo burnt; read line'
+    command = ["sh", "-c", script, sys.executable, burn]
+    with started("sh", command, stdin=subprocess.PIPE) as parent:
+        parent.wait_until(lambda: "burnt" in parent.log.read_text(), "finish")
+        assert parent.cpu_seconds() >= 0.18
+
+
+def figures(rate, cpu_ms):
+    return {
+        "runs_per_second": rate,
+        "steps_per_second": rate * 5,
+        "cpu_ms": cpu_ms,
+        "store_cpu_ms_per_step": 0.2,
+        "latency_ms": 10,
+        "crowd_seconds": 10,
+        "peak_mb": 201,
+    }
+
+
+RESULTS = Results(
+    Plan(),
+    "Made up.",
+    [],
+    {
+        "stepwell": [figures(1, 10), figures(90, 10), figures(95, 99)],
+        "stepwell-always": [figures(59, 12)],
+        "dbos": [figures(30, 40)],
+        "langgraph": [figures(45, 20)],
+    },
+    [Finding("submit_many of 2,000", 2999, "runs/s", at_least(3000))],
+)
+
+
+def test_targets_are_judged_on_medians_and_the_right_way_up():
+    judged = [(round(each.value, 2), each.holds) for each in RESULTS.targets()]
+    throughput, cpu = [(3, True), (2, True), (1.97, False)], (4, True)
+    assert judged == [*throughput, cpu, (1, False), (1, False), (201, False)]
+
+
+def test_no_ratio_is_claimed_against_a_peer_that_did_not_run():
+    alone = replace(RESULTS, rounds={"stepwell": RESULTS.rounds["stepwell"]})
+    assert [each.unit for each in alone.targets()] == ["MB"]
+
+
+def test_redis_feeds_only_whole_workers_within_its_planned_load():
+    # 0.7 s of Redis a second is 3,500 steps, and a worker does 450.
+    assert RESULTS.workers_per_redis("stepwell") == 7
+
+
+def test_a_result_file_loads_as_it_was_saved(tmp_path):
+    results = replace(RESULTS, plan=Plan(profile=tmp_path / "worker.svg"))
+    results.save(tmp_path / "bench.json")
+    assert load(tmp_path / "bench.json") == results
+
+
+def test_writing_the_docs_replaces_the_old_figures_and_keeps_the_prose(tmp_path):
+    page = shutil.copy(PAGE, tmp_path / "performance.md")
+    write_page(replace(RESULTS, setting="An older machine."), page)
+    write_page(RESULTS, page)
+    text = page.read_text()
+    assert "An older machine." not in text
+    assert text.count("| 90.0 runs/s | 59.0 runs/s | 30.0 runs/s | 45.0 runs/s |") == 1
+    assert "| submit_many of 2,000 | 2,999 runs/s | at least 3,000 runs/s | NO |" in text
+    assert text.partition("## Method")[2] == PAGE.read_text().partition("## Method")[2] != ""
+    bars = ElementTree.parse(tmp_path / "performance.svg").findall("{*}rect[@x]")
+    stepwell, _, dbos, _ = (float(bar.get("width")) for bar in bars[:4])
+    assert stepwell == 3 * dbos
+
+
+@pytest.mark.parametrize("part", ["--rounds=2", "--scale=0.1", "-cdbos", "-mlatency", "--slots=4"])
+def test_a_partial_benchmark_is_refused_for_the_docs_before_it_starts(part):
+    refused = CliRunner().invoke(main, ["--write-docs", part])
+    assert refused.exit_code == 1
+    assert "The docs give" in refused.output
+
+
+def test_figures_from_other_settings_are_refused_for_the_docs(tmp_path):
+    with pytest.raises(BenchmarkError, match="unset STEPWELL_TASK_EVENTS"):
+        write_page(replace(RESULTS, overridden=["STEPWELL_TASK_EVENTS"]), tmp_path / "page.md")
+
+
+def test_growth_is_planned_for_stepwell_alone():
+    assert plan_for((), ()) == Plan()
+    assert plan_for((), ("queued",)) == Plan(("stepwell",), ("queued",))
+    assert plan_for(("dbos",), ()) == Plan(("dbos",), COMPARISONS)
+    with pytest.raises(BenchmarkError, match="Stepwell alone"):
+        plan_for(("dbos",), ("growth",))
