@@ -44,8 +44,9 @@ def _panel(results: Results, figure: str, left: int, top: int) -> list[str]:
 def chart(results: Results) -> str:
     width, height = 2 * PANEL_WIDTH + 2 * MARGIN, 2 * PANEL_HEIGHT + MARGIN
     lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" '
-        'role="img" font-family="system-ui, sans-serif" font-size="13" fill="#1f2328">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" role="img" '
+        f'viewBox="0 0 {width} {height}" '
+        'font-family="system-ui, sans-serif" font-size="13" fill="#1f2328">',
         "<title>Stepwell beside DBOS and LangGraph</title>",
         # Its own background, so that it reads on a dark page too.
         f'<rect width="{width}" height="{height}" rx="8" fill="#fff"/>',

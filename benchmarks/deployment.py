@@ -52,8 +52,8 @@ class Deployment:
             "PYTHONPATH": str(REPOSITORY),
         }
         for _ in range(how_many):
-            worker = started("Stepwell's worker", command, env=env, cwd=self._project)
-            self.workers.append(self._running.enter_context(worker))
+            starting = started("Stepwell's worker", command, env=env, cwd=self._project)
+            self.workers.append(self._running.enter_context(starting))
         for worker in self.workers:
             worker.wait_until(lambda: self._consumers() >= len(self.workers), "start")
 

@@ -86,8 +86,12 @@ def stored(model: StandIn, plan: Plan) -> list[Finding]:
 
 
 def _wait_for_approvals(stepwell: Deployment, runs: list[Any]) -> None:
-    for run in runs:
-        stepwell.worker.wait_until(lambda run=run: run.status() == "waiting", "list an approval")
+    def all_waiting() -> bool:
+        while runs and runs[-1].status() == "waiting":
+            runs.pop()
+        return not runs
+
+    stepwell.worker.wait_until(all_waiting, "ask for every approval")
 
 
 def waiting(model: StandIn, plan: Plan) -> list[Finding]:
@@ -154,8 +158,10 @@ def startup(model: StandIn, plan: Plan) -> list[Finding]:
         run_to_end([sys.executable, *arguments])
         return time.perf_counter() - began
 
-    commands = {"import stepwell": ("-c", "import stepwell")}
-    commands["stepwell --help"] = ("-m", "stepwell", "--help")
+    commands = {
+        "import stepwell": ["-c", "import stepwell"],
+        "stepwell --help": ["-m", "stepwell", "--help"],
+    }
     return [
         Finding(label, statistics.median(seconds(*words) for _ in range(5)), "s", at_most(0.4))
         for label, words in commands.items()

@@ -88,7 +88,12 @@ def started(
     """Run `command` for the length of the block."""
     environment = {**os.environ, "no_proxy": "127.0.0.1", **(env or {})}
     with tempfile.NamedTemporaryFile(prefix="stepwell-bench-", suffix=".log") as log:
-        usual = {"cwd": REPOSITORY, "stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        usual: dict[str, Any] = {
+            "cwd": REPOSITORY,
+            "stdin": subprocess.DEVNULL,
+            "stdout": log,
+            "stderr": log,
+        }
         # In its own session, so that Ctrl-C stops things in order and not all at once.
         with subprocess.Popen(
             command, env=environment, start_new_session=True, **(usual | options)

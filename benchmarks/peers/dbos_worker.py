@@ -14,7 +14,14 @@ from benchmarks.peers import pipe
 from benchmarks.peers.dbos_producer import APPLICATION, POLLING, QUEUE
 from benchmarks.workload import INSTRUCTIONS
 
-DBOS(config={"name": APPLICATION, "system_database_url": pipe.POSTGRES_URL, "log_level": "WARNING"})
+DBOS(
+    config={
+        "name": APPLICATION,
+        "system_database_url": pipe.POSTGRES_URL,
+        "log_level": "WARNING",
+        "max_executor_threads": 4,  # They only talk to PostgreSQL; no cap, the default, is slower.
+    }
+)
 
 
 @DBOS.step()
@@ -23,7 +30,12 @@ async def add(a: int, b: int) -> int:
     return a + b
 
 
-openai = AsyncOpenAI(base_url=pipe.MODEL_URL, api_key="none", http_client=DefaultAioHttpClient())
+openai = AsyncOpenAI(
+    base_url=pipe.MODEL_URL,
+    api_key="none",
+    timeout=pipe.MODEL_TIMEOUT,
+    http_client=DefaultAioHttpClient(),
+)
 agent = Agent(
     OpenAIChatModel("stand-in", provider=OpenAIProvider(openai_client=openai)),
     name="adder",

@@ -32,6 +32,7 @@ model = ChatOpenAI(
     model="stand-in",
     base_url=pipe.MODEL_URL,
     api_key="none",
+    timeout=pipe.MODEL_TIMEOUT,
     http_socket_options=(),
     http_async_client=DefaultAioHttpClient(),
 ).bind_tools([add])

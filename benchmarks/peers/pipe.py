@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 MODEL_URL = os.environ["BENCH_MODEL_URL"]
 POSTGRES_URL = os.environ["BENCH_POSTGRES_URL"]
+# The SDK allows 5 s to connect, and a loop with a thousand runs to start can be away for longer.
+MODEL_TIMEOUT = 300
 
 # Whatever a library prints goes to the log, so that it can't pass for an answer.
 _answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
