@@ -1,0 +1,170 @@
+import json
+from typing import Annotated, Any, Literal
+
+import jsonschema
+import pytest
+from pydantic import BaseModel, Field, TypeAdapter
+
+from stepwell_shared.errors import StepwellError
+from stepwell_shared.models import Model, ToolSpec
+from stepwell_shared.settings import Provider
+from stepwell_workers.providers import connect
+from tests.support.provider_server import Reply
+from tests.workers.providers.wire import ADD, HELLO, call, model, request, stored
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"]
+    title: str = Field("Tom", min_length=2)
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"]
+
+
+class Home(BaseModel):
+    cat: Cat | None = None
+    pets: list[Annotated[Cat | Dog, Field(discriminator="kind")]]
+
+
+class Tally(BaseModel):
+    counts: dict[str, int]
+
+
+class Tree(BaseModel):
+    children: list["Tree"]
+
+
+def schema_of(kind):
+    return TypeAdapter(kind).json_schema()
+
+
+def asked_for(seen):
+    """Return the schema that a request holds the answer to, and whether it is enforced."""
+    sent = seen.json
+    form = (
+        sent.get("response_format", {}).get("json_schema")
+        or sent.get("text", {}).get("format")
+        or sent.get("output_config", {}).get("format")
+    )
+    if form:
+        return form["schema"], form.get("strict", True)
+    tool = sent["tools"][-1].get("function", sent["tools"][-1])
+    return tool.get("parameters") or tool["input_schema"], False
+
+
+def objects_in(value):
+    if isinstance(value, dict) and value.get("type") == "object":
+        yield value
+    if isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from objects_in(member)
+
+
+def test_nullable_and_nested_objects_are_closed(server, api):
+    original = schema_of(Home)
+    call(model(server, api, Reply("{}")), request(schema=original))
+    sent, is_strict = asked_for(server.requests("m")[0])
+    assert is_strict
+    assert [found["additionalProperties"] for found in objects_in(sent)] == [False] * 3
+    if api != "anthropic":
+        assert all(found["required"] == list(found["properties"]) for found in objects_in(sent))
+    assert not any(f'"{word}":' in json.dumps(sent) for word in ("oneOf", "minLength", "default"))
+    assert "minLength" in sent["$defs"]["Cat"]["properties"]["title"]["description"]
+    jsonschema.validate({"cat": None, "pets": [{"kind": "cat", "title": "Al"}]}, sent)
+    assert original == schema_of(Home)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [(Tally, {"counts": {"a": 1}}), (dict[str, int], {"a": 1}), (dict[str, Any], {"a": [1]})],
+)
+def test_a_mapping_is_sent_open_and_never_emptied(server, api, kind, value):
+    call(model(server, api, Reply("{}")), request(schema=schema_of(kind)))
+    sent, is_strict = asked_for(server.requests("m")[0])
+    assert not is_strict
+    jsonschema.validate(value, sent)
+
+
+def test_a_recursive_answer_has_an_object_root_and_anthropic_gets_it_as_a_tool(server, api):
+    call(model(server, api, Reply("{}")), request(schema=schema_of(Tree)))
+    sent, is_strict = asked_for(server.requests("m")[0])
+    assert (sent["type"], is_strict) == ("object", api != "anthropic")
+    jsonschema.validate({"children": [{"children": []}]}, sent)
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        (schema_of(int), 7),
+        (schema_of(list[Dog]), [{"kind": "dog"}]),
+        (schema_of(Dog | None), None),
+        (schema_of(tuple[int, str]), [1, "a"]),
+        (schema_of(Any), {"value": 1}),
+        ({"type": "array", "items": {"$ref": "#"}}, [[], [[]]]),
+    ],
+)
+def test_an_answer_that_is_no_object_is_wrapped_and_unwrapped(server, api, schema, value):
+    def answer(seen):
+        if "tools" in seen.json:
+            return Reply(calls=[("final_answer", {"value": value})])
+        return Reply(json.dumps({"value": value}))
+
+    pieces = []
+    reply = model(server, api, answer).stream(request(schema=schema), pieces.append)
+    assert json.loads(reply.text) == json.loads("".join(pieces)) == value
+    sent, _ = asked_for(server.requests("m")[0])
+    assert sent["type"] == "object"
+    jsonschema.validate({"value": value}, sent)
+
+
+def test_tools_still_run_on_a_server_whose_schema_mode_suppresses_them(server, api, streamed):
+    def suppressing(seen):
+        if seen.json.keys() & {"response_format", "text", "output_config"}:
+            return Reply('{"kind": "guessed"}')
+        return Reply("Ok.", [("final_answer", {"kind": "dog"}) if seen.results else ("add", {})])
+
+    adapter, offered = model(server, api, suppressing), {"tools": [ADD], "schema": schema_of(Dog)}
+    first = call(adapter, request(**offered), streamed)
+    assert [made.name for made in first.calls] == ["add"]
+    last = call(adapter, request(HELLO, *stored(first), **offered), streamed)
+    assert (json.loads(last.text), last.calls) == ({"kind": "dog"}, [])
+
+
+@pytest.mark.parametrize(
+    "reply", [Reply("Here it is {", [("final_answer", {"kind": "dog"})]), Reply('{"kind": "dog"}')]
+)
+def test_only_the_answer_is_streamed_however_the_model_gives_it(server, api, reply):
+    pieces = []
+    model(server, api, reply).stream(request(tools=[ADD], schema=schema_of(Dog)), pieces.append)
+    assert "".join(pieces) == '{"kind": "dog"}'
+    assert len(pieces) > 1
+
+
+def test_an_answer_given_beside_other_calls_is_dropped(server, api):
+    hasty = Reply(calls=[("final_answer", {"kind": "dog"}), ("add", {"a": 1})])
+    reply = call(model(server, api, hasty), request(tools=[ADD], schema=schema_of(Dog)))
+    assert (reply.text, [made.name for made in reply.calls]) == ("", ["add"])
+
+
+def test_a_users_own_final_answer_tool_is_left_alone(server):
+    own = ToolSpec("final_answer", "Mine.", ADD.input_schema)
+    adapter = model(server, "openai-chat", Reply(calls=[("final_answer", {})]))
+    assert call(adapter, request(tools=[own], schema=schema_of(Dog))).calls[0].name == own.name
+
+
+@pytest.mark.parametrize(
+    ("api", "tools", "schema", "words"),
+    [
+        ("openai-chat", [], {"$ref": "elsewhere.json"}, "elsewhere.json"),
+        ("openai-chat", [ToolSpec("t", "Do.", {"type": "array"})], None, "tool 't'"),
+        ("openai-responses", [ToolSpec("t", "Do.", {"anyOf": [{}]})], None, "plain object"),
+        ("openai-responses", [ToolSpec(f"t{n}", "Do.", {}) for n in range(129)], None, "128"),
+        ("anthropic", [ToolSpec("t", "Do.", {"properties": {"größe": {}}})], None, "größe"),
+        ("openai-responses", [], schema_of(Dog), "text.format"),
+    ],
+)
+def test_what_the_provider_would_refuse_is_refused_at_load(api, tools, schema, words):
+    named = Model("m", auth="a", settings={"text": {"format": {"type": "text"}}})
+    with pytest.raises(StepwellError, match=f"INVALID_CONFIG.*{words}"):
+        connect(named, Provider(api=api)).check(tools, schema)
