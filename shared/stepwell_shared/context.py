@@ -22,7 +22,7 @@ class Context:
 
     @property
     def cancelled(self) -> bool:
-        """Whether the run is ending or the call has timed out. Long tools should look now and then."""
+        """Whether the run is ending or the call has timed out. Long tools should check it."""
         return False
 
     def report_cost(self, micros: int) -> None:

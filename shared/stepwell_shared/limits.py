@@ -72,7 +72,7 @@ def lowest(*layers: SetLimits) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for layer in layers:
         for name, value in layer.items():
-            merged[name] = min(value, merged.get(name, value))
+            merged[name] = min(value, merged[name]) if name in merged else value
     return merged
 
 

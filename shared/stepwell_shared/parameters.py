@@ -28,7 +28,7 @@ class Parameters:
         given = {name: value if self.lone_model else getattr(value, name) for name in self.fields}
         if self.context:
             given[self.context] = ctx
-        return inspect.BoundArguments(self.signature, given)  # type: ignore[arg-type]
+        return inspect.BoundArguments(self.signature, given)
 
 
 def parameters_of(

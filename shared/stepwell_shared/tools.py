@@ -93,7 +93,7 @@ class Tool(Generic[P, R]):
                 "it needs a Context, and no run is under way. Use tool.execute(input, Context()).",
             )
         result: Any = self.invoke(value, ctx)
-        return self._checked_later(result) if self.is_async else self._checked(result)  # type: ignore[return-value,no-any-return]
+        return self._checked_later(result) if self.is_async else self._checked(result)  # type: ignore[return-value]
 
     def invoke(self, value: Any, ctx: Context | None) -> Any:
         """Call the function on validated input, leaving its result unchecked."""

@@ -1,0 +1,50 @@
+"""Ids. All but a root run's derive from it, so that doing a step twice names the same things."""
+
+import hashlib
+import re
+import secrets
+
+FIRST_STEP = "m1"
+FINISH_STEP = "finish"
+ARCHIVE_STEP = "archive"
+
+_RUN_ID = re.compile(r"run_[0-9a-f]{20}")
+_APPROVAL_ID = re.compile(r"apr_([0-9a-f]{20})_(\d{1,9}_\d{1,9})_\d{1,9}")
+
+
+def new_run_id() -> str:
+    return f"run_{secrets.token_hex(10)}"
+
+
+def is_run_id(text: object) -> bool:
+    return isinstance(text, str) and _RUN_ID.fullmatch(text) is not None
+
+
+def model_step(iteration: int) -> str:
+    return f"m{iteration}"
+
+
+def call_step(iteration: int, position: int) -> str:
+    return f"t{iteration}_{position}"
+
+
+def step_id(run_id: str, step: str) -> str:
+    return f"{run_id}:{step}"
+
+
+def call_id(run_id: str, step: str) -> str:
+    return f"call_{run_id.removeprefix('run_')}_{step.removeprefix('t')}"
+
+
+def child_id(run_id: str, step: str) -> str:
+    return f"run_{hashlib.sha256(step_id(run_id, step).encode()).hexdigest()[:20]}"
+
+
+def approval_id(run_id: str, step: str, asking: int) -> str:
+    return f"apr_{call_id(run_id, step).removeprefix('call_')}_{asking}"
+
+
+def place_of_approval(text: object) -> tuple[str, str] | None:
+    """Return the run and step that an approval id belongs to, if it is one."""
+    found = _APPROVAL_ID.fullmatch(text) if isinstance(text, str) else None
+    return (f"run_{found[1]}", f"t{found[2]}") if found else None

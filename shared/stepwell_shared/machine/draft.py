@@ -1,0 +1,133 @@
+"""A decision in the making, and the moves that all the rules are written in."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from stepwell_shared import ids
+from stepwell_shared.machine import effects as e
+from stepwell_shared.machine.facts import Bill, Halt
+from stepwell_shared.machine.state import Ancestor, Call, Ending, Rules, Run, Step
+from stepwell_shared.messages import Message
+from stepwell_shared.money import format_usd
+from stepwell_shared.outcomes import RunError, status_for
+
+_RULES_BEFORE_THE_FIRST_STEP = Rules()
+
+
+class Draft:
+    def __init__(self, run: Run, now: int) -> None:
+        self.before = run
+        self.run = run
+        self.now = now
+        self.effects: list[e.Effect] = []
+        # A run that succeeds ends in the same decision, so its output needs no place in the state.
+        self.output: Any = None
+
+    @property
+    def id(self) -> str:
+        return self.run.order.id
+
+    @property
+    def rules(self) -> Rules:
+        return self.run.rules or _RULES_BEFORE_THE_FIRST_STEP
+
+    def set(self, **fields: Any) -> None:
+        self.run = replace(self.run, **fields)
+
+    def do(self, effect: e.Effect) -> None:
+        self.effects.append(effect)
+
+    def emit(self, type: str, **data: Any) -> None:
+        self.do(e.Emit(self.id, type, data))
+
+    def halt(self, error: RunError) -> None:
+        """Have the run end. The first reason stands, unless a later one is an unknown outcome."""
+        ending = self.run.ending
+        outranks = error.code == "OUTCOME_UNKNOWN" and ending and ending.status != "outcome_unknown"
+        if not self.run.ended and (ending is None or outranks):
+            self.set(ending=Ending(status_for(error), error))
+
+    def owe(
+        self, name: str, step: Step, delay: float = 0, waitlist: str | None = None, need: int = 0
+    ) -> None:
+        self.drop(name)
+        step = replace(step, started=False, held=0, waiting=bool(delay or waitlist))
+        self.set(steps={**self.run.steps, name: step})
+        self.do(e.Owe(name, step, round(delay * 1000), waitlist, need))
+
+    def set_step(self, name: str, **fields: Any) -> None:
+        self.set(steps={**self.run.steps, name: replace(self.run.steps[name], **fields)})
+
+    def drop(self, name: str) -> None:
+        if name in self.run.steps:
+            # Whoever drops a step in mid-call will never learn what it cost.
+            self.charge(name, Bill(None) if self.run.steps[name].held else Bill())
+            self.set(steps={key: step for key, step in self.run.steps.items() if key != name})
+            self.do(e.Drop(name))
+
+    def begin(self, name: str, ceiling: int, **fields: Any) -> None:
+        """Mark a step as under way, and hold the most that it can cost."""
+        self.set_step(
+            name, started=True, held=ceiling, waiting=False, unserved_since=None, **fields
+        )
+        if ceiling:
+            self.do(e.Reserve(name, ceiling))
+
+    def charge(self, name: str, bill: Bill) -> dict[str, Any]:
+        """Settle a step's reservation, and return what its event says of the cost."""
+        step = self.run.steps.get(name)
+        held = step.held if step else 0
+        cost = held if bill.cost is None else bill.cost
+        unconfirmed = held if bill.cost is None else 0
+        if held or cost:
+            self.set(cost=self.run.cost + cost, unconfirmed=self.run.unconfirmed + unconfirmed)
+            self.set_step(name, held=0)
+            self.do(e.Settle(name, cost))
+        if cost > held:
+            self._overrun(cost, held)
+        return {"cost_micros": cost, "unconfirmed": bool(unconfirmed)}
+
+    def _overrun(self, cost: int, ceiling: int) -> None:
+        message = (
+            f"a call of run {self.id} cost {format_usd(cost)}, above its ceiling of "
+            f"{format_usd(ceiling)}. Raise its max_call_cost_micros."
+        )
+        self.set(overran=True)
+        self.halt(RunError("BUDGET_EXCEEDED", message))
+        if self.run.order.ancestors:
+            self.do(e.Send(self.run.order.root_id, "overrun", Halt("BUDGET_EXCEEDED", message)))
+
+    def set_call(self, name: str, **fields: Any) -> Call:
+        call = replace(self.run.calls[name], **fields)
+        self.set(calls={**self.run.calls, name: call})
+        return call
+
+    def emit_call_end(self, name: str, status: str, bill: Bill) -> None:
+        self.emit(
+            "tool.completed",
+            step=name,
+            call_id=ids.call_id(self.id, name),
+            tool=self.run.calls[name].tool,
+            status=status,
+            **self.charge(name, bill),
+        )
+
+    def close_call(self, name: str, content: str, is_error: bool) -> None:
+        """Give a call its one result."""
+        call = self.run.calls[name]
+        self.drop(name)
+        self.set(calls={key: other for key, other in self.run.calls.items() if key != name})
+        result = Message("tool", content, (), ids.call_id(self.id, name), call.tool, is_error)
+        self.do(e.Append(result))
+        if call.phase == "collecting":
+            self.do(e.Discard("result", name))
+        if not call.askings:
+            self.do(e.Discard("input", name))
+
+
+def capped_runs(run: Run) -> tuple[Ancestor, ...]:
+    """Return those of a run and its ancestors that have a cost limit."""
+    limit = run.rules.bounds.max_cost_micros if run.rules else None
+    own = Ancestor(run.order.id, run.order.agent, limit)
+    return tuple(one for one in (*run.order.ancestors, own) if one.max_cost_micros is not None)

@@ -1,0 +1,135 @@
+"""What must be written along with a run's new state."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from stepwell_shared.approvals import Approval, Decision
+from stepwell_shared.machine.facts import Signal
+from stepwell_shared.machine.state import Order, Step
+from stepwell_shared.messages import Message
+from stepwell_shared.outcomes import Outcome
+
+# Values that are kept beside the state, because they can be large.
+Slot = Literal["input", "result", "late", "trace"]
+
+
+class Append(Struct, frozen=True):
+    message: Message
+
+
+class Emit(Struct, frozen=True):
+    run_id: str
+    type: str
+    data: dict[str, Any]
+
+
+class Keep(Struct, frozen=True):
+    """Store a value of a step or, with `step=""`, of the run."""
+
+    slot: Slot
+    step: str
+    value: Any
+
+
+class Discard(Struct, frozen=True):
+    slot: Slot
+    step: str
+
+
+class Owe(Struct, frozen=True):
+    """Have a step done: now, after `delay` ms, or when `waitlist` has room for `need`."""
+
+    name: str
+    step: Step
+    delay: int = 0
+    waitlist: str | None = None
+    need: int = 0
+
+
+class Drop(Struct, frozen=True):
+    """Forget a step, and void its lease."""
+
+    name: str
+
+
+class Send(Struct, frozen=True):
+    """Have a signal delivered, at once or when `due`. It replaces an unread one of its name."""
+
+    run_id: str
+    name: str
+    signal: Signal
+    due: int | None = None
+
+
+class Unsend(Struct, frozen=True):
+    name: str
+
+
+class Reserve(Struct, frozen=True):
+    """Hold money on the run, its ancestors and budgets. If it doesn't fit, nothing is written."""
+
+    step: str
+    amount: int
+
+
+class Settle(Struct, frozen=True):
+    step: str
+    cost: int
+
+
+class Spawn(Struct, frozen=True):
+    """Create a child. If an ancestor has all the descendants that it may, nothing is written."""
+
+    order: Order
+    input: Any
+
+
+class Ask(Struct, frozen=True):
+    approval: Approval
+
+
+class Answer(Struct, frozen=True):
+    decision: Decision
+    request_id: str
+
+
+class Interrupt(Struct, frozen=True):
+    """Tell the tools that are still running that the run is ending."""
+
+
+class Finish(Struct, frozen=True):
+    outcome: Outcome[Any]
+
+
+class EndTurn(Struct, frozen=True):
+    """Let the session's next turn begin, after adding this one's messages if `copy`."""
+
+    copy: bool
+
+
+class Retire(Struct, frozen=True):
+    """Nothing more is owed: the tree may go once its root has been retired for `retention` s."""
+
+    retention: float | None
+
+
+Effect = (
+    Append
+    | Emit
+    | Keep
+    | Discard
+    | Owe
+    | Drop
+    | Send
+    | Unsend
+    | Reserve
+    | Settle
+    | Spawn
+    | Ask
+    | Answer
+    | Interrupt
+    | Finish
+    | EndTurn
+    | Retire
+)

@@ -1,0 +1,128 @@
+"""The run's clock, and the way from being told to end to having ended."""
+
+from stepwell_shared import ids
+from stepwell_shared.machine import asking, turns
+from stepwell_shared.machine import effects as e
+from stepwell_shared.machine import facts as f
+from stepwell_shared.machine.draft import Draft
+from stepwell_shared.machine.state import Step
+from stepwell_shared.messages import Message
+from stepwell_shared.outcomes import Outcome, RunError
+
+DEADLINE = "deadline"
+
+
+def keep_clock(draft: Draft) -> None:
+    """Run the clock from the first step on, except while a person is awaited."""
+    run = draft.run
+    if run.rules is None:
+        return
+    waits = run.waits_for_a_person
+    time_left = run.time_left
+    if time_left is None:
+        time_left = round(run.rules.bounds.max_duration * 1000)
+    if waits and run.deadline is not None:
+        draft.set(deadline=None, time_left=max(0, run.deadline - draft.now))
+        draft.do(e.Unsend(DEADLINE))
+    elif not waits and run.deadline is None:
+        draft.set(deadline=draft.now + time_left, time_left=None)
+        draft.do(e.Send(draft.id, DEADLINE, f.DeadlineDue(), draft.run.deadline))
+    if waits != draft.before.waits_for_a_person:
+        _tell_parent(draft, f.ChildWaits(run.order.parent_step, waits))
+
+
+def check_deadline(draft: Draft) -> None:
+    deadline = draft.run.deadline
+    if deadline is None or draft.run.ending:
+        return
+    if draft.now < deadline:
+        draft.do(e.Send(draft.id, DEADLINE, f.DeadlineDue(), deadline))
+        return
+    seconds = draft.rules.bounds.max_duration
+    draft.halt(RunError("TIMEOUT", f"no answer after {seconds:g} s. Raise Limits.max_duration."))
+
+
+def wind_down(draft: Draft) -> None:
+    """Start nothing new, and end once no write and no child is under way."""
+    if not draft.run.ended:
+        _abandon_model_step(draft)
+        for name in draft.run.calls:
+            _abandon_call(draft, name)
+        if not draft.run.calls:
+            _finish(draft)
+        elif not draft.run.children_told:
+            _tell_those_under_way(draft)
+    if draft.run.ended:
+        _clear_up(draft)
+
+
+def _abandon_model_step(draft: Draft) -> None:
+    name = ids.model_step(draft.run.iterations + 1)
+    if name in draft.run.steps and draft.run.steps[name].started:
+        turns.emit_failure(draft, name, "cancelled", "the run ended", f.Bill(None))
+    draft.drop(name)
+
+
+def _abandon_call(draft: Draft, name: str) -> None:
+    call = draft.run.calls[name]
+    if call.phase == "delegated" or (call.phase == "started" and call.hazard != "harmless"):
+        return
+    if call.question:
+        asking.record(draft, f.Decided(call.question.approval_id, name, "withdraw", asking.ENGINE))
+    if call.phase == "started":
+        draft.emit_call_end(name, "cancelled", f.Bill(None))
+    if call.uncertain:
+        asking.end_in_doubt(draft, name, "the run ended before that was settled")
+    elif call.phase == "collecting":
+        draft.close_call(name, "This call is over, but the run ended before its result.", True)
+    else:
+        draft.close_call(name, "The run ended, so this call was not carried out.", True)
+
+
+def _tell_those_under_way(draft: Draft) -> None:
+    draft.set(children_told=True)
+    draft.do(e.Interrupt())
+    cancel = f.Halt("CANCELLED", f"its parent run {draft.id} ended.")
+    for name, call in draft.run.calls.items():
+        if call.phase == "delegated":
+            draft.do(e.Send(ids.child_id(draft.id, name), "cancel", cancel))
+
+
+def _finish(draft: Draft) -> None:
+    run, ending = draft.run, draft.run.ending
+    assert ending
+    if not run.has_input:
+        # No guard has passed it.
+        draft.do(e.Discard("input", ""))
+    elif ending.status != "succeeded":
+        # Some providers refuse a history in which a user's message follows anything else.
+        draft.do(e.Append(Message("assistant", f"[No answer: the run ended as {ending.status}.]")))
+    outcome = Outcome(
+        ending.status, draft.output, ending.error, run.cost, run.unconfirmed, run.usage
+    )
+    draft.set(ended=True, deadline=None, time_left=None)
+    draft.do(e.Unsend(DEADLINE))
+    draft.emit("run.completed", status=ending.status, error=ending.error, cost_micros=run.cost)
+    draft.do(e.Finish(outcome))
+    _tell_parent(draft, f.ChildEnded(run.order.parent_step, outcome, run.overran))
+    # A run that no worker has seen may have the hook, for all that is known of it.
+    if run.rules is None or run.rules.tells_of_finish:
+        draft.owe(ids.FINISH_STEP, Step("notify", "on_finish"))
+    if session := run.order.session:
+        if session.external and run.has_input:
+            draft.owe(ids.ARCHIVE_STEP, Step("archive"))
+        else:
+            draft.do(e.EndTurn(copy=run.has_input))
+
+
+def _clear_up(draft: Draft) -> None:
+    before, run = draft.before, draft.run
+    if ids.ARCHIVE_STEP in before.steps and ids.ARCHIVE_STEP not in run.steps:
+        draft.do(e.EndTurn(copy=False))
+    if not run.steps and (before.steps or not before.ended):
+        draft.do(e.Retire(run.rules.retention if run.rules else None))
+
+
+def _tell_parent(draft: Draft, signal: f.ChildWaits | f.ChildEnded) -> None:
+    if parent := draft.run.order.parent_id:
+        draft.do(e.Send(parent, signal.step, signal))
