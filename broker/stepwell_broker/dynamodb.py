@@ -1,0 +1,201 @@
+"""Sessions' messages in the user's DynamoDB table. docs/sessions.md gives the layout.
+
+A session is one partition: a head, and an item for each message. The head says which *generation*
+is current and how many of its messages count, and is written last. So a copy that stops half way
+shows nothing, and doing it again writes the same items.
+"""
+
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from stepwell_broker.commits import load
+from stepwell_broker.keys import FORMAT, check_format
+from stepwell_broker.pages import Page, check_cursor
+from stepwell_broker.sessions import SessionInfo, decode_message, has_a_live_turn
+from stepwell_broker.store import Store
+from stepwell_shared.errors import StepwellError
+from stepwell_shared.machine.state import Session
+from stepwell_shared.messages import Message
+from stepwell_shared.settings import AgentSessions
+
+Item = dict[str, Any]
+
+HEAD = "head"
+WAIT_FOR_A_COPY = 5.0
+_BATCH = 25
+_CONFIG = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard"})
+
+
+class DynamoSessions:
+    def __init__(self, store: Store, config: AgentSessions) -> None:
+        self._store = store
+        self._table = config.table
+        with self._explained():
+            account = boto3.Session(profile_name=config.auth, region_name=config.region)
+            self._db = account.client("dynamodb", endpoint_url=config.endpoint_url, config=_CONFIG)
+
+    def tail(self, session: Session, count: int, run_id: str) -> Sequence[Message]:
+        # Idleness ends when the turn is submitted, however long it then lives.
+        head = self._current(self._head(session), self._submitted_at(run_id))
+        return self._range(session, head, max(0, _count(head) - count), _count(head))
+
+    def page(self, session: Session, cursor: str | None, limit: int) -> Page[Message]:
+        start = int(check_cursor(cursor) or 0)
+        turn = self._live_turn(session)
+        at = self._submitted_at(turn) if turn else self._store.read_clock()
+        head = self._current(self._head(session), at)
+        stop = min(start + limit, _count(head))
+        messages = self._range(session, head, start, stop)
+        return Page(list(messages), str(stop) if stop < _count(head) else None)
+
+    def list(
+        self, agent: str, owner: str | None, cursor: str | None, limit: int
+    ) -> Page[SessionInfo]:
+        raise StepwellError(
+            "INVALID_CONFIG",
+            "the DynamoDB store can't list sessions. Keep their ids yourself, or use "
+            'agent_sessions.store = "managed".',
+        )
+
+    def delete(self, session: Session) -> bool:
+        if turn := self._live_turn(session):
+            raise has_a_live_turn(session, turn)
+        head = self._head(session)
+        if head:
+            self._call("delete_item", Key=self._key(session, HEAD))
+        self._purge(session)
+        return self._current(head, self._store.read_clock()) is not None
+
+    def append(self, session: Session, run_id: str) -> None:
+        """Copy a finished turn. Safe to repeat, and for a thawed worker to repeat late."""
+        turn = self._store.call("LRANGE", self._store.keys.transcript(run_id), 0, -1)
+        stored = self._head(session)
+        if stored and stored["turn"]["S"] == run_id:
+            return
+        if self._store.call("LINDEX", self._turns(session), 0) != run_id.encode():
+            return
+        head = self._current(stored, self._submitted_at(run_id))
+        generation = head["generation"]["S"] if head else secrets.token_hex(8)
+        common = {"v": {"N": str(FORMAT)}}
+        self._write(
+            {
+                "PutRequest": {
+                    "Item": self._key(session, _position(generation, index))
+                    | common
+                    | {"message": {"S": message.decode()}}
+                }
+            }
+            for index, message in enumerate(turn, _count(head))
+        )
+        new_head = self._key(session, HEAD) | common
+        new_head["generation"], new_head["turn"] = {"S": generation}, {"S": run_id}
+        new_head["count"] = {"N": str(_count(head) + len(turn))}
+        if session.ttl:
+            new_head["idle_at"] = {"N": str(self._store.read_clock() + round(session.ttl * 1000))}
+        unchanged: Item = {"ConditionExpression": "attribute_not_exists(pk)"}
+        if stored:
+            unchanged = {
+                "ConditionExpression": "turn = :turn",
+                "ExpressionAttributeValues": {":turn": stored["turn"]},
+            }
+        self._call("put_item", Item=new_head, **unchanged)
+        if stored and not head:
+            self._purge(session, stored["generation"]["S"])
+
+    def _live_turn(self, session: Session) -> str | None:
+        """Return the turn that has the floor. One that has ended is given time to be copied."""
+        give_up_at = time.monotonic() + WAIT_FOR_A_COPY
+        while turn := self._store.call("LINDEX", self._turns(session), 0):
+            if not load(self._store, turn.decode())[0].run.ended or time.monotonic() > give_up_at:
+                return str(turn.decode())
+            time.sleep(0.05)
+        return None
+
+    def _turns(self, session: Session) -> str:
+        return f"{self._store.keys.session(session)}:turns"
+
+    def _submitted_at(self, run_id: str) -> int:
+        return int(load(self._store, run_id, "created")[1][0])
+
+    def _key(self, session: Session, sort_key: str) -> Item:
+        return {"pk": {"S": self._store.keys.session(session)}, "sk": {"S": sort_key}}
+
+    def _head(self, session: Session) -> Item | None:
+        head: Item | None
+        head = self._call("get_item", Key=self._key(session, HEAD), ConsistentRead=True).get("Item")
+        check_format(head and head["v"]["N"], f"session {session.id!r}")
+        return head
+
+    @staticmethod
+    def _current(head: Item | None, at: int) -> Item | None:
+        return None if head and "idle_at" in head and int(head["idle_at"]["N"]) <= at else head
+
+    def _range(
+        self, session: Session, head: Item | None, start: int, stop: int
+    ) -> Sequence[Message]:
+        if head is None or start >= stop:
+            return []
+        first, last = (_position(head["generation"]["S"], index) for index in (start, stop - 1))
+        return [decode_message(item["message"]["S"]) for item in self._query(session, first, last)]
+
+    def _purge(self, session: Session, generation: str = "") -> None:
+        items = self._query(session, f"m/{generation}", f"m/{generation}~", "pk, sk")
+        self._write({"DeleteRequest": {"Key": item}} for item in items)
+
+    def _query(self, session: Session, first: str, last: str, only: str = "") -> Iterator[Item]:
+        query: Item = {
+            "KeyConditionExpression": "pk = :pk AND sk BETWEEN :first AND :last",
+            "ExpressionAttributeValues": {
+                ":pk": {"S": self._store.keys.session(session)},
+                ":first": {"S": first},
+                ":last": {"S": last},
+            },
+            "ConsistentRead": True,
+        } | ({"ProjectionExpression": only} if only else {})
+        with self._explained():
+            for page in self._db.get_paginator("query").paginate(TableName=self._table, **query):
+                yield from page["Items"]
+
+    def _write(self, requests: Iterator[Item]) -> None:
+        while batch := [*islice(requests, _BATCH)]:
+            left, pause = {self._table: batch}, 0.05
+            with self._explained():
+                while left := self._db.batch_write_item(RequestItems=left)["UnprocessedItems"]:
+                    if pause > 5:
+                        raise self._unavailable("it is throttling writes")
+                    time.sleep(pause)
+                    pause *= 2
+
+    def _call(self, operation: str, **arguments: Any) -> Any:
+        with self._explained():
+            return getattr(self._db, operation)(TableName=self._table, **arguments)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (BotoCoreError, ClientError) as error:
+            raise self._unavailable(str(error).rstrip(".")) from None
+
+    def _unavailable(self, problem: str) -> StepwellError:
+        return StepwellError(
+            "UNAVAILABLE",
+            f"DynamoDB table {self._table!r}: {problem}. "
+            "Check [agent_sessions], the table and its permissions.",
+        )
+
+
+def _count(head: Item | None) -> int:
+    return int(head["count"]["N"]) if head else 0
+
+
+def _position(generation: str, index: int) -> str:
+    return f"m/{generation}/{index:012}"

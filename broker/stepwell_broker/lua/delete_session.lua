@@ -1,0 +1,9 @@
+-- Delete a session that has no live turn.
+-- ARGV[2..] its key and its index
+-- Returns   1 deleted | 0 there was none | the id of its live turn
+local session, index = ARGV[2], ARGV[3]
+local turn = redis.call('LINDEX', session .. ':turns', 0)
+if turn then return turn end
+redis.call('ZREM', index, session)
+redis.call('ZREM', ns .. 'idle-sessions', index .. ' ' .. session)
+return math.min(1, redis.call('UNLINK', session, session .. ':messages'))

@@ -1,0 +1,6 @@
+-- Give back a provider's slot. Safe to repeat.
+-- ARGV[2..] gate, token
+-- Returns   {now, sent}
+redis.call('ZREM', ARGV[2] .. ':slots', ARGV[3])
+wake(ARGV[2])
+return {now, sent}

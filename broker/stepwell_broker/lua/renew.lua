@@ -1,0 +1,15 @@
+-- Extend the leases that a worker holds, and the provider slots that go with them.
+-- ARGV[2]   the lease in ms
+-- ARGV[3..] for each: step id, token, gate or ''
+-- Returns   for each: 1 held, 2 held but its run is ending, 0 lost
+local expires, verdicts = now + ARGV[2], {}
+for i = 3, #ARGV, 3 do
+  local run, step = split(ARGV[i])
+  local holder, ending = unpack(redis.call('HMGET', run_key(run), 'lease:' .. step, 'ending'))
+  local held = holder == ARGV[i + 1]
+  if held then redis.call('ZADD', ns .. 'leases', expires, ARGV[i]) end
+  -- A slot stands for an open connection, which may outlast its lease for a moment.
+  if ARGV[i + 2] ~= '' then redis.call('ZADD', ARGV[i + 2] .. ':slots', 'XX', expires, ARGV[i + 1]) end
+  verdicts[#verdicts + 1] = held and (ending and 2 or 1) or 0
+end
+return verdicts

@@ -1,0 +1,102 @@
+"""One process's handle on a namespace of Redis."""
+
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from redis.exceptions import NoScriptError
+
+from stepwell_broker.connections import Command, Connections
+from stepwell_broker.keys import Keys
+from stepwell_broker.private_redis import PrivateRedis
+from stepwell_broker.scripts import Script
+from stepwell_shared.errors import invalid_config
+from stepwell_shared.settings import Settings, check_redis_url
+
+if TYPE_CHECKING:
+    from stepwell_broker.celery_app import Publisher
+
+PRODUCER_PATIENCE = 15
+WORKER_PATIENCE = 300
+
+
+class Store:
+    """With no URL given or configured, it joins the project's private Redis until it is closed.
+
+    `patience` is for how many seconds a command is resent while Redis is away.
+    """
+
+    def __init__(
+        self, settings: Settings, url: str | None = None, patience: float = PRODUCER_PATIENCE
+    ) -> None:
+        self.settings = settings
+        self.keys = Keys(settings.namespace)
+        self._private: PrivateRedis | None = None
+        if url is not None:
+            try:
+                check_redis_url(url)
+            except ValueError as problem:
+                raise invalid_config("redis_url", f"{problem}.") from None
+        elif settings.redis_url:
+            url = settings.redis_url.get_secret_value()
+        else:
+            self._private = PrivateRedis(settings.root)
+            self._private.start()
+            url = self._private.url
+        self.url: str = url
+        self.connections = Connections(url, patience)
+        self._clock_offset: float | None = None
+
+    def call(self, *command: str | bytes | int | float) -> Any:
+        return self.connections.send([command])[0]
+
+    def pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        return self.connections.send(commands) if commands else []
+
+    def transaction(self, commands: Sequence[Command]) -> list[Any]:
+        replies: list[Any] = self.connections.send([("MULTI",), *commands, ("EXEC",)])[-1]
+        return replies
+
+    def run(
+        self, script: Script, *args: str | bytes | int | float, patience: float | None = None
+    ) -> Any:
+        rest = (0, self.keys.prefix, *args)
+        try:
+            return self.connections.send([("EVALSHA", script.sha, *rest)], patience)[0]
+        except NoScriptError:
+            return self.connections.send([("EVAL", script.source, *rest)], patience)[0]
+
+    def set_clock(self, redis_now: int) -> None:
+        self._clock_offset = redis_now - time.monotonic() * 1000
+
+    def now(self) -> int:
+        """Redis's time in ms, carried forward from its last reply that told it."""
+        return self.read_clock() if self._clock_offset is None else self._estimate()
+
+    def read_clock(self) -> int:
+        seconds, micros = self.call("TIME")
+        self.set_clock(int(seconds) * 1000 + int(micros) // 1000)
+        return self._estimate()
+
+    def _estimate(self) -> int:
+        return round((self._clock_offset or 0) + time.monotonic() * 1000)
+
+    def publish(self, now: int, sent: Sequence[bytes]) -> None:
+        self.set_clock(now)
+        if sent:
+            self._publisher.publish(sent, now)
+
+    @cached_property
+    def _publisher(self) -> "Publisher":
+        # Imported here so that a process that only reads never loads Celery.
+        from stepwell_broker.celery_app import Publisher, make_app
+
+        return Publisher(make_app(self.url, self.settings))
+
+    def close(self) -> None:
+        if "_publisher" in vars(self):
+            self._publisher.close()
+        self.connections.close()
+        if self._private:
+            self._private.stop()
