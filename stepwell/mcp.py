@@ -1,0 +1,125 @@
+"""Tools of an MCP server, as ordinary tools. Workers need the extra `mcp`; producers do not."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from stepwell_shared.checks import (
+    check_choice,
+    check_seconds,
+    check_text,
+    checked_items,
+)
+from stepwell_shared.errors import invalid_config
+from stepwell_shared.tools import Effects, NeedsApproval, RemoteTool, Tool, define_tool
+
+if TYPE_CHECKING:
+    from stepwell_workers.mcp_session import Session
+
+__all__ = ["McpServer"]
+
+
+class McpServer:
+    """A server to start with `command`, or to reach at `url`. Making one opens no connection.
+
+    Secrets are named, not given: `env` lists the worker's variables that the command may see, and
+    `api_key_env` names the one that holds a URL's bearer token.
+    """
+
+    def __init__(
+        self,
+        *,
+        command: Sequence[str] = (),
+        env: Iterable[str] = (),
+        url: str | None = None,
+        api_key_env: str | None = None,
+        connect_timeout: float = 30,
+    ) -> None:
+        self._command = checked_items("McpServer: command", command, str, "words")
+        self._env = checked_items("McpServer: env", _names_only(env), str, "variables' names")
+        self._url = url
+        self._api_key_env = api_key_env
+        self._connect_timeout = connect_timeout
+        check_seconds("McpServer: connect_timeout", connect_timeout)
+        if bool(self._command) == (url is not None):
+            raise invalid_config("McpServer", "give exactly one of command and url.")
+        if url is not None and not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", str(url)):
+            raise invalid_config("McpServer: url", "give an http or https URL, with no password.")
+        if (url and self._env) or (self._command and api_key_env):
+            raise invalid_config("McpServer", "env goes with command, and api_key_env with url.")
+        for variable in (*self._env, api_key_env or "_"):
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(variable)):
+                raise invalid_config("McpServer", "give a variable's name, and not its value.")
+
+    def tool(
+        self,
+        remote_name: str,
+        /,
+        *,
+        effects: Effects | None = None,
+        name: str | None = None,
+        description: str | None = None,
+        needs_approval: NeedsApproval = False,
+        idempotent: bool = False,
+        errors_change_nothing: bool = False,
+        capabilities: Iterable[str] = (),
+        timeout: float = 30,
+        version: str = "1",
+        queue: str | None = None,
+        max_call_cost_micros: int = 0,
+    ) -> RemoteTool:
+        """Declare one of the server's tools. Only its description and input come from the server.
+
+        The options are those of `define_tool`, and `effects` is required. `errors_change_nothing`
+        promises that a write which the server reports as failed did not happen, even in part.
+        """
+        check_text("McpServer.tool: the server's name for the tool", remote_name)
+        name = remote_name if name is None else name
+        place = f"tool {name!r}"
+        if effects is None:
+            raise invalid_config(
+                f"{place}: effects",
+                'say "none", "read", "write" or "host". The server is not asked.',
+            )
+        check_choice(f"{place}: errors_change_nothing", errors_change_nothing, (True, False))
+        declared: Tool[..., Any] = define_tool(
+            lambda: None,
+            name=name,
+            description=remote_name if description is None else description,
+            needs_approval=needs_approval,
+            effects=effects,
+            idempotent=idempotent,
+            capabilities=capabilities,
+            timeout=timeout,
+            version=version,
+            queue=queue,
+            max_call_cost_micros=max_call_cost_micros,
+        )
+
+        def load() -> Tool[..., Any]:
+            session = self._session
+            from stepwell_workers.mcp_tools import connected
+
+            return connected(declared, session, remote_name, description, errors_change_nothing)
+
+        return RemoteTool(name, load)
+
+    @cached_property
+    def _session(self) -> "Session":
+        try:
+            from stepwell_workers.mcp_session import Session
+        except ModuleNotFoundError:
+            raise invalid_config(
+                "McpServer", 'install Stepwell with its extra "mcp" where the worker runs.'
+            ) from None
+        return Session(
+            self._command, self._env, self._url, self._api_key_env, self._connect_timeout
+        )
+
+
+def _names_only(env: Iterable[str]) -> Iterable[str]:
+    # Refused here because the usual message would repeat the value, secrets and all.
+    if isinstance(env, Mapping | str):
+        raise invalid_config("McpServer: env", 'list the names of variables, as in ["API_TOKEN"].')
+    return env
