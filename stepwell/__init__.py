@@ -1,1 +1,108 @@
 """Run LLM agents as durable steps on Celery and Redis."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stepwell.client.awaiting import AsyncClient, AsyncRun
+    from stepwell.client.blocking import Client
+    from stepwell.client.runs import Run
+    from stepwell_broker.budgets import Budget
+    from stepwell_broker.reports import RunReport
+    from stepwell_shared.agent_options import Delegate, Memory, Stream
+    from stepwell_shared.agents import Agent, define_agent, is_agent_definition
+    from stepwell_shared.approvals import Approval
+    from stepwell_shared.context import Context
+    from stepwell_shared.errors import StepwellError, ToolError
+    from stepwell_shared.guards import Allow, Block, Rewrite, blocklist, redact_personal_data
+    from stepwell_shared.hooks import HookEvent, Hooks
+    from stepwell_shared.limits import Limits, has_tool_call, step_count_is, total_tool_calls_is
+    from stepwell_shared.messages import Message, ToolCall
+    from stepwell_shared.models import (
+        Model,
+        ModelAdapter,
+        ModelError,
+        ModelReply,
+        ModelRequest,
+        Usage,
+    )
+    from stepwell_shared.money import usd
+    from stepwell_shared.outcomes import Event, Outcome
+    from stepwell_shared.tools import Tool, define_tool, is_tool_definition
+
+__all__ = [
+    "Agent",
+    "Allow",
+    "Approval",
+    "AsyncClient",
+    "AsyncRun",
+    "Block",
+    "Budget",
+    "Client",
+    "Context",
+    "Delegate",
+    "Event",
+    "HookEvent",
+    "Hooks",
+    "Limits",
+    "Memory",
+    "Message",
+    "Model",
+    "ModelAdapter",
+    "ModelError",
+    "ModelReply",
+    "ModelRequest",
+    "Outcome",
+    "Rewrite",
+    "Run",
+    "RunReport",
+    "StepwellError",
+    "Stream",
+    "Tool",
+    "ToolCall",
+    "ToolError",
+    "Usage",
+    "blocklist",
+    "define_agent",
+    "define_tool",
+    "has_tool_call",
+    "is_agent_definition",
+    "is_tool_definition",
+    "redact_personal_data",
+    "step_count_is",
+    "total_tool_calls_is",
+    "usd",
+]
+
+# A name is imported at its first use, so that `import stepwell` and the command start quickly.
+_HOMES = {
+    "stepwell.client.awaiting": "AsyncClient AsyncRun",
+    "stepwell.client.blocking": "Client",
+    "stepwell.client.runs": "Run",
+    "stepwell_broker.budgets": "Budget",
+    "stepwell_broker.reports": "RunReport",
+    "stepwell_shared.agent_options": "Delegate Memory Stream",
+    "stepwell_shared.agents": "Agent define_agent is_agent_definition",
+    "stepwell_shared.approvals": "Approval",
+    "stepwell_shared.context": "Context",
+    "stepwell_shared.errors": "StepwellError ToolError",
+    "stepwell_shared.guards": "Allow Block Rewrite blocklist redact_personal_data",
+    "stepwell_shared.hooks": "HookEvent Hooks",
+    "stepwell_shared.limits": "Limits has_tool_call step_count_is total_tool_calls_is",
+    "stepwell_shared.messages": "Message ToolCall",
+    "stepwell_shared.models": "Model ModelAdapter ModelError ModelReply ModelRequest Usage",
+    "stepwell_shared.money": "usd",
+    "stepwell_shared.outcomes": "Event Outcome",
+    "stepwell_shared.tools": "Tool define_tool is_tool_definition",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(import_module(home), name))
+        raise AttributeError(f"module 'stepwell' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

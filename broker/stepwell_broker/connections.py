@@ -103,13 +103,13 @@ class Connections:
         except BaseException as error:
             connection.disconnect()  # type: ignore[no-untyped-call]
             if isinstance(error, ResponseError) and not isinstance(error, NoScriptError):
-                raise self._refusal(error) from None
+                raise self.refusal(error) from None
             raise
         self.has_connected = True
         self._idle.append(connection)
         return replies
 
-    def _refusal(self, error: ResponseError) -> Exception:
+    def refusal(self, error: ResponseError) -> Exception:
         if isinstance(error, ReadOnlyError) or str(error).startswith(("BUSY ", "MISCONF ")):
             return redis.ConnectionError(str(error))
         if isinstance(error, OutOfMemoryError):

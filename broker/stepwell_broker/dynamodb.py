@@ -129,9 +129,9 @@ class DynamoSessions:
         return {"pk": {"S": self._store.keys.session(session)}, "sk": {"S": sort_key}}
 
     def _head(self, session: Session) -> Item | None:
-        head: Item | None
-        head = self._call("get_item", Key=self._key(session, HEAD), ConsistentRead=True).get("Item")
-        check_format(head and head["v"]["N"], f"session {session.id!r}")
+        reply = self._call("get_item", Key=self._key(session, HEAD), ConsistentRead=True)
+        head: Item | None = reply.get("Item")
+        check_format(head["v"]["N"] if head else None, f"session {session.id!r}")
         return head
 
     @staticmethod

@@ -12,7 +12,7 @@ from stepwell_broker.keys import Keys
 from stepwell_broker.private_redis import PrivateRedis
 from stepwell_broker.scripts import Script
 from stepwell_shared.errors import invalid_config
-from stepwell_shared.settings import Settings, check_redis_url
+from stepwell_shared.settings import AGENTS_FOLDER, PROJECT_FILE, Settings, check_redis_url
 
 if TYPE_CHECKING:
     from stepwell_broker.celery_app import Publisher
@@ -40,6 +40,12 @@ class Store:
                 raise invalid_config("redis_url", f"{problem}.") from None
         elif settings.redis_url:
             url = settings.redis_url.get_secret_value()
+        elif not any((settings.root / name).exists() for name in (PROJECT_FILE, AGENTS_FOLDER)):
+            raise invalid_config(
+                "redis_url",
+                "none is set, and there is no project here to keep a private Redis in. "
+                "Set STEPWELL_REDIS_URL, or make a project with `stepwell init`.",
+            )
         else:
             self._private = PrivateRedis(settings.root)
             self._private.start()

@@ -17,7 +17,10 @@ class ToolInfo(Struct, frozen=True):
 
 
 class AgentInfo(Struct, frozen=True):
-    """An agent as the last worker to start saw it. `grants` are those that it needs."""
+    """An agent as the last worker to start saw it.
+
+    `grants` are those that it needs, and `limits` those that it and its project set.
+    """
 
     name: str
     description: str
@@ -28,6 +31,7 @@ class AgentInfo(Struct, frozen=True):
     grants: tuple[str, ...]
     input_schema: dict[str, Any]
     output_schema: dict[str, Any]
+    limits: dict[str, Any]
     session_scope: Literal["project", "user"]
     session_ttl: float | None
     session_store: dict[str, str]

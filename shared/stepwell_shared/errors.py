@@ -46,6 +46,10 @@ def invalid_config(place: str, problem: str) -> StepwellError:
     return StepwellError("INVALID_CONFIG", f"{place}: {problem}")
 
 
+def invalid_input(place: str, problem: str) -> StepwellError:
+    return StepwellError("INVALID_INPUT", f"{place}: {problem}")
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence, led by a space, that offers the nearest known name or lists a few."""
     names = sorted(known)

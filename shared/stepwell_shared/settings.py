@@ -1,6 +1,7 @@
 """`stepwell.toml`, and the `STEPWELL_*` variables that override it."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import fields
@@ -32,7 +33,9 @@ from stepwell_shared.errors import StepwellError, invalid_config, suggest
 from stepwell_shared.limits import Limits
 
 PROJECT_FILE = "stepwell.toml"
+AGENTS_FOLDER = "agents"
 DEFAULT_QUEUE = "stepwell"
+_NAMESPACE = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 
 Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
 Count = Annotated[int, Field(gt=0)]
@@ -136,7 +139,7 @@ class Settings(BaseSettings):
     )
 
     redis_url: SecretStr | None = None
-    namespace: str = Field("stepwell", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")
+    namespace: str = Field("stepwell", pattern=_NAMESPACE)
     retention: Seconds = 7 * 86_400
     max_queued_runs: Count = 1_000_000
     task_events: bool = True
@@ -203,7 +206,7 @@ def find_project() -> Path:
     return next((path for path in (here, *here.parents) if (path / PROJECT_FILE).is_file()), here)
 
 
-def load_settings(root: Path | None = None) -> Settings:
+def load_settings(root: Path | None = None, *, namespace: str | None = None) -> Settings:
     root = root or find_project()
     file = root / PROJECT_FILE
     try:
@@ -220,6 +223,10 @@ def load_settings(root: Path | None = None) -> Settings:
         raise invalid_config("a STEPWELL_ variable", f"{error}. Write it as JSON.") from None
     except ValidationError as error:
         raise _first_problem(error) from None
+    if namespace is not None:
+        if not isinstance(namespace, str) or not re.fullmatch(_NAMESPACE, namespace):
+            raise invalid_config("namespace", "use up to 64 letters, digits and ._-")
+        settings = settings.model_copy(update={"namespace": namespace})
     settings._root = root
     return settings
 

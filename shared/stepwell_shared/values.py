@@ -59,6 +59,12 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else to_json(value)
 
 
+def size_of(value: object) -> int:
+    """Return the bytes that a plain value counts as against a limit."""
+    text = as_text(value)
+    return len(text) if text.isascii() else len(text.encode())
+
+
 def explain(error: ValidationError) -> str:
     problems = [
         f"{'.'.join(map(str, problem['loc']))[:200]}: {problem['msg']}".removeprefix(": ")

@@ -1,0 +1,1 @@
+"""What producers and operators call. Its public names are exported by `stepwell`."""

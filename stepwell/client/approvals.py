@@ -1,0 +1,97 @@
+"""The pending queue, and the decisions that take calls off it."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from stepwell.client.listings import Listing
+from stepwell.client.schemas import misfit
+from stepwell_broker import approvals
+from stepwell_broker.catalogue import Catalogue
+from stepwell_broker.commits import load
+from stepwell_broker.orders import check_agent_name, check_label, checked_value
+from stepwell_broker.store import Store
+from stepwell_shared.approvals import Approval, Decision
+from stepwell_shared.errors import invalid_input
+from stepwell_shared.limits import Bounds
+
+Resolution = Literal["result", "retry", "end"]
+
+MAX_REASON = 4000
+_CURES = {
+    "approval": "it is a call that has not run. Approve or reject it.",
+    "doubt": "it is a call in doubt. Resolve it with a result, a retry or an end.",
+}
+
+
+class Approvals:
+    """The first decision wins. Any other raises CONFLICT, which says who decided what."""
+
+    def __init__(self, store: Store, catalogue: Catalogue) -> None:
+        self._store = store
+        self._catalogue = catalogue
+
+    def list(self, run_id: str | None = None, agent: str | None = None) -> Listing[Approval]:
+        """What waits for a person, oldest first. A run's list includes its descendants'."""
+        if run_id is not None:
+            check_label("run_id", run_id)
+        if agent is not None:
+            check_agent_name(agent)
+        return Listing(partial(approvals.list_pending, self._store, run_id, agent))
+
+    def get(self, id: str) -> Approval:
+        """Return a pending approval."""
+        approval, decision = approvals.get_approval(self._store, id)
+        if decision:
+            raise approvals.already_decided(decision)
+        return approval
+
+    def approve(
+        self, id: str, *, actor: str, input: Mapping[str, Any] | BaseModel | None = None
+    ) -> Decision:
+        """Let the call run. `input` replaces the whole of the model's."""
+        approval = self._pending(id, "approval", actor)
+        edit = None if input is None else self._checked_edit(approval, input)
+        return approvals.decide(self._store, id, "approve", actor, input=edit)
+
+    def reject(self, id: str, *, actor: str, reason: str = "") -> Decision:
+        """Refuse the call. The model is told, with the reason, and goes on."""
+        if reason != "":
+            check_label("reason", reason, MAX_REASON)
+        self._pending(id, "approval", actor)
+        return approvals.decide(self._store, id, "reject", actor, reason=reason)
+
+    def resolve(self, id: str, *, actor: str, action: Resolution, result: Any = None) -> Decision:
+        """Settle a call in doubt: supply its result, have it run again, or end the run."""
+        if action not in ("result", "retry", "end"):
+            raise invalid_input("action", 'give "result", "retry" or "end".')
+        if result is not None and action != "result":
+            raise invalid_input("result", 'it goes with the action "result".')
+        approval = self._pending(id, "doubt", actor)
+        result = checked_value("result", result, self._bounds(approval).max_output_bytes)
+        return approvals.decide(self._store, id, action, actor, result=result)
+
+    def _pending(self, id: str, kind: str, actor: str) -> Approval:
+        check_label("actor", actor)
+        approval = self.get(id)
+        if approval.kind != kind:
+            raise invalid_input(f"approval {id}", _CURES[approval.kind])
+        return approval
+
+    def _bounds(self, approval: Approval) -> Bounds:
+        rules = load(self._store, approval.run_id)[0].run.rules
+        return rules.bounds if rules else Bounds()
+
+    def _checked_edit(self, approval: Approval, input: object) -> Any:
+        place = f"input of tool {approval.tool!r}"
+        edit = checked_value(place, input, self._bounds(approval).max_input_bytes)
+        if not isinstance(edit, dict):
+            raise invalid_input(place, "give an object with all of the tool's fields.")
+        agent = self._catalogue.find(approval.agent)
+        for tool in agent.tools if agent else ():
+            is_it = (tool.name, tool.version) == (approval.tool, approval.tool_version)
+            if is_it and (problem := misfit(tool.input_schema, edit)):
+                raise invalid_input(place, f"{problem} The approval is still pending.")
+        return edit

@@ -1,0 +1,129 @@
+"""The client for ordinary code."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self, TypeVar, Unpack, overload
+
+from stepwell.client.approvals import Approvals
+from stepwell.client.budgets import Budgets
+from stepwell.client.listings import Listing
+from stepwell.client.runs import Run, Runs
+from stepwell.client.sessions import Sessions
+from stepwell_broker.catalogue import Catalogue
+from stepwell_broker.orders import Terms, place_order
+from stepwell_broker.pages import Page
+from stepwell_broker.store import Store
+from stepwell_shared.agents import Agent
+from stepwell_shared.catalogue import AgentInfo
+from stepwell_shared.errors import invalid_input
+from stepwell_shared.settings import load_settings
+from stepwell_shared.values import BadValue
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+
+class Agents:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+
+    def list(self) -> Listing[AgentInfo]:
+        """The agents that workers have published, by name."""
+        return Listing(self._page)
+
+    def _page(self, cursor: str | None, limit: int) -> Page[AgentInfo]:
+        agents = [agent for agent in self._catalogue.all() if agent.name > (cursor or "")]
+        return Page(agents[:limit], agents[limit - 1].name if len(agents) > limit else None)
+
+
+class Client:
+    """Submits and follows runs. It needs no agent code and no key, and threads may share it.
+
+    Arguments that are left out come from `STEPWELL_*` variables and the nearest `stepwell.toml`.
+    """
+
+    def __init__(self, redis_url: str | None = None, *, namespace: str | None = None) -> None:
+        self._store = store = Store(load_settings(namespace=namespace), redis_url)
+        self._catalogue = catalogue = Catalogue(store)
+        self.runs = Runs(store)
+        self.agents = Agents(catalogue)
+        self.approvals = Approvals(store, catalogue)
+        self.budgets = Budgets(store)
+        self.sessions = Sessions(store, catalogue)
+
+    @overload
+    def submit(
+        self,
+        agent: Agent[In, Out],
+        input: In,
+        *,
+        session_id: str | None = None,
+        idempotency_key: str | None = None,
+        **terms: Unpack[Terms],
+    ) -> Run[Out]: ...
+    @overload
+    def submit(
+        self,
+        agent: str,
+        input: object,
+        *,
+        session_id: str | None = None,
+        idempotency_key: str | None = None,
+        **terms: Unpack[Terms],
+    ) -> Run[Any]: ...
+    def submit(self, agent: Agent[Any, Any] | str, input: object, **options: Any) -> Run[Any]:
+        """Queue a run. Given the agent itself, its input is checked here and its output typed."""
+        return self._submit(agent, [("input", input)], options)[0]
+
+    @overload
+    def submit_many(
+        self, agent: Agent[In, Out], inputs: Iterable[In], **terms: Unpack[Terms]
+    ) -> list[Run[Out]]: ...
+    @overload
+    def submit_many(
+        self, agent: str, inputs: Iterable[object], **terms: Unpack[Terms]
+    ) -> list[Run[Any]]: ...
+    def submit_many(
+        self, agent: Agent[Any, Any] | str, inputs: Iterable[object], **terms: Unpack[Terms]
+    ) -> list[Run[Any]]:
+        """Queue a run for each input. If one input is refused, none is queued."""
+        if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
+            raise invalid_input("inputs", "give a list, with one input for each run.")
+        for option in terms.keys() & {"session_id", "idempotency_key"}:
+            raise invalid_input(option, "it belongs to a single run. Use submit.")
+        named = ((f"inputs[{index}]", input) for index, input in enumerate(inputs))
+        return self._submit(agent, named, terms)
+
+    def run(self, run_id: str) -> Run[Any]:
+        """Return a handle on a run, whoever submitted it."""
+        return Run(self._store, run_id)
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _submit(
+        self,
+        agent: Agent[Any, Any] | str,
+        inputs: Iterable[tuple[str, object]],
+        options: Mapping[str, Any],
+    ) -> list[Run[Any]]:
+        output = None
+        if isinstance(agent, Agent):
+            inputs, output, agent = _validated(agent, inputs), agent.output, agent.name
+        run_ids = place_order(self._store, self._catalogue, agent, inputs, **options)
+        return [Run(self._store, run_id, output) for run_id in run_ids]
+
+
+def _validated(
+    agent: Agent[Any, Any], inputs: Iterable[tuple[str, object]]
+) -> Iterator[tuple[str, object]]:
+    for place, input in inputs:
+        try:
+            yield place, agent.input.dump(agent.input.validate(input))
+        except BadValue as problem:
+            raise invalid_input(f"{place} of agent {agent.name!r}", str(problem)) from None

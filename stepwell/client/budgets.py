@@ -1,0 +1,31 @@
+"""Named budgets, which any number of runs may draw on."""
+
+from functools import partial
+
+from stepwell.client.listings import Listing
+from stepwell_broker import budgets
+from stepwell_broker.budgets import Budget, Period
+from stepwell_broker.orders import check_label
+from stepwell_broker.store import Store
+from stepwell_shared.checks import check_choice
+from stepwell_shared.money import check_micros
+
+
+class Budgets:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def set(self, name: str, limit_micros: int, period: Period = None) -> Budget:
+        """Create a budget, or change its limit and period. What it has spent stays."""
+        check_label("budget", name)
+        check_micros(f"budget {name!r}: limit_micros", limit_micros)
+        check_choice(f"budget {name!r}: period", period, (None, "day", "month"))
+        return budgets.set_budget(self._store, name, limit_micros, period)
+
+    def get(self, name: str) -> Budget:
+        check_label("budget", name)
+        return budgets.get_budget(self._store, name)
+
+    def list(self) -> Listing[Budget]:
+        """Budgets by name."""
+        return Listing(partial(budgets.list_budgets, self._store))

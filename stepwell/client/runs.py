@@ -1,0 +1,126 @@
+"""A handle on one run, and the list of them all."""
+
+import math
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from msgspec.structs import replace
+
+from stepwell.client.listings import Listing
+from stepwell_broker import commits, events, reports
+from stepwell_broker.orders import check_agent_name
+from stepwell_broker.reports import RunReport, RunSummary
+from stepwell_broker.store import Store
+from stepwell_shared.errors import StepwellError, invalid_input, suggest
+from stepwell_shared.ids import is_run_id
+from stepwell_shared.machine.facts import Halt
+from stepwell_shared.outcomes import STATUSES, Event, Outcome, Status
+from stepwell_shared.values import BadValue, Shape
+
+Out = TypeVar("Out")
+
+
+class Wait:
+    """How long is left of a wait for a run."""
+
+    def __init__(self, run_id: str, timeout: float | None) -> None:
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+            raise invalid_input("timeout", "give a number of seconds, or None to wait for ever.")
+        self._run_id, self._timeout = run_id, timeout
+        self._until = time.monotonic() + (math.inf if timeout is None else timeout)
+
+    @property
+    def left(self) -> float:
+        return self._until - time.monotonic()
+
+    def check(self) -> None:
+        if self.left <= 0:
+            raise TimeoutError(
+                f"run {self._run_id} has not ended in {self._timeout} s. It goes on."
+            )
+
+
+def check_after(after: object) -> None:
+    if type(after) is not int or not 0 <= after < 2**63:
+        raise invalid_input("after", "give the number of an event, or 0 for all.")
+
+
+class Run(Generic[Out]):
+    """A run that was submitted. It holds nothing open, and the run goes on without it."""
+
+    def __init__(self, store: Store, run_id: str, output: Shape[Out] | None = None) -> None:
+        if not is_run_id(run_id):
+            raise commits.no_such_run(run_id)
+        self.id = run_id
+        self._store = store
+        self._output = output
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}>"
+
+    def result(self, timeout: float | None = None) -> Outcome[Out]:
+        """Wait for the outcome. After `timeout` seconds raise TimeoutError; the run goes on."""
+        wait = Wait(self.id, timeout)
+        while True:
+            _, outcome = events.read(self._store, self.id, events.PAST_ALL_EVENTS, wait.left)
+            if outcome:
+                return self._typed(outcome)
+            wait.check()
+
+    def events(self, after: int = 0, *, timeout: float | None = None) -> Iterator[Event]:
+        """Follow the events after number `after`, to the run's end or for `timeout` seconds."""
+        check_after(after)
+        return self._follow(after, Wait(self.id, timeout))
+
+    def status(self) -> Status:
+        return commits.load(self._store, self.id)[0].run.status
+
+    def inspect(self) -> RunReport:
+        """Return the run in full: messages, steps, costs, decisions and children."""
+        return reports.inspect(self._store, self.id)
+
+    def cancel(self) -> bool:
+        """Have the run and its children end. Return False if it had ended already."""
+        if commits.load(self._store, self.id)[0].run.ended:
+            return False
+        commits.commit(self._store, self.id, Halt("CANCELLED", "the run was cancelled."))
+        return True
+
+    def _follow(self, after: int, wait: Wait) -> Iterator[Event]:
+        while True:
+            happened, outcome = events.read(self._store, self.id, after, wait.left)
+            yield from happened
+            if outcome:
+                return
+            if happened:
+                after = happened[-1].number
+            else:
+                wait.check()
+
+    def _typed(self, outcome: Outcome[Any]) -> Outcome[Out]:
+        if self._output is None or outcome.status != "succeeded":
+            return outcome
+        try:
+            return replace(outcome, output=self._output.load(outcome.output))
+        except BadValue as problem:
+            raise StepwellError(
+                "INVALID_OUTPUT",
+                f"run {self.id} succeeded, but its output doesn't fit this copy of the agent: "
+                f"{problem} Read it untyped with client.run(id).",
+            ) from None
+
+
+class Runs:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def list(self, agent: str | None = None, status: Status | None = None) -> Listing[RunSummary]:
+        """Runs, children included, newest first."""
+        if agent is not None:
+            check_agent_name(agent)
+        if status is not None and status not in STATUSES:
+            problem = f"{status!r:.80} is not one.{suggest(str(status)[:80], STATUSES)}"
+            raise invalid_input("status", problem)
+        return Listing(partial(reports.list_runs, self._store, agent, status))

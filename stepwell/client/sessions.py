@@ -1,0 +1,46 @@
+"""Reading and deleting conversations."""
+
+from functools import partial
+
+from stepwell.client.listings import Listing
+from stepwell_broker.catalogue import Catalogue
+from stepwell_broker.orders import check_agent_name, owner_of, session_of
+from stepwell_broker.sessions import SessionInfo, SessionStore, open_sessions
+from stepwell_broker.store import Store
+from stepwell_shared.catalogue import AgentInfo
+from stepwell_shared.messages import Message
+from stepwell_shared.settings import AgentSessions
+
+
+class Sessions:
+    """Under user scope each call needs `user_id`, and another user's session doesn't exist."""
+
+    def __init__(self, store: Store, catalogue: Catalogue) -> None:
+        self._store = store
+        self._catalogue = catalogue
+        self._opened: dict[AgentSessions, SessionStore] = {}
+
+    def list(self, agent: str, user_id: str | None = None) -> Listing[SessionInfo]:
+        """An agent's sessions, newest first."""
+        info, kept = self._find(agent)
+        return Listing(partial(kept.list, agent, owner_of(info, user_id)))
+
+    def messages(self, agent: str, session_id: str, user_id: str | None = None) -> Listing[Message]:
+        """The messages of a session's finished turns, oldest first."""
+        info, kept = self._find(agent)
+        return Listing(partial(kept.page, session_of(info, session_id, user_id)))
+
+    def delete(self, agent: str, session_id: str, user_id: str | None = None) -> bool:
+        """Return whether there was such a session. Raise CONFLICT under a live turn."""
+        info, kept = self._find(agent)
+        return kept.delete(session_of(info, session_id, user_id))
+
+    def _find(self, agent: str) -> tuple[AgentInfo, SessionStore]:
+        check_agent_name(agent)
+        info = self._catalogue.require(agent)
+        # The workers say where sessions are. The AWS profile to reach them by is this machine's.
+        config = AgentSessions.model_validate(info.session_store)
+        config = config.model_copy(update={"auth": self._store.settings.agent_sessions.auth})
+        if config not in self._opened:
+            self._opened[config] = open_sessions(self._store, config)
+        return info, self._opened[config]
