@@ -1,0 +1,76 @@
+"""The `stepwell` command. A command's module is imported only to run it, so `--help` is quick."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from stepwell_shared.errors import StepwellError, suggest
+
+__all__ = ["main"]
+
+INTERRUPTED = 130
+
+# Section, then command: the module that defines it, and its line in the help.
+SECTIONS = {
+    "Get started": {
+        "init": ("init", "Create a project with one agent."),
+        "demo": ("demo", "Watch an example agent work. Needs no key."),
+        "run": ("run", "Run an agent, and follow it to its answer."),
+        "dev": ("dev", "Start Redis, a worker that reloads, Flower and the console."),
+        "doctor": ("doctor", "Check Redis, workers, agents, keys and prices."),
+    },
+    "Operate": {
+        "submit": ("submit", "Queue one run, or one for each line of a file."),
+        "runs": ("runs", "List, show, watch and cancel runs."),
+        "approvals": ("approvals", "Decide the calls that wait for a person."),
+        "budgets": ("budgets", "Set and read named budgets."),
+        "sessions": ("sessions", "List, read and delete conversations."),
+        "agent": ("agent", "List agents and the grants that they need."),
+    },
+    "Services": {
+        "worker": ("services", "Do model calls and tool calls."),
+        "dispatcher": ("services", "Fire timers and recover lost steps."),
+        "serve": ("services", "Serve the HTTP API and the console."),
+        "flower": ("flower", "Show tasks and workers in Flower, read-only."),
+    },
+}
+MODULES = {name: entry[0] for section in SECTIONS.values() for name, entry in section.items()}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in MODULES:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"No such command {cmd_name!r}.{suggest(cmd_name, MODULES)}")
+        command: click.Command = getattr(import_module(f"{__name__}.{MODULES[cmd_name]}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, MODULES))
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(width), line) for name, (_, line) in section.items()]
+                )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except StepwellError as error:
+            from stepwell.cli.terminal import report
+
+            report(error, as_json=ctx.meta.get("stepwell.json", False))
+            ctx.exit(1)
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="stepwell", message="stepwell %(version)s")
+def main() -> None:
+    """Run LLM agents as durable steps on Celery and Redis."""

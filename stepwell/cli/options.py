@@ -1,0 +1,140 @@
+"""The options that several commands share."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+from functools import wraps
+from itertools import islice
+from typing import Any, TypeVar
+
+import click
+
+from stepwell.cli.terminal import note
+from stepwell_shared.errors import StepwellError, invalid_input, suggest
+from stepwell_shared.limits import Limits
+from stepwell_shared.money import usd
+
+T = TypeVar("T")
+Command = Callable[..., None]
+
+
+def _remember_json(ctx: click.Context, _: click.Parameter, as_json: bool) -> bool:
+    ctx.meta["stepwell.json"] = as_json
+    return as_json
+
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, is_eager=True, callback=_remember_json, help="Print JSON."
+)
+count_option = click.option(
+    "-n",
+    "--max-count",
+    type=click.IntRange(0, 10**9),
+    metavar="N",
+    default=50,
+    help="List at most this many, or all with 0.  [default: 50]",
+)
+user_option = click.option("--user", "user_id", metavar="ID", help="The user whose it is.")
+
+
+def first(items: Iterable[T], max_count: int) -> list[T]:
+    """Return the head of a listing, and say so if that is not all."""
+    found = list(islice(items, max_count + 1 if max_count else None))
+    if max_count and len(found) > max_count:
+        found.pop()
+        more = f"These are the first {max_count:,}. List all with -n 0."
+        click.get_current_context().call_on_close(lambda: note((more, "dim")))
+    return found
+
+
+def dollars(place: str, typed: str) -> int:
+    try:
+        return usd(typed.removeprefix("$"))
+    except StepwellError as error:
+        cure = error.message.rpartition("): ")[2]
+        raise invalid_input(place, f"{typed!r:.40} won't do: {cure}") from None
+
+
+_TERMS = (
+    click.option("--session", "session_id", metavar="ID", help="Go on with this conversation."),
+    click.option("--user", "user_id", metavar="ID", help="The user that the run is for."),
+    click.option("--idempotency-key", metavar="KEY", help="The same key gives the same run."),
+    click.option(
+        "--budget", "budgets", metavar="NAME", multiple=True, help="Draw on it. Repeatable."
+    ),
+    click.option("--max-cost", metavar="DOLLARS", help="The most that a run may spend."),
+    click.option(
+        "--limit",
+        "limits",
+        metavar="NAME=VALUE",
+        multiple=True,
+        help="Lower a limit, such as max_iterations=5. Repeatable.",
+    ),
+    click.option(
+        "--permission",
+        "permissions",
+        metavar="GRANT",
+        multiple=True,
+        help="Allow only the grants named. Repeatable.",
+    ),
+    click.option(
+        "--header",
+        "headers",
+        metavar="NAME=VALUE",
+        multiple=True,
+        help="For tools to read in ctx.headers. Repeatable.",
+    ),
+)
+
+
+def terms_options(command: Command) -> Command:
+    """Add the options of a submit. The command gets them as `terms`, in the client's words."""
+
+    @wraps(command)
+    def with_terms(**given: Any) -> None:
+        terms = {
+            name: given.pop(name)
+            for name in ("session_id", "user_id", "idempotency_key", "budgets")
+        }
+        terms["limits"] = _limits(given.pop("limits"), given.pop("max_cost"))
+        terms["permissions"] = given.pop("permissions") or None
+        terms["headers"] = _pairs("--header", given.pop("headers"))
+        command(**given, terms=terms)
+
+    for option in reversed(_TERMS):
+        option(with_terms)
+    return with_terms
+
+
+def _pairs(option: str, typed: Iterable[str]) -> dict[str, str]:
+    pairs = {}
+    for name, equals, value in (pair.partition("=") for pair in typed):
+        # The value isn't repeated, because a header may be a secret.
+        if not (name and equals) or any(map(str.isspace, name)):
+            raise invalid_input(option, "write it as NAME=VALUE.")
+        if name in pairs:
+            raise invalid_input(option, f"{name!r} is given twice. Keep one.")
+        pairs[name] = value
+    return pairs
+
+
+def _limits(typed: Iterable[str], max_cost: str | None) -> Limits:
+    known, limits = [limit.name for limit in fields(Limits)], {}
+    for name, value in _pairs("--limit", typed).items():
+        if name not in known:
+            raise invalid_input("--limit", f"no limit is {name!r}.{suggest(name, known)}")
+        try:
+            limits[name] = json.loads(value)
+        except (ValueError, RecursionError):
+            limits[name] = None
+        if limits[name] is None:
+            raise invalid_input(f"--limit {name}", f"give a number, not {value!r:.40}.")
+    if max_cost is not None:
+        if "max_cost_micros" in limits:
+            raise invalid_input("--max-cost", "give it or --limit max_cost_micros, not both.")
+        limits["max_cost_micros"] = dollars("--max-cost", max_cost)
+    try:
+        return Limits(**limits)
+    except StepwellError as error:
+        problem = error.message.replace('as usd("0.50")', "with --max-cost")
+        raise StepwellError("INVALID_INPUT", problem.replace("Limits.", "--limit ", 1)) from None
