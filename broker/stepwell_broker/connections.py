@@ -19,7 +19,7 @@ from redis.exceptions import (
 )
 from redis.retry import Retry
 
-from stepwell_shared.errors import StepwellError
+from stepwell_shared.errors import NoRoom, StepwellError
 
 Command = Sequence[str | bytes | int | float]
 
@@ -144,7 +144,7 @@ class Connections:
 
 
 def out_of_memory() -> StepwellError:
-    return StepwellError(
+    return NoRoom(
         "LIMIT_EXCEEDED",
         "Redis is out of memory for new work. Raise its maxmemory, or lower retention.",
     )

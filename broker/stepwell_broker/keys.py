@@ -43,6 +43,8 @@ class Keys:
         self.lanes = f"{prefix}lanes"
         # Sorted set of names, in alphabetical order.
         self.budgets = f"{prefix}budgets"
+        # Hash of counters for metrics, which only grow: see tallies.py.
+        self.tallies = f"{prefix}tallies"
         # Celery's own keys, of which the list for a lane is `celery + lane`.
         self.celery = f"{prefix}celery:"
 

@@ -5,6 +5,7 @@ from math import ceil
 from typing import Any, assert_never
 
 from stepwell_broker.keys import Keys
+from stepwell_broker.tallies import counts_for
 from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine.draft import capped_runs
@@ -56,6 +57,7 @@ class Plan:
         self.writes: list[Write] = []
         self.signals: list[tuple[str, str]] = []
         self._keys, self._settings, self._run, self._now = keys, settings, run, now
+        self._before = before
         self._id = run.order.id
         self._key = keys.run(self._id)
         if (status := run.status) != before.status:
@@ -73,6 +75,8 @@ class Plan:
         match effect:
             case e.Emit(run_id, type, data):
                 yield "XADD", keys.events(run_id), "0-*", "e", event_entry(type, data, self._now)
+                if counts := counts_for(self._before, type, data, self._now):
+                    yield "tally", *counts
             case e.Append(message):
                 yield "RPUSH", keys.transcript(self._id), to_json(message)
             case e.Owe(name, step, delay, waitlist, need):

@@ -13,7 +13,7 @@ from stepwell_broker.connections import out_of_memory
 from stepwell_broker.keys import newer_format
 from stepwell_broker.plans import first_records
 from stepwell_broker.store import Store
-from stepwell_shared.errors import StepwellError
+from stepwell_shared.errors import NoRoom, StepwellError
 from stepwell_shared.ids import new_run_id
 from stepwell_shared.machine.state import Order
 from stepwell_shared.values import to_json
@@ -92,7 +92,7 @@ def _write(store: Store, order: Order, batch: dict[str, Any], inputs: Sequence[s
         case [b"newer", key]:
             raise newer_format(" ".join(store.keys.account_name(key.decode())))
         case [b"full", queued]:
-            raise StepwellError(
+            raise NoRoom(
                 "LIMIT_EXCEEDED",
                 f"{queued:,} runs are queued, and max_queued_runs is {batch['most_queued']:,}. "
                 "Add workers, or raise it.",

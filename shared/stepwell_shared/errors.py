@@ -38,6 +38,10 @@ class StepwellError(Exception):
         return f"{self.code}: {self.message}"
 
 
+class NoRoom(StepwellError):
+    """A LIMIT_EXCEEDED that is no fault of the request's, and that passes as runs end."""
+
+
 class ToolError(Exception):
     """Raised by a tool to tell the model that the call failed and changed nothing."""
 

@@ -117,6 +117,31 @@ class Timing(Table):
     breaker_cooldown: Seconds = 30
 
 
+Role = Literal["read", "submit", "approve", "admin"]
+
+
+class Token(Table):
+    """Its secret is in a variable, or known only by its digest: the file holds none."""
+
+    roles: frozenset[Role]
+    secret_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$")
+
+    @model_validator(mode="after")
+    def _has_one_secret(self) -> Self:
+        if (self.secret_env is None) == (self.sha256 is None):
+            raise ValueError("give exactly one of secret_env and sha256")
+        return self
+
+
+class Server(Table):
+    """`token` is the secret of a token named admin, for STEPWELL_SERVER__TOKEN to set."""
+
+    token: SecretStr | None = None
+    tokens: dict[Annotated[str, Field(min_length=1, max_length=128)], Token] = {}
+    max_body_bytes: Count = 2 * 1024 * 1024
+
+
 def _limits(given: object) -> object:
     if not isinstance(given, Mapping):
         return given
@@ -147,6 +172,7 @@ class Settings(BaseSettings):
     limits: Annotated[Limits, BeforeValidator(_limits)] = Limits()
     providers: dict[str, Provider] = Field(default_factory=dict)
     agent_sessions: AgentSessions = AgentSessions()
+    server: Server = Server()
     timing: Timing = Timing()
 
     _root: Path = PrivateAttr(default_factory=Path.cwd)

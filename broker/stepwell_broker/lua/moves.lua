@@ -55,6 +55,13 @@ function moves.ask(_, id, indexes)
   for _, index in ipairs(indexes) do redis.call('ZADD', index, seq, id) end
 end
 
+-- Metrics. A counter that would overflow must not stop a commit half way, hence pcall.
+function moves.tally(_, series, counts)
+  for measure, amount in pairs(counts) do
+    redis.pcall('HINCRBY', ns .. 'tallies', measure .. ' ' .. series, amount)
+  end
+end
+
 -- Money. `accounts` are [key, limit], with no limit for a budget, whose own is the one in force.
 function checks.afford(_, amount, accounts)
   local wait

@@ -52,7 +52,7 @@ class Draft:
         self, name: str, step: Step, delay: float = 0, waitlist: str | None = None, need: int = 0
     ) -> None:
         self.drop(name)
-        step = replace(step, started=False, held=0, waiting=bool(delay or waitlist))
+        step = replace(step, started=False, began=0, held=0, waiting=bool(delay or waitlist))
         self.set(steps={**self.run.steps, name: step})
         self.do(e.Owe(name, step, round(delay * 1000), waitlist, need))
 
@@ -68,9 +68,8 @@ class Draft:
 
     def begin(self, name: str, ceiling: int, **fields: Any) -> None:
         """Mark a step as under way, and hold the most that it can cost."""
-        self.set_step(
-            name, started=True, held=ceiling, waiting=False, unserved_since=None, **fields
-        )
+        fields.update(started=True, began=self.now, waiting=False, unserved_since=None)
+        self.set_step(name, held=ceiling, **fields)
         if ceiling:
             self.do(e.Reserve(name, ceiling))
 

@@ -81,7 +81,7 @@ class Rules(Record, frozen=True):
 
 
 class Step(Record, frozen=True):
-    """A Celery task that is owed or under way. `held` is its reservation."""
+    """A Celery task that is owed or under way. `held` is its reservation, `began` its start."""
 
     kind: StepKind
     subject: str = ""
@@ -89,6 +89,7 @@ class Step(Record, frozen=True):
     deaths: int = 0
     failures: int = 0
     started: bool = False
+    began: int = 0
     held: int = 0
     waiting: bool = False
     unserved_since: int | None = None
