@@ -1,0 +1,76 @@
+"""Guards and blocking hooks. Both fail closed."""
+
+import logging
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from stepwell_shared.cancellation import Cancellation
+from stepwell_shared.guards import GUARD_TIMEOUT, Allow, Block, Guard, Rewrite
+from stepwell_shared.values import BadValue, Shape, plain
+from stepwell_workers import user_code
+from stepwell_workers.steps.work import Halted, Work
+
+log = logging.getLogger(__name__)
+
+_MAX_REASON = 2000
+
+
+def guard(
+    work: Work,
+    guards: Sequence[Guard],
+    value: Any,
+    shape: Shape[Any],
+    side: Literal["input", "output"],
+) -> Any:
+    """Return `value` as the guards leave it."""
+    for one in guards:
+        name = f"{side} guard {name_of(one)!r}"
+        match consult(work, name, one, value):
+            case Allow():
+                pass
+            case Rewrite(rewritten):
+                try:
+                    value = shape.load(plain(rewritten))
+                except BadValue as problem:
+                    message = f"what {name} wrote doesn't fit the type: {problem}"
+                    if side == "input":
+                        raise Halted("INVALID_INPUT", message) from None
+                    raise Halted("INVALID_OUTPUT", message) from None
+            case _:
+                cure = "Return Allow(), Block(reason) or Rewrite(value)."
+                raise Halted("GUARD_UNAVAILABLE", f"{name} gave no verdict. {cure}")
+    return value
+
+
+def run_hook(work: Work, type: str, **fields: Any) -> None:
+    if hook := getattr(work.agent.hooks, type):
+        consult(work, f"hook {type}", hook, work.event(type, **fields))
+
+
+def consult(work: Work, name: str, function: Callable[[Any, Any], object], value: Any) -> object:
+    """Return a guard's or hook's verdict, unless it blocks or fails."""
+    ctx = work.context(work.lease.interrupted)
+    try:
+        verdict = user_code.call(lambda: function(value, ctx), GUARD_TIMEOUT, Cancellation())
+    except user_code.Overdue:
+        problem = f"{name} took over {GUARD_TIMEOUT:g} s. Make it quicker."
+        raise Halted("GUARD_UNAVAILABLE", problem) from None
+    except Exception as error:
+        log.error("The %s raised:\n%s", name, trace_without_message(error))
+        problem = f"{name} raised {type(error).__name__}. See the worker's log."
+        raise Halted("GUARD_UNAVAILABLE", problem) from None
+    if isinstance(verdict, Block):
+        reason = str(verdict.reason)[:_MAX_REASON].rstrip(".")
+        raise Halted("GUARD_BLOCKED", f"blocked by {name}: {reason}.")
+    return verdict
+
+
+def trace_without_message(error: BaseException) -> str:
+    """An error's message may quote the very value that a guard is there to keep back."""
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    return f"Traceback (most recent call last):\n{frames}{type(error).__name__}"
+
+
+def name_of(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)

@@ -1,0 +1,85 @@
+"""A claimed step, with the agent's code and the facts that are not committed yet."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from stepwell_broker.commits import Refusal
+from stepwell_broker.leases import Lease
+from stepwell_broker.plans import Write
+from stepwell_shared import ids
+from stepwell_shared.cancellation import Cancellation
+from stepwell_shared.context import StepContext
+from stepwell_shared.errors import Code
+from stepwell_shared.hooks import HookEvent
+from stepwell_shared.machine.facts import Fact
+from stepwell_shared.machine.state import Rules
+from stepwell_workers.project import Served
+
+
+class Halted(Exception):
+    """The run must end. What the step has noted so far is committed with that."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        self.code: Code = code
+        self.message = message
+
+
+class Unserved(Exception):
+    """This worker lacks the code for a step. `needs` is spelt as in `WorkerInfo.serves`."""
+
+    def __init__(self, *needs: str) -> None:
+        self.needs = needs
+
+
+class Work:
+    def __init__(self, lease: Lease, served: Served, rules: Rules) -> None:
+        self.lease, self.served, self.rules = lease, served, rules
+        self.name, self.order = lease.name, lease.run.order
+        self.agent, self.bounds, self.store = served.agent, rules.bounds, lease.store
+        self._facts: list[Fact] = []
+        self.writes: list[Write] = []
+
+    def note(self, *facts: Fact) -> None:
+        """Have facts go with the next commit."""
+        self._facts += facts
+
+    def begin(
+        self, fact: Fact, checks: Sequence[Write] = (), writes: Sequence[Write] = ()
+    ) -> Refusal | None:
+        refusal = self.lease.begin(*self._facts, fact, checks=checks, writes=writes)
+        if refusal is None:
+            self._facts = []
+        return refusal
+
+    def finish(self, *facts: Fact) -> Refusal | None:
+        return self.lease.finish(*self._facts, *facts, writes=self.writes)
+
+    def context(self, cancellation: Cancellation, ceiling: int = 0) -> StepContext:
+        order = self.order
+        is_call = self.name in self.lease.run.calls
+        call_id = ids.call_id(order.id, self.name) if is_call else ""
+        return StepContext(
+            run_id=order.id,
+            call_id=call_id,
+            idempotency_key=call_id or self.lease.id,
+            session_id=order.session.id if order.session else None,
+            user_id=order.user_id,
+            headers=self.lease.headers,
+            cancellation=cancellation,
+            ceiling=ceiling,
+        )
+
+    def event(self, type: str, **fields: Any) -> HookEvent:
+        return HookEvent(type=type, agent=self.agent.name, run_id=self.order.id, **fields)
+
+    def require(self, grants: Iterable[str]) -> None:
+        project, narrowed = self.store.settings.permissions, self.order.grants
+        for grant in grants:
+            if project is not None and grant not in project:
+                cure = "Add it to `permissions` in stepwell.toml."
+            elif narrowed is not None and grant not in narrowed:
+                cure = "Add it to the permissions given at submit, and by each Delegate above."
+            else:
+                continue
+            problem = f"agent {self.agent.name!r} lacks the permission {grant!r}."
+            raise Halted("PERMISSION_DENIED", f"{problem} {cure}")
