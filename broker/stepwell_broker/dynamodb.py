@@ -13,13 +13,20 @@ from itertools import islice
 from typing import Any
 
 import boto3
+import msgspec
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from msgspec.structs import replace
 
 from stepwell_broker.commits import load
 from stepwell_broker.keys import FORMAT, check_format
 from stepwell_broker.pages import Page, check_cursor
-from stepwell_broker.sessions import SessionInfo, decode_message, has_a_live_turn
+from stepwell_broker.sessions import (
+    MAX_EXTERNAL_MESSAGE,
+    SessionInfo,
+    decode_message,
+    has_a_live_turn,
+)
 from stepwell_broker.store import Store
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import Session
@@ -90,7 +97,7 @@ class DynamoSessions:
                 "PutRequest": {
                     "Item": self._key(session, _position(generation, index))
                     | common
-                    | {"message": {"S": message.decode()}}
+                    | {"message": {"S": _fitted(message).decode()}}
                 }
             }
             for index, message in enumerate(turn, _count(head))
@@ -191,6 +198,13 @@ class DynamoSessions:
             f"DynamoDB table {self._table!r}: {problem}. "
             "Check [agent_sessions], the table and its permissions.",
         )
+
+
+def _fitted(stored: bytes) -> bytes:
+    """Keep the place of a result that was too large. The run failed over it, and says so."""
+    if len(stored) <= MAX_EXTERNAL_MESSAGE:
+        return stored
+    return msgspec.json.encode(replace(decode_message(stored), content="[Too large to store.]"))
 
 
 def _count(head: Item | None) -> int:

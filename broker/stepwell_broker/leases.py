@@ -80,6 +80,7 @@ class Lease:
                 self._snapshot = fresh
                 return result
             case Refusal("fenced" | "gone"):
+                self.mark_lost()
                 raise LeaseLost
             case Refusal(reason) if reason != "repeated":
                 return result

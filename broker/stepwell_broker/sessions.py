@@ -17,6 +17,9 @@ from stepwell_shared.messages import Message
 from stepwell_shared.outcomes import moment
 from stepwell_shared.settings import AgentSessions
 
+# A DynamoDB item holds 400 KB, with its key.
+MAX_EXTERNAL_MESSAGE = 400 * 1024 - 3 * 1024
+
 decode_message = msgspec.json.Decoder(Message).decode
 
 
@@ -44,6 +47,9 @@ class SessionStore(Protocol):
 
     def delete(self, session: Session) -> bool:
         """Return whether there was such a session. Raise CONFLICT under a live turn."""
+
+    def append(self, session: Session, run_id: str) -> None:
+        """Copy a finished turn from Redis. Safe to repeat."""
 
 
 def open_sessions(store: Store, config: AgentSessions) -> SessionStore:
@@ -105,6 +111,12 @@ class RedisSessions:
         if isinstance(reply, bytes):
             raise has_a_live_turn(session, reply.decode())
         return bool(reply)
+
+    def append(self, session: Session, run_id: str) -> None:
+        raise StepwellError(
+            "INVALID_CONFIG",
+            "this turn belongs in DynamoDB. Give every worker the same [agent_sessions].",
+        )
 
     def _range(self, session: Session, start: int, stop: int) -> Sequence[Message]:
         key = self._store.keys.session(session)

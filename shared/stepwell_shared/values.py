@@ -1,6 +1,7 @@
 """Users' values: checked against their types, and stored as plain JSON."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
 
@@ -92,16 +93,10 @@ class Shape(Generic[T]):
         )
 
     def validate(self, value: object) -> T:
-        try:
-            return self._adapter.validate_python(value)
-        except ValidationError as error:
-            raise BadValue(explain(error)) from None
+        return _validated(self._adapter.validate_python, value)
 
     def parse(self, text: str) -> T:
-        try:
-            return self._adapter.validate_json(text)
-        except ValidationError as error:
-            raise BadValue(explain(error)) from None
+        return _validated(self._adapter.validate_json, text)
 
     def load(self, stored: object) -> T:
         """Validate a plain value by JSON's rules, under which a strict date accepts its text."""
@@ -119,6 +114,16 @@ class Shape(Generic[T]):
             # Under `Any`, Pydantic's JSON turns NaN into null without a word.
             _refuse_non_finite(self._adapter.dump_python(value, round_trip=True, warnings=False))
         return stored
+
+
+def _validated(validate: Callable[[Any], T], value: object) -> T:
+    try:
+        return validate(value)
+    except ValidationError as error:
+        raise BadValue(explain(error)) from None
+    except Exception as error:
+        # Pydantic lets through whatever else a user's validator raises.
+        raise BadValue(f"one of its validators raised {type(error).__name__}.") from error
 
 
 def _refuse_non_finite(value: object) -> None:

@@ -1,6 +1,8 @@
 """One way to call and to price a model, whether a provider's or a user's adapter."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from queue import SimpleQueue
 from typing import Any, Protocol
 
 import msgspec
@@ -102,11 +104,11 @@ class _Adapter:
         own = msgspec.structs.replace(request, cancellation=Cancellation())
         stream: Callable[..., Any] | None = getattr(self._adapter, "stream", None)
         try:
-            reply = user_code.call(
-                lambda: stream(own, on_text) if stream and on_text else self._adapter.generate(own),
-                self._timeout,
-                request.cancellation,
-            )
+            if stream and on_text:
+                with _relayed(on_text, request.cancellation) as relay:
+                    reply = self._wait_for(lambda: stream(own, relay), request)
+            else:
+                reply = self._wait_for(lambda: self._adapter.generate(own), request)
         except user_code.Overdue:
             own.cancellation.cancel()
             raise ModelError("timeout", f"no reply in {self._timeout:g} s") from None
@@ -118,6 +120,26 @@ class _Adapter:
 
     def bill(self, usage: Usage | None, reported: int | None = None) -> Bill:
         return Bill(reported, usage or Usage())
+
+    def _wait_for(self, function: Callable[[], Any], request: ModelRequest) -> Any:
+        return user_code.call(function, self._timeout, request.cancellation)
+
+
+@contextmanager
+def _relayed(on_text: OnText, abandon: Cancellation) -> Iterator[OnText]:
+    """Take text on another thread: an async adapter's own loop must be free to run guards."""
+    chunks: SimpleQueue[str | None] = SimpleQueue()
+
+    def pump() -> None:
+        for chunk in iter(chunks.get, None):
+            on_text(str(chunk))
+
+    pumping = user_code.Errand(pump)
+    try:
+        yield chunks.put
+    finally:
+        chunks.put(None)
+        pumping.wait(DEFAULT_MODEL_TIMEOUT, abandon)
 
 
 def _checked(reply: object) -> ModelReply:

@@ -46,7 +46,8 @@ def ask_again(draft: Draft, fact: f.AskAgain) -> None:
         draft.do(e.Discard("result", fact.step))
         ask(draft, fact.step, "doubt", fact.error)
     else:
-        draft.set_call(fact.step, approved=False)
+        version = fact.version or draft.run.calls[fact.step].version
+        draft.set_call(fact.step, approved=False, version=version)
         ask(draft, fact.step, "approval", fact.error)
 
 

@@ -123,10 +123,11 @@ class LateResult(Tagged, frozen=True):
 
 
 class AskAgain(Tagged, frozen=True):
-    """The worker can't act on what was approved or supplied."""
+    """The worker can't act on what was approved or supplied, or the tool now needs approval."""
 
     step: str
-    error: str
+    error: str | None
+    version: str | None = None
 
 
 class Decided(Tagged, frozen=True):

@@ -1,0 +1,167 @@
+"""A tool step: check, record the start, call, and report how it went."""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from stepwell_broker.commits import commit
+from stepwell_broker.faults import fault_point
+from stepwell_shared.cancellation import Cancellation
+from stepwell_shared.context import StepContext
+from stepwell_shared.errors import StepwellError, ToolError
+from stepwell_shared.machine import facts as f
+from stepwell_shared.machine.state import Call, Hazard
+from stepwell_shared.tools import Tool
+from stepwell_shared.values import BadValue
+from stepwell_workers import tracing
+from stepwell_workers.steps import results, spending
+from stepwell_workers.steps.replies import needs_approval
+from stepwell_workers.steps.screening import run_hook
+from stepwell_workers.steps.work import Halted, Unserved, Work
+from stepwell_workers.user_code import Errand, Overdue
+
+log = logging.getLogger(__name__)
+
+AnyTool = Tool[..., Any]
+
+
+def do_tool_step(work: Work) -> None:
+    call = work.lease.run.calls[work.name]
+    tool = _deployed(work, call)
+    work.require(tool.grants)
+    hazard = _hazard(tool)
+    if call.uncertain and call.tries and hazard in ("undeclared", "write"):
+        raise Halted("DEFINITION_CHANGED", f"tool {tool.name!r} is no longer safe to repeat.")
+    try:
+        value = tool.parameters.input.load(msgspec.json.decode(work.lease.input))
+    except BadValue as problem:
+        work.finish(_misfit(work, call, f"Invalid arguments: {problem}"))
+        return
+    # The batch may have been vetted under other code.
+    if not call.approved and (
+        tool.needs_approval is True
+        or (tool.version != call.version and needs_approval(tool, value))
+    ):
+        work.finish(f.AskAgain(work.name, None, tool.version))
+        return
+    run_hook(work, "before_tool_call", tool=tool.name, input=value)
+
+    what, ceiling = f"a call to tool {tool.name!r}", tool.max_call_cost_micros
+    spending.require_a_cap(work, what, ceiling)
+    # Recorded before the tool starts: if this worker dies, the next one must not run it again.
+    if refusal := work.begin(f.ToolStarted(work.name, hazard, tool.version, ceiling)):
+        spending.wait_or_halt(work, what, ceiling, refusal)
+        return
+    _Attempt(work, tool, hazard, call).make(value)
+
+
+def _deployed(work: Work, call: Call) -> AnyTool:
+    tool = work.served.tools.get(call.tool)
+    if call.approved and (tool is None or tool.version != call.version):
+        raise Unserved(work.agent.name, call.tool, call.version)
+    if tool is None:
+        raise Unserved(work.agent.name, call.tool)
+    return tool
+
+
+def _hazard(tool: AnyTool) -> Hazard:
+    if tool.effects in ("none", "read"):
+        return "harmless"
+    if tool.idempotent:
+        return "idempotent"
+    return "undeclared" if tool.effects is None else "write"
+
+
+def _misfit(work: Work, call: Call, problem: str) -> f.Fact:
+    if call.uncertain:
+        return f.Halt("DEFINITION_CHANGED", f"tool {call.tool!r} no longer takes this input.")
+    if call.edited:
+        return f.AskAgain(work.name, problem)
+    return f.CallReturned(work.name, problem, code="INVALID_INPUT", is_error=True)
+
+
+class _Attempt:
+    """One started try of a tool."""
+
+    def __init__(self, work: Work, tool: AnyTool, hazard: Hazard, call: Call) -> None:
+        self._work, self._tool, self._harmless = work, tool, hazard == "harmless"
+        self._ctx: StepContext = work.context(Cancellation(), tool.max_call_cost_micros)
+        # Else the model would believe that its own arguments were used.
+        edit = f"[An approver changed the input to {work.lease.input.decode()}]\n"
+        self._preface = edit if call.edited else ""
+
+    def make(self, value: Any) -> None:
+        work, tool, ctx = self._work, self._tool, self._ctx
+        try:
+            with (
+                work.lease.interrupted.calling(ctx.cancellation.cancel),
+                tracing.tool_call(work.order, tool.name, ctx.call_id),
+            ):
+                errand = Errand(lambda: tool.invoke(value, ctx), self._keep_late)
+                result = errand.wait(tool.timeout, work.lease.lost)
+        except Overdue:
+            ctx.cancellation.cancel()
+            # A write that only lost its lease may finish: cutting it short could do more harm.
+            if self._harmless or not work.lease.lost.cancelled:
+                errand.cancel()
+            problem = f"It timed out after {tool.timeout:g} s."
+            self._report(f.ToolBroke(work.name, "timed out", problem, f.Bill(None)))
+        except Exception as error:
+            self._report(self._raised(error))
+        else:
+            fault_point("called", work.lease)
+            self._report(self._returned(result))
+
+    def _report(self, fact: f.CallReturned | f.ToolBroke) -> None:
+        try:
+            self._work.finish(fact)
+        finally:
+            if self._work.lease.lost.cancelled and isinstance(fact, f.CallReturned):
+                self._keep(fact.content)
+
+    def _bill(self, otherwise: int | None) -> f.Bill:
+        return f.Bill(otherwise if self._ctx.reported is None else self._ctx.reported)
+
+    def _returned(self, result: Any) -> f.CallReturned:
+        work, shape = self._work, self._tool.output
+        bill = self._bill(self._tool.max_call_cost_micros)
+        try:
+            content = results.content_of(work, shape, shape.validate(result))
+        except BadValue as problem:
+            done = "The result is invalid" if self._harmless else _DONE_BUT_UNUSABLE
+            content = f"{self._preface}{done}: {problem}"
+            return f.CallReturned(work.name, content, bill, "INVALID_OUTPUT", self._harmless)
+        except Halted as halted:
+            work.note(f.Halt(halted.code, halted.message))
+            return f.CallReturned(work.name, results.WITHHELD, bill)
+        return f.CallReturned(work.name, self._preface + content, bill)
+
+    def _raised(self, error: Exception) -> f.CallReturned | f.ToolBroke:
+        work = self._work
+        try:
+            words = results.words_of(work, error)
+        except Halted as halted:
+            work.note(f.Halt(halted.code, halted.message))
+            words = "It failed, and a guard withheld its message."
+        if isinstance(error, ToolError):
+            bill = self._bill(self._tool.max_call_cost_micros)
+            return f.CallReturned(work.name, self._preface + words, bill, "TOOL_FAILED", True)
+        trace = results.trace_of(work, self._tool, error)
+        return f.ToolBroke(work.name, "raised", words, self._bill(None), trace)
+
+    def _keep_late(self, result: Any) -> None:
+        if not self._harmless:
+            self._keep(self._returned(result).content)
+
+    def _keep(self, content: str) -> None:
+        if not self._harmless:
+            log.warning("Tool %s returned after the run had stopped waiting", self._tool.name)
+            with suppress(StepwellError):
+                commit(
+                    self._work.store, self._work.order.id, f.LateResult(self._work.name, content)
+                )
+
+
+_DONE_BUT_UNUSABLE = "The call was carried out, so don't repeat it, but its result is unusable"
