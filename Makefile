@@ -8,7 +8,7 @@ SETUP := bash scripts/setup.sh
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z.-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Run the example agent on real Redis and a real worker; needs no key
 	@$(SETUP) python redis
@@ -36,6 +36,11 @@ chaos: ## Run mixed agents while workers and Redis are killed, and audit the res
 bench: ## Measure Stepwell beside its peers
 	@$(SETUP) python-test redis
 	$(BIN)/python -m benchmarks $(ARGS)
+
+.env: ## Write random secrets for docker-compose.yml
+	@umask 077; for name in REDIS_PASSWORD FLOWER_PASSWORD SERVER_TOKEN; do \
+		echo "$$name=$$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')"; done > $@
+	@echo "Wrote .env"
 
 constraints: ## Pin the newest version of every dependency in constraints.txt
 	@$(SETUP) python

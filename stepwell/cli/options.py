@@ -34,7 +34,13 @@ count_option = click.option(
     default=50,
     help="List at most this many, or all with 0.  [default: 50]",
 )
-user_option = click.option("--user", "user_id", metavar="ID", help="The user whose it is.")
+user_option = click.option("--user", "user_id", metavar="ID", help="The user who owns the session.")
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="Stop following it after this long. The run is not cancelled.",
+)
 
 
 def first(items: Iterable[T], max_count: int) -> list[T]:

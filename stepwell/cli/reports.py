@@ -94,10 +94,12 @@ def show_report(report: RunReport, with_messages: bool) -> None:
         show(Text("\n").join(message_lines(report.messages)))
 
 
-def show_tree(report: RunReport) -> None:
+def show_tree(*reports: RunReport) -> None:
     """Draw the steps. The row of a run adds up all that is under it."""
-    top: list[Piece] = [(report.agent, "bold"), status_text(report.status), ""]
-    rows = [[*top, *_totals(report)], *_rows(report, "")]
+    rows: list[list[Piece]] = []
+    for report in reports:
+        rows.append([(report.agent, "bold"), status_text(report.status), "", *_totals(report)])
+        rows += _rows(report, "")
     show_table(("step", "status", "time", "tokens", "cost"), rows, "")
 
 

@@ -1,0 +1,38 @@
+from agents._model import model_for
+from agents._shop import ORDERS, POLICY, REFUNDS
+
+from stepwell import Context, Memory, ToolError, define_agent, define_tool
+
+
+@define_tool(effects="read")
+def read_order(order: str) -> str:
+    """Look up an order, and the refund policy that covers it."""
+    if order not in ORDERS:
+        raise ToolError(f"There is no order {order}.")
+    return f"{ORDERS[order]} {POLICY}"
+
+
+@define_tool(effects="write", idempotent=True, needs_approval=lambda call: call.amount > 50)
+def refund(order: str, amount: int, ctx: Context) -> str:
+    """Refund an amount of an order, in dollars."""
+    return REFUNDS.setdefault(ctx.idempotency_key, f"Refunded ${amount} on order {order}.")
+
+
+researcher = define_agent(
+    name="researcher",
+    description="Finds out what an order cost, and what the policy allows for it.",
+    model=model_for("researcher"),
+    instructions="Read the order. Answer in two sentences.",
+    tools=[read_order],
+)
+
+support = define_agent(
+    name="support",
+    description="Helps customers with their orders.",
+    model=model_for("support"),
+    instructions="Ask the researcher about the order. Refund only when the customer asks you to.",
+    tools=[refund],
+    agents=["researcher"],
+    memory=Memory(scope="user"),
+    stream=True,
+)

@@ -1,0 +1,141 @@
+"""The worker that a command starts for itself, and what to say when there is no worker."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Self, get_args
+
+from stepwell.cli.child import Child
+from stepwell.cli.connection import is_private
+from stepwell.cli.terminal import counted, note
+from stepwell_broker import fleet
+from stepwell_broker.catalogue import Catalogue
+from stepwell_broker.fleet import WorkerInfo
+from stepwell_broker.store import Store
+from stepwell_shared.errors import Code, StepwellError, suggest
+from stepwell_shared.settings import DEFAULT_QUEUE
+
+SLOW_STOP_SECONDS = 3
+
+
+def _echo(line: str) -> None:
+    note((f"worker | {line}", "dim"))
+
+
+class LocalWorker:
+    """Serves every queue that the project's tools use. `on_line` gets what it prints."""
+
+    def __init__(
+        self, store: Store, on_line: Callable[[str], None] = _echo, log_level: str = "warning"
+    ) -> None:
+        self.agents: list[str] = []
+        self._store = store
+        self._on_line = on_line
+        self._log_level = log_level
+        self._children: list[Child] = []
+        self._first_words: list[str] | None = None
+
+    @property
+    def has_died(self) -> bool:
+        return not all(child.is_alive for child in self._children)
+
+    def start(self) -> None:
+        """Return when it is ready, or raise what kept it from starting."""
+        served = self._start([DEFAULT_QUEUE]).serves
+        agents = [agent for agent in Catalogue(self._store).all() if agent.name in served]
+        self.agents = [agent.name for agent in agents]
+        if special := {tool.queue for agent in agents for tool in agent.tools} - {DEFAULT_QUEUE}:
+            self._start(sorted(special))
+
+    def provide(self, agent: str) -> None:
+        """Start, unless the project has its own Redis, or a worker for `agent` already."""
+        workers = fleet.live_workers(self._store)
+        if not is_private(self._store) or any(agent in worker.serves for worker in workers):
+            return
+        self.start()
+        if agent not in self.agents:
+            raise no_such_agent(agent, self.agents)
+
+    def when_quiet(self) -> list[str]:
+        """Take over from a worker that has gone, and return advice for what that can't mend."""
+        is_needed = is_private(self._store) and not self._children
+        if self.has_died or (is_needed and not fleet.live_workers(self._store)):
+            self.stop()
+            self.start()
+        return idle_queues(self._store)
+
+    def stop(self) -> None:
+        """Let running steps finish. Another Ctrl-C ends them at once."""
+        children, self._children = self._children, []
+        try:
+            for child in children:
+                child.ask_to_stop()
+            for child in children:
+                if not child.wait(SLOW_STOP_SECONDS):
+                    note(("Waiting for running steps to end. Ctrl-C cuts them short.", "yellow"))
+                    child.wait()
+        finally:
+            for child in children:
+                child.kill()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def _start(self, queues: list[str]) -> WorkerInfo:
+        self._first_words = said = []
+        arguments = ["worker", "--queues", ",".join(queues), "--log-level", self._log_level]
+        child = Child(self._store.settings.root, arguments, self._hear)
+        self._children.append(child)
+        try:
+            while not (ready := self._listed(child)):
+                if child.wait(0):
+                    raise _take_error(said)
+                time.sleep(0.02)
+        finally:
+            self._first_words = None
+            for line in said:
+                self._on_line(line)
+        return ready
+
+    def _hear(self, line: str) -> None:
+        said = self._first_words
+        self._on_line(line) if said is None else said.append(line)
+
+    def _listed(self, child: Child) -> WorkerInfo | None:
+        workers = fleet.live_workers(self._store)
+        return next((one for one in workers if one.id.startswith(f"{child.pid}-")), None)
+
+
+def _take_error(said: list[str]) -> StepwellError:
+    """Cut a failed worker's own error from the end of what it printed."""
+    for index in reversed(range(len(said))):
+        for code in get_args(Code):
+            if said[index].startswith(f"{code}: "):
+                message = "\n".join(said[index:]).removeprefix(f"{code}: ")
+                del said[index:]
+                return StepwellError(code, message)
+    return StepwellError("UNAVAILABLE", "the worker stopped as it started. Run `stepwell doctor`.")
+
+
+def no_such_agent(name: str, known: Iterable[str]) -> StepwellError:
+    return StepwellError("NOT_FOUND", f"this project has no agent {name!r}.{suggest(name, known)}")
+
+
+def how_to_serve(queue: str) -> str:
+    return "stepwell worker" + ("" if queue == DEFAULT_QUEUE else f" --queues {queue}")
+
+
+def idle_queues(store: Store) -> list[str]:
+    return [
+        f"Queue {queue.name!r} has {counted(queue.depth, 'step')} and no worker. "
+        f"Start one: {how_to_serve(queue.name)}"
+        for queue in fleet.queues(store)
+        if queue.depth and not queue.workers
+    ]
+
+
+def warn_of_idle_queues(store: Store) -> None:
+    for line in idle_queues(store):
+        note((line, "yellow"))
