@@ -75,7 +75,7 @@ def read_lines(file: IO[bytes], name: str, agent: AgentInfo | None) -> Iterator[
     """Yield the number and value of each line of JSON Lines. Bad lines are raised together."""
     schema = agent.input_schema if agent else {}
     problems: list[StepwellError] = []
-    text = TextIOWrapper(file, encoding="utf-8", errors="surrogateescape")  # type: ignore[type-var]
+    text = TextIOWrapper(file, encoding="utf-8", errors="surrogateescape")
     try:
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
             place = f"{name}, line {number}"

@@ -84,7 +84,8 @@ class LocalWorker:
         self.stop()
 
     def _start(self, queues: list[str]) -> WorkerInfo:
-        self._first_words = said = []
+        said: list[str] = []
+        self._first_words = said
         arguments = ["worker", "--queues", ",".join(queues), "--log-level", self._log_level]
         child = Child(self._store.settings.root, arguments, self._hear)
         self._children.append(child)
