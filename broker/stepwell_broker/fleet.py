@@ -75,3 +75,7 @@ def queues(store: Store) -> list[QueueInfo]:
 def count_runs(store: Store) -> dict[Status, int]:
     counts = store.pipeline([("ZCARD", store.keys.runs(status)) for status in STATUSES])
     return dict(zip(STATUSES, counts, strict=True))
+
+
+def count_running_steps(store: Store) -> int:
+    return int(store.call("ZCARD", store.keys.leases))

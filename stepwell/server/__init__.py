@@ -1,0 +1,16 @@
+"""The HTTP API, the operator console and the metrics, all served by one process."""
+
+from stepwell_shared.errors import invalid_config
+
+__all__ = ["serve"]
+
+
+def serve(host: str, port: int, flower_url: str | None = None) -> None:
+    """Serve until SIGTERM or Ctrl-C. The console links to `flower_url`, if there is one."""
+    try:
+        from stepwell.server.process import run_server
+    except ModuleNotFoundError as error:
+        raise invalid_config(
+            "stepwell serve", f"it needs {error.name}. Install Stepwell with the extra `server`."
+        ) from None
+    run_server(host, port, flower_url)

@@ -1,0 +1,43 @@
+"""The routes, put together."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+
+from stepwell.server.backend import Backend
+from stepwell.server.errors import answer_errors, documented
+from stepwell.server.gate import Gate
+from stepwell.server.routes import agents, approvals, budgets, fleet, runs, sessions
+from stepwell.server.tokens import Keyring
+
+CONSOLE = Path(__file__).with_name("console")
+
+
+def make_app(backend: Backend, keyring: Keyring, max_body_bytes: int) -> FastAPI:
+    app = FastAPI(
+        title="Stepwell",
+        version=version("stepwell"),
+        description="Submit and follow runs, decide approvals, and set budgets. "
+        "Money is in micros: millionths of a US dollar.",
+        # FastAPI's own pages load their scripts from elsewhere.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.backend = backend
+    app.add_middleware(Gate, keyring=keyring, max_body_bytes=max_body_bytes)
+    answer_errors(app)
+    for part in (runs, approvals, sessions, budgets, agents, fleet):
+        app.include_router(part.router, prefix="/v1", responses=documented(401, 403, 422, 503))
+    app.include_router(fleet.probes)
+    app.mount("/console", StaticFiles(directory=CONSOLE))
+
+    @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+    async def console() -> FileResponse:
+        return FileResponse(CONSOLE / "index.html")
+
+    return app

@@ -1,0 +1,44 @@
+"""What the routes work with."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from stepwell.client.awaiting import AsyncClient
+from stepwell_broker.store import Store
+from stepwell_shared.settings import Settings
+
+
+class Backend:
+    """`store` is for probes and figures, which must fail at once when Redis is away.
+
+    `client` is patient, so a request rides through a short restart.
+    """
+
+    def __init__(self, settings: Settings, flower_url: str | None) -> None:
+        self.store = Store(settings, patience=0)
+        try:
+            self.store.call("PING")
+            self.client = AsyncClient(self.store.url)
+        except BaseException:
+            self.store.close()
+            raise
+        self.flower_url = flower_url
+        self.stopping = asyncio.Event()
+
+    def close(self) -> None:
+        self.store.close()
+
+
+async def _backend(request: Request) -> Backend:
+    backend: Backend = request.app.state.backend
+    return backend
+
+
+async def _client(request: Request) -> AsyncClient:
+    return (await _backend(request)).client
+
+
+TheBackend = Annotated[Backend, Depends(_backend)]
+TheClient = Annotated[AsyncClient, Depends(_client)]

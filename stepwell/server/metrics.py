@@ -1,0 +1,104 @@
+"""The fleet's figures in Prometheus's format. All come from Redis, so any server gives the same."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from stepwell_broker import approvals, fleet
+from stepwell_broker.store import Store
+from stepwell_broker.tallies import BUCKET_NAMES, Series, read_tallies
+from stepwell_shared.money import MICROS_PER_DOLLAR
+
+Tallies = Mapping[Series, Counter[str]]
+
+_CALL_LABELS = ("kind", "agent", "name")
+_TOKEN_TYPES = ("input", "output", "cache_read", "cache_write")
+
+
+class FleetCollector(Collector):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _gauges(self._store)
+        tallies = read_tallies(self._store)
+        yield _ended_runs({one: counts for one, counts in tallies.items() if one.kind == "run"})
+        yield from _calls({one: counts for one, counts in tallies.items() if one.kind != "run"})
+
+
+def _gauge(name: str, meaning: str, label: str, values: Iterable[tuple[str, float]]) -> Metric:
+    gauge = GaugeMetricFamily(f"stepwell_{name}", meaning, labels=[label])
+    for key, value in values:
+        gauge.add_metric([key], value)
+    return gauge
+
+
+def _gauges(store: Store) -> Sequence[Metric]:
+    queues, workers = fleet.queues(store), fleet.live_workers(store)
+    depths = ((queue.name, queue.depth) for queue in queues)
+    ages = ((queue.name, queue.oldest_seconds) for queue in queues)
+    staff = ((queue.name, queue.workers) for queue in queues)
+    totals = {
+        "workers": ("Live workers.", len(workers)),
+        "worker_slots": ("Steps that they can do at once.", sum(w.concurrency for w in workers)),
+        "running_steps": ("Steps that workers hold.", fleet.count_running_steps(store)),
+        "pending_approvals": ("Calls that wait for a person.", approvals.count_pending(store)),
+        "oldest_approval_seconds": ("How long the oldest has waited.", _longest_wait(store)),
+    }
+    return [
+        _gauge("queue_depth", "Steps that are ready and unclaimed.", "queue", depths),
+        _gauge("queue_oldest_step_seconds", "How long the oldest has waited.", "queue", ages),
+        _gauge("queue_workers", "Live workers that serve the queue.", "queue", staff),
+        _gauge("runs", "Runs that Redis holds.", "status", fleet.count_runs(store).items()),
+        *(GaugeMetricFamily(f"stepwell_{name}", *total) for name, total in totals.items()),
+    ]
+
+
+def _longest_wait(store: Store) -> float:
+    for oldest in approvals.list_pending(store, None, None, None, 1).items:
+        return max(0, store.now() / 1000 - oldest.requested_at.timestamp())
+    return 0
+
+
+def _ended_runs(tallies: Tallies) -> Metric:
+    ended = CounterMetricFamily(
+        "stepwell_runs_ended", "Runs that have ended.", labels=["agent", "status"]
+    )
+    for series, counts in tallies.items():
+        for status, count in sorted(counts.items()):
+            ended.add_metric([series.agent, status], count)
+    return ended
+
+
+def _calls(tallies: Tallies) -> Sequence[Metric]:
+    steps = CounterMetricFamily(
+        "stepwell_steps", "Tries at a model or tool call.", labels=[*_CALL_LABELS, "status"]
+    )
+    durations = HistogramMetricFamily(
+        "stepwell_step_duration_seconds", "From a call's start to its end.", labels=_CALL_LABELS
+    )
+    cost = CounterMetricFamily("stepwell_cost_usd", "What calls cost.", labels=_CALL_LABELS)
+    tokens = CounterMetricFamily(
+        "stepwell_tokens", "Tokens of model calls.", labels=["agent", "model", "type"]
+    )
+    bounds = [floatToGoString(float(name) / 1000) for name in BUCKET_NAMES]  # type: ignore[no-untyped-call]
+    for series, counts in tallies.items():
+        by_status, by_bucket = Counter[str](), Counter[str]()
+        for measure, count in counts.items():
+            status, is_a_count_of_calls, bucket = measure.partition("/")
+            if is_a_count_of_calls:
+                by_status[status] += count
+                by_bucket[bucket] += count
+        for status, count in sorted(by_status.items()):
+            steps.add_metric([*series, status], count)
+        so_far = accumulate(by_bucket[name] for name in BUCKET_NAMES)
+        durations.add_metric(series, list(zip(bounds, so_far, strict=True)), counts["ms"] / 1000)
+        cost.add_metric(series, counts["cost"] / MICROS_PER_DOLLAR)
+        for type in _TOKEN_TYPES if series.kind == "model" else ():
+            tokens.add_metric([series.agent, series.subject, type], counts[f"{type}_tokens"])
+    return steps, durations, tokens, cost

@@ -1,0 +1,265 @@
+"""The API's replies. They are spelt out here, so that a change inside the engine can't alter them.
+
+Each is filled from the client's object of the same name, and always has all of its fields.
+"""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from stepwell_shared.approvals import Action
+from stepwell_shared.errors import Code
+from stepwell_shared.outcomes import FinalStatus, Status
+from stepwell_shared.settings import Role
+from stepwell_shared.tools import Effects
+
+
+class Error(BaseModel):
+    code: Code
+    message: str
+
+
+class Failure(BaseModel):
+    error: Error
+
+
+class Page(BaseModel):
+    next: str | None = Field(description="The `cursor` of the next page. Null on the last.")
+
+
+class Usage(BaseModel):
+    """The counts don't overlap: `input_tokens` leaves out cached ones."""
+
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+
+
+class Outcome(BaseModel):
+    status: FinalStatus
+    output: Any
+    error: Error | None
+    cost_micros: int
+    unconfirmed_micros: int
+    usage: Usage
+
+
+class ToolCall(BaseModel):
+    id: str
+    name: str
+    arguments: Any
+
+
+class Message(BaseModel):
+    """A tool message answers the call `call_id`, made to the tool `name`."""
+
+    role: Literal["user", "assistant", "tool"]
+    content: str
+    calls: list[ToolCall]
+    call_id: str
+    name: str
+    is_error: bool
+
+
+class Event(BaseModel):
+    number: int
+    type: str
+    data: dict[str, Any]
+    at: datetime
+
+
+class Approval(BaseModel):
+    """A gated call, or one in doubt. `error` says why it is in doubt or is listed again."""
+
+    id: str
+    kind: Literal["approval", "doubt"]
+    run_id: str
+    root_run_id: str
+    agent: str
+    call_id: str
+    tool: str
+    tool_version: str
+    input: Any
+    error: str | None
+    late_result: str | None
+    requested_at: datetime
+    expires_at: datetime
+
+
+class Decision(BaseModel):
+    """`input` is the approver's edit, if there was one."""
+
+    approval_id: str
+    action: Action
+    actor: str
+    at: datetime
+    reason: str
+    input: Any
+
+
+class Step(BaseModel):
+    """One try at a model call, a tool call or a delegate."""
+
+    id: str
+    kind: Literal["model", "tool", "delegate"]
+    name: str
+    status: str
+    started_at: datetime
+    ended_at: datetime | None
+    call_id: str | None
+    child_run_id: str | None
+    cost_micros: int
+    unconfirmed: bool
+    usage: Usage
+    error: str | None
+    traceback: str | None
+    late_result: str | None
+
+
+class RunSummary(BaseModel):
+    id: str
+    agent: str
+    version: str | None
+    status: Status
+    created_at: datetime
+    root_run_id: str
+    parent_run_id: str | None
+    session_id: str | None
+    user_id: str | None
+    budgets: list[str]
+    cost_micros: int
+    usage: Usage
+
+
+class Run(RunSummary):
+    """A run in full. Cost and usage include its descendants'."""
+
+    input: Any
+    outcome: Outcome | None
+    messages: list[Message]
+    steps: list[Step]
+    pending_approvals: list[str]
+    decisions: list[Decision]
+    children: list["Run"]
+
+
+class Accepted(BaseModel):
+    id: str
+
+
+class Waited(BaseModel):
+    id: str
+    status: Status
+    outcome: Outcome | None = Field(description="Null if the run has not ended. It goes on.")
+
+
+class Cancelled(BaseModel):
+    cancelled: bool = Field(description="False if the run had ended already.")
+
+
+class Deleted(BaseModel):
+    deleted: bool = Field(description="False if there was no such session.")
+
+
+class Session(BaseModel):
+    id: str
+    agent: str
+    user_id: str | None
+    message_count: int
+    created_at: datetime
+    updated_at: datetime
+
+
+class Budget(BaseModel):
+    """A budget in its current period."""
+
+    name: str
+    limit_micros: int
+    spent_micros: int
+    reserved_micros: int
+    period: Literal["day", "month"] | None
+
+
+class Tool(BaseModel):
+    name: str
+    description: str
+    version: str
+    effects: Effects | None
+    queue: str
+    input_schema: dict[str, Any]
+
+
+class Agent(BaseModel):
+    """An agent as the last worker to start saw it. `grants` are the permissions that it needs."""
+
+    name: str
+    description: str
+    version: str
+    models: list[str]
+    tools: list[Tool]
+    delegates: list[str]
+    grants: list[str]
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any]
+    limits: dict[str, Any]
+    session_scope: Literal["project", "user"]
+    session_ttl: float | None
+
+
+class Queue(BaseModel):
+    """`depth` counts the steps that are ready and unclaimed."""
+
+    name: str
+    depth: int
+    oldest_seconds: float
+    workers: int
+
+
+class Worker(BaseModel):
+    id: str
+    queues: list[str]
+    concurrency: int
+
+
+class Fleet(BaseModel):
+    queues: list[Queue]
+    workers: list[Worker]
+    runs: dict[Status, int]
+    running_steps: int
+    pending_approvals: int
+    flower_url: str | None
+
+
+class Caller(BaseModel):
+    name: str
+    roles: list[Role]
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+class RunPage(Page):
+    items: list[RunSummary]
+
+
+class ApprovalPage(Page):
+    items: list[Approval]
+
+
+class SessionPage(Page):
+    items: list[Session]
+
+
+class MessagePage(Page):
+    items: list[Message]
+
+
+class BudgetPage(Page):
+    items: list[Budget]
+
+
+class AgentPage(Page):
+    items: list[Agent]

@@ -1,0 +1,84 @@
+"""What requests may hold."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import Path, Query
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from stepwell.client.approvals import MAX_REASON, Resolution
+from stepwell.client.listings import MAX_PAGE_SIZE
+from stepwell_broker.orders import MAX_BUDGETS, MAX_GRANTS, MAX_LABEL
+from stepwell_shared.checks import MAX_SECONDS
+from stepwell_shared.money import MAX_MICROS
+from stepwell_shared.values import MAX_VALUE_BYTES
+
+
+class _AnyText(PathConvertor):
+    # Starlette's `path` drops a final newline, and so would name somebody else's session.
+    regex = "(?s:.+)"
+
+
+register_url_convertor("any_text", _AnyText())
+
+Label = Annotated[str, Field(min_length=1, max_length=MAX_LABEL)]
+AgentName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._/-]{0,127}$")]
+LabelInPath = Annotated[str, Path(min_length=1, max_length=MAX_LABEL)]
+Cursor = Annotated[str | None, Query(max_length=MAX_LABEL, description="An earlier page's `next`.")]
+PageSize = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)]
+
+_Micros = Annotated[int, Field(ge=0, le=MAX_MICROS)]
+_Count = Annotated[int, Field(ge=0, lt=2**53)]
+_Positive = Annotated[int, Field(ge=1, lt=2**53)]
+_Bytes = Annotated[int, Field(ge=1, le=MAX_VALUE_BYTES)]
+_Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
+
+
+class Body(BaseModel):
+    # A mistyped field that was ignored could be the one that holds a budget.
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Limits(Body):
+    """They can only lower the agent's and the project's."""
+
+    max_iterations: _Positive | None = None
+    max_tool_calls: _Count | None = None
+    max_cost_micros: _Micros | None = None
+    max_duration: _Seconds | None = None
+    max_output_tokens: _Positive | None = None
+    max_input_bytes: _Bytes | None = None
+    max_output_bytes: _Bytes | None = None
+    max_context_bytes: _Positive | None = None
+    max_depth: _Count | None = None
+    max_descendants: _Count | None = None
+    approval_timeout: _Seconds | None = None
+
+
+class Submission(Body):
+    agent: AgentName
+    input: Any
+    session_id: Label | None = None
+    user_id: Label | None = None
+    budgets: list[Label] = Field([], max_length=MAX_BUDGETS)
+    limits: Limits | None = None
+    permissions: list[Label] | None = Field(None, max_length=MAX_GRANTS)
+    headers: dict[str, str] | None = Field(None, description="For tools. They are never shown.")
+
+
+class Consent(Body):
+    input: dict[str, Any] | None = Field(None, description="It replaces the whole of the model's.")
+
+
+class Rejection(Body):
+    reason: str = Field("", max_length=MAX_REASON, description="The model is told it.")
+
+
+class Settlement(Body):
+    action: Resolution
+    result: Any = Field(None, description="What the call returned, for the action `result`.")
+
+
+class BudgetTerms(Body):
+    limit_micros: _Micros
+    period: Literal["day", "month"] | None = None
