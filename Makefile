@@ -1,6 +1,8 @@
 # Every target first sets up what it lacks: see scripts/setup.sh.
 
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
+# The tests start hundreds of processes, which must not each compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 SETUP := bash scripts/setup.sh
 

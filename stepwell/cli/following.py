@@ -11,7 +11,7 @@ from stepwell.cli.connection import store_of
 from stepwell.cli.narration import Narration
 from stepwell.cli.questions import Question, Unanswered, approval_lines, how_to_decide
 from stepwell.cli.reports import cost, tokens
-from stepwell.cli.terminal import can_ask, err, note, out, show_json, show_value, status_text
+from stepwell.cli.terminal import can_ask, is_one_screen, note, show_json, show_value, status_text
 from stepwell.cli.tree_events import TreeEvents
 from stepwell.client.blocking import Client
 from stepwell_shared.approvals import Approval
@@ -81,8 +81,8 @@ class Follower:
             self._narration.pause()
 
     def show_answer(self, outcome: Outcome[Any]) -> None:
-        is_on_screen = out.is_terminal and err.is_terminal and self._narration.streamed
-        if outcome.status == "succeeded" and not (is_on_screen and is_on_screen == outcome.output):
+        is_shown = is_one_screen() and self._narration.streamed == outcome.output
+        if outcome.status == "succeeded" and not is_shown:
             show_value(outcome.output)
         if outcome.error:
             note((f"{outcome.error.code}: ", "bold red"), outcome.error.message)

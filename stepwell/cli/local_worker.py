@@ -6,7 +6,7 @@ from typing import Self, get_args
 
 from stepwell.cli.child import Child
 from stepwell.cli.connection import is_private
-from stepwell.cli.terminal import counted, note
+from stepwell.cli.terminal import counted, err, note, styled
 from stepwell_broker import fleet
 from stepwell_broker.catalogue import Catalogue
 from stepwell_broker.fleet import WorkerInfo
@@ -90,10 +90,11 @@ class LocalWorker:
         child = Child(self._store.settings.root, arguments, self._hear)
         self._children.append(child)
         try:
-            while not (ready := self._listed(child)):
-                if child.wait(0):
-                    raise _take_error(said)
-                time.sleep(0.02)
+            with err.status(styled(("starting a worker", "dim")), spinner_style="cyan"):
+                while not (ready := self._listed(child)):
+                    if child.wait(0):
+                        raise _take_error(said)
+                    time.sleep(0.02)
         finally:
             self._first_words = None
             for line in said:

@@ -125,6 +125,10 @@ class Narration:
         began = self._under_way.pop((run_id, data["step"]), None)
         self._mentioned.discard((run_id, data["step"]))
         status = data.get("status", "error" if event.type == "model.failed" else "ok")
+        if event.type == "model.completed" and depth == 0 and self.streamed:
+            # Its text stands for it, so that an answer is the last thing on the screen.
+            self.pause()
+            return
         mark, style = _MARKS.get(status, ("✗", "red"))
         figures = [
             duration((event.at - began.since).total_seconds()) if began else "",

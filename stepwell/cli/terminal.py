@@ -5,10 +5,12 @@ and tools is never read as markup, and its control characters are shown, not obe
 """
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import compress
 
 import click
 import msgspec
@@ -89,12 +91,14 @@ def show_json(value: object) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Piece]], empty: str) -> None:
-    """Print aligned columns. No cell is cut or wrapped, so an id can always be copied."""
+    """Print the columns that hold anything. No cell is cut, so an id can always be copied."""
     body = [[styled(cell) for cell in row] for row in rows]
     if not body:
         note((empty, "dim"))
         return
-    lines = [[Text(heading.upper(), "bold") for heading in headings], *body]
+    is_used = [any(column) for column in zip(*body, strict=True)]
+    top = [Text(heading.upper(), "bold") for heading in headings]
+    lines = [list(compress(line, is_used)) for line in (top, *body)]
     for cell in (cell for line in body for cell in line if "\n" in cell.plain):
         cell.plain = cell.plain.replace("\n", " ")
     widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*lines, strict=True)]
@@ -132,6 +136,14 @@ def duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
+def is_one_screen() -> bool:
+    """Whether results and progress end up in the same place."""
+    try:
+        return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    except OSError:
+        return False
 
 
 def can_ask() -> bool:

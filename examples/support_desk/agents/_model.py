@@ -12,7 +12,8 @@ def repeat_the_result(request: ModelRequest) -> str:
 
 
 def confirm_the_refund(request: ModelRequest) -> str:
-    result = request.messages[-1].content
+    # The last line, since the model is first told if an approver changed the amount.
+    result = request.messages[-1].content.splitlines()[-1]
     if result.startswith("Refunded"):
         return f"{result} It will be back on your card within five days."
     return "I'm sorry: the refund was not approved. A colleague will write to you."
