@@ -11,6 +11,7 @@ from celery import Celery
 
 from stepwell_broker.connections import SOCKET_TIMEOUT
 from stepwell_broker.keys import Keys
+from stepwell_broker.transport import Connection
 from stepwell_shared.settings import DEFAULT_QUEUE, Settings
 
 STEP_TASK = "stepwell.step"
@@ -47,6 +48,7 @@ def make_app(url: str, settings: Settings, **options: Any) -> Celery:
         worker_pool="threads",
         worker_send_task_events=settings.task_events,
     )
+    app.amqp.Connection = Connection
     return app
 
 

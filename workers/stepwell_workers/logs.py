@@ -39,8 +39,10 @@ class _Json(logging.Formatter):
         return to_json({key: printable(scrub(text)) for key, text in entry.items()})
 
 
-def configure_logging(level: str = "INFO", as_json: bool = False) -> None:
-    handler = logging.StreamHandler()
+def configure_logging(
+    level: str | int = "INFO", as_json: bool = False, file: str | None = None
+) -> None:
+    handler = logging.FileHandler(file) if file else logging.StreamHandler()
     handler.setFormatter(_Json() if as_json else _Text())
     logging.basicConfig(level=level, handlers=[handler], force=True)
     logging.captureWarnings(True)

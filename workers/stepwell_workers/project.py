@@ -1,6 +1,6 @@
 """A project's agents, made ready to serve: whatever can be wrong with one shows here, at load."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,20 +22,20 @@ class Served:
     """An agent with its instructions read, its tools loaded and its models checked."""
 
     def __init__(
-        self, agent: AnyAgent, settings: Settings, others: Iterable[AnyAgent] = ()
+        self, agent: AnyAgent, settings: Settings, known: Mapping[str, AnyAgent] | None = None
     ) -> None:
         self.agent = agent
-        known = {other.name: other for other in others}
         try:
             self.instructions = agent.instructions or _read_instructions(agent)
             self.tools = {tool.name: tool for tool in _tools(agent)}
             self.colleagues = {
                 one.tool_name: Colleague(one, known[one.name])
                 for one in agent.agents
-                if one.name in known
+                if known and one.name in known
             }
-            self.specs: Sequence[ToolSpec] = tuple(
-                one.spec for one in (*self.tools.values(), *self.colleagues.values())
+            self.specs: Sequence[ToolSpec] = (
+                *(tool.spec for tool in self.tools.values()),
+                *(colleague.spec for colleague in self.colleagues.values()),
             )
             self.backends = [
                 open_backend(model, settings, self.specs, agent.output_json_schema)
@@ -67,9 +67,15 @@ def load_project(settings: Settings) -> Project:
         raise invalid_config(
             f"{AGENTS_FOLDER}/", "no file there has an agent. Assign one: a = define_agent(...)."
         )
-    check_delegates(found.agents)
-    agents = {agent.name: Served(agent, settings, found.agents) for agent in found.agents}
-    return Project(agents, found.warnings)
+    return assemble(found.agents, settings, found.warnings)
+
+
+def assemble(
+    agents: Sequence[AnyAgent], settings: Settings, warnings: Sequence[str] = ()
+) -> Project:
+    check_delegates(agents)
+    known = {agent.name: agent for agent in agents}
+    return Project({agent.name: Served(agent, settings, known) for agent in agents}, [*warnings])
 
 
 def check_delegates(agents: Iterable[AnyAgent]) -> None:

@@ -13,6 +13,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Tracer, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, TraceFlags
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
@@ -88,7 +89,9 @@ class Spans:
         if not producer.is_valid:
             trace_id = _derived(order.root_id, 16)
             verdict = self._provider.sampler.should_sample(Context(), trace_id, "invoke_agent")
-            flags = TraceFlags(TraceFlags.SAMPLED if verdict.decision.is_sampled() else 0)
+            flags = TraceFlags(
+                TraceFlags.SAMPLED if verdict.decision is Decision.RECORD_AND_SAMPLE else 0
+            )
         return SpanContext(trace_id, _derived(run_id, 8), True, flags, producer.trace_state)
 
 

@@ -1,4 +1,4 @@
-"""The steps at either end of a call that no tool makes: starting a child, and taking in a result."""
+"""The two ends of a call that no tool makes: starting a child, and taking in a result."""
 
 import msgspec
 

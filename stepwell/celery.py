@@ -1,0 +1,40 @@
+"""The project's Celery app, for `celery -A stepwell.celery worker|flower|beat|inspect`."""
+
+import atexit
+import sys
+from typing import Any
+
+from celery import Celery, signals
+
+from stepwell_broker.store import Store
+from stepwell_shared.errors import StepwellError
+from stepwell_shared.settings import load_settings
+from stepwell_workers.engine import Engine
+from stepwell_workers.logs import configure_logging
+from stepwell_workers.tasks import worker_app
+
+__all__ = ["app"]
+
+
+def _project_app() -> Celery:
+    try:
+        settings = load_settings()
+        store = Store(settings)
+    except StepwellError as error:
+        sys.exit(str(error))
+    atexit.register(store.close)
+
+    def open_engine() -> Engine:
+        engine = Engine(settings)
+        atexit.register(engine.close)
+        return engine
+
+    return worker_app(store.url, settings, open_engine)
+
+
+def _log_as_stepwell(loglevel: int, logfile: str | None, **ignored: Any) -> None:
+    configure_logging(loglevel, file=logfile)
+
+
+signals.setup_logging.connect(_log_as_stepwell)
+app = _project_app()

@@ -1,0 +1,51 @@
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.fleet import REPOSITORY, Fleet
+from tests.support.redis_server import RedisServer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def _module_of(request):
+    return ".".join(Path(request.module.__file__).relative_to(REPOSITORY).with_suffix("").parts)
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def fleet(request, redis_server, tmp_path_factory):
+    """Two workers that serve the test module's own agents, under its SETTINGS if it has any."""
+    folder, settings = tmp_path_factory.mktemp("fleet"), getattr(request.module, "SETTINGS", "")
+    with Fleet(folder, redis_server, _module_of(request), settings) as fleet:
+        fleet.start_workers(2)
+        yield fleet
+
+
+@pytest.fixture
+def new_fleet(request, redis_server, tmp_path_factory):
+    """Makes fleets, with no worker yet, for a test that harms workers or needs other settings."""
+    with ExitStack() as stack:
+
+        def make(**options):
+            module = _module_of(request)
+            options = {"redis": redis_server, "module": module} | options
+            return stack.enter_context(Fleet(tmp_path_factory.mktemp("fleet"), **options))
+
+        yield make
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and isinstance(shared := item.funcargs.get("fleet"), Fleet):
+        report.sections.append(("worker logs", shared.logs[-6000:]))
+    return report

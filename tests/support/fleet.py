@@ -1,0 +1,168 @@
+"""A project on real Redis, with real worker processes.
+
+Agents are usually defined in the test module itself, which the workers import: see `conftest`.
+"""
+
+import os
+import secrets
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from stepwell import Client
+from stepwell_broker.fleet import live_workers
+from stepwell_broker.store import Store
+from stepwell_shared.settings import load_settings
+from tests.support import ledger
+from tests.support.waiting import PATIENCE, wait_for
+
+REPOSITORY = Path(__file__).parents[2]
+QUICK = {"lease": 3, "resend_grace": 0.5, "deploy_grace": 2, "retry_delay": 0.02}
+
+
+class Worker:
+    def __init__(self, process, log_file):
+        self.process, self.pid, self._log_file = process, process.pid, log_file
+
+    @property
+    def log(self):
+        return self._log_file.read_text()
+
+    @property
+    def alive(self):
+        return self.process.poll() is None
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def stop(self):
+        """Shut down as a deploy would, and return the exit status."""
+        self.process.terminate()
+        return self.process.wait(PATIENCE)
+
+
+class Fleet:
+    """`module` is the dotted name of a module of agents, and `settings` more of stepwell.toml."""
+
+    def __init__(self, folder, redis, module=None, settings="", timing=QUICK, env=None):
+        self.folder, self.redis, self.workers = folder, redis, []
+        self.namespace = f"test-{secrets.token_hex(4)}"
+        (folder / "agents").mkdir(parents=True, exist_ok=True)
+        if module:
+            self.write("agents/under_test.py", f"from {module} import *\n")
+        clocks = "".join(f"{name} = {seconds}\n" for name, seconds in timing.items())
+        place = f'redis_url = "{redis.url}"\nnamespace = "{self.namespace}"\n'
+        self.write("stepwell.toml", f"{place}{settings}\n[timing]\n{clocks}")
+        inherited = {key: value for key, value in os.environ.items() if "STEPWELL_" not in key}
+        self.env = inherited | {"PYTHONPATH": str(REPOSITORY), ledger.FOLDER: str(folder)}
+        self.env |= env or {}
+        self.store = Store(load_settings(folder))
+        self.client = Client(redis.url, namespace=self.namespace)
+
+    def write(self, name, text):
+        (self.folder / name).write_text(text)
+
+    def spawn(self, *arguments, env=None):
+        """Start `python -m arguments...` in the project. It is killed with the fleet."""
+        log_file = self.folder / f"process-{len(self.workers)}.log"
+        with log_file.open("w") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-m", *arguments],
+                cwd=self.folder,
+                env=self.env | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        self.workers.append(Worker(process, log_file))
+        return self.workers[-1]
+
+    def start_workers(self, count=1, *arguments, concurrency=16, env=None):
+        command = ("stepwell", "worker", "--concurrency", str(concurrency), *arguments)
+        started = [self.spawn(*command, env=env) for _ in range(count)]
+        for worker in started:
+            self.wait_until_listed(worker)
+        return started
+
+    def start_worker(self, *arguments, **options):
+        return self.start_workers(1, *arguments, **options)[0]
+
+    def wait_until_listed(self, worker):
+        def listed():
+            assert worker.alive, worker.log
+            return any(one.id.startswith(f"{worker.pid}-") for one in live_workers(self.store))
+
+        wait_for(listed, "a worker to start")
+
+    def worker(self, pid):
+        return next(worker for worker in self.workers if worker.pid == pid)
+
+    def submit(self, agent, input="go", **options):
+        return self.client.submit(agent, input, **options)
+
+    def run(self, agent, input="go", **options):
+        """Submit, and return the outcome."""
+        return self.submit(agent, input, **options).result(PATIENCE)
+
+    def ledger(self, kind, run=None):
+        """What workers gave to `ledger.record`."""
+        return ledger.entries(kind, getattr(run, "id", run), self.folder)
+
+    def wait_for_entries(self, kind, run=None, count=1):
+        wait_for(lambda: len(self.ledger(kind, run)) >= count, f"{count} of {kind}")
+        return self.ledger(kind, run)
+
+    def release(self, name):
+        self.write(f"released-{name}", "")
+
+    def approvals(self, run, count=1):
+        def pending():
+            found = list(self.client.approvals.list(run_id=run.id))
+            return found if len(found) >= count else None
+
+        return wait_for(pending, f"{count} approvals")
+
+    def keys(self):
+        """This fleet's keys in Redis, without the namespace."""
+        found = self.redis.raw.scan_iter(f"{self.namespace}:*", count=10_000)
+        return {key.decode().partition(":")[2] for key in found}
+
+    def wait_until_at_rest(self):
+        """Wait until no step is owed, leased or parked, and no timer is set."""
+
+        def busy():
+            keys = self.keys()
+            live = {"leases", "delayed", "timers", "runs:queued", "runs:running", "runs:waiting"}
+            return [key for key in keys if key in live or key.startswith("lane:")]
+
+        wait_for(lambda: not busy(), "the fleet to come to rest")
+
+    @property
+    def logs(self):
+        return "\n".join(worker.log for worker in self.workers)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for worker in self.workers:
+            worker.kill()
+        self.client.close()
+        self.store.close()
+
+
+def results_in(run):
+    """The contents of a run's tool messages."""
+    return [message.content for message in run.inspect().messages if message.role == "tool"]
+
+
+def event_types(run):
+    return [event.type for event in run.events(timeout=PATIENCE)]

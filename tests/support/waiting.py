@@ -1,0 +1,13 @@
+import time
+
+PATIENCE = 60
+
+
+def wait_for(condition, what="a condition", timeout=PATIENCE):
+    """Return the first true value of `condition()`."""
+    give_up_at, pause = time.monotonic() + timeout, 0.005
+    while not (value := condition()):
+        assert time.monotonic() < give_up_at, f"gave up waiting for {what}"
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.1)
+    return value

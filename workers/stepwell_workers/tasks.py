@@ -1,0 +1,75 @@
+"""The Celery app of a worker: its two tasks, and the engine's place in its life."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from celery import Celery, bootsteps
+from celery.concurrency.thread import TaskPool
+from celery.worker.request import Request
+
+from stepwell_broker.celery_app import STEP_TASK, SUBMIT_TASK, make_app
+from stepwell_broker.orders import place_order
+from stepwell_shared.errors import StepwellError, invalid_input, suggest
+from stepwell_shared.limits import Limits
+from stepwell_shared.settings import Settings
+from stepwell_workers.engine import Engine
+
+DEFAULT_CONCURRENCY = 256
+
+# Not `headers`: they hold secrets, which must not travel in a task message.
+_SUBMIT_OPTIONS = ("session_id", "user_id", "idempotency_key", "budgets", "limits", "permissions")
+
+
+class _Discreet(Request):  # type: ignore[misc]
+    """Keeps a submitted input out of task events, `celery inspect` and Flower."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._argsrepr, self._kwargsrepr = "(...)", "{...}"
+        self._request_dict.update(argsrepr=self._argsrepr, kwargsrepr=self._kwargsrepr)
+
+    def info(self, safe: bool = False) -> Any:
+        return super().info(safe=True)
+
+
+def worker_app(url: str, settings: Settings, open_engine: Callable[[], Engine]) -> Celery:
+    """Return the app. `open_engine` is called only if a worker starts, not for Flower or beat."""
+    app = make_app(url, settings)
+    app.conf.worker_concurrency = DEFAULT_CONCURRENCY
+    engine: Engine
+
+    class EngineStep(bootsteps.StartStopStep):  # type: ignore[misc]
+        def start(self, worker: Any) -> None:
+            nonlocal engine
+            if worker.pool_cls is not TaskPool:
+                sys.exit("INVALID_CONFIG: Stepwell needs the threads pool. Leave out --pool.")
+            try:
+                engine = self.engine = open_engine()
+            except StepwellError as error:
+                sys.exit(str(error))
+            engine.start(app.amqp.queues.consume_from, worker.concurrency)
+
+        def close(self, worker: Any) -> None:
+            if started := getattr(self, "engine", None):
+                started.leave()
+
+    def step(step_id: str, lane: str, sent_at: int) -> None:
+        engine.performer.perform(step_id, lane, sent_at)
+
+    def submit(task: Any, agent: str, input: Any, **options: Any) -> str:
+        for name in options.keys() - _SUBMIT_OPTIONS:
+            problem = f"it takes no {name!r}.{suggest(name, _SUBMIT_OPTIONS)}"
+            raise invalid_input(SUBMIT_TASK, problem)
+        if isinstance(options.get("limits"), dict):
+            options["limits"] = Limits(**options["limits"])
+        # The broker may deliver a message twice.
+        options.setdefault("idempotency_key", f"celery:{task.request.id}")
+        return place_order(engine.store, engine.catalogue, agent, [("input", input)], **options)[0]
+
+    app.steps["worker"].add(EngineStep)
+    app.task(name=STEP_TASK, shared=False)(step)
+    app.task(name=SUBMIT_TASK, shared=False, bind=True, Request=_Discreet, throws=(StepwellError,))(
+        submit
+    )
+    return app
