@@ -3,7 +3,6 @@
 import os
 import queue
 import secrets
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import click
 
 from stepwell.cli.child import Child
 from stepwell.cli.connection import connect, is_private, stop_as_on_ctrl_c, store_of
-from stepwell.cli.local_worker import LocalWorker
+from stepwell.cli.local_worker import LocalWorker, echo
 from stepwell.cli.services import port_option
 from stepwell.cli.terminal import brief, note, report, show
 from stepwell_broker.connections import without_password
@@ -24,7 +23,13 @@ STOP_SECONDS = 5
 
 @click.command()
 @port_option(8000)
-@click.option("--flower-port", type=click.IntRange(0, 65535), metavar="N", default=5555)
+@click.option(
+    "--flower-port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    default=5555,
+    help="Flower's port.  [default: 5555]",
+)
 def dev(port: int, flower_port: int) -> None:
     """Start Redis, a worker that reloads, Flower and the console. Ctrl-C stops them all.
 
@@ -56,7 +61,7 @@ def dev(port: int, flower_port: int) -> None:
         server = Service(running, root, "serve", "--port", str(port), "--flower-url", flower_url)
         # The first round sets the watch, so that no edit after the worker's start is missed.
         next(changes)
-        worker = running.enter_context(LocalWorker(store, _echo("worker"), "info"))
+        worker = running.enter_context(LocalWorker(store))
         _load(worker)
         show(("Console  ", "bold"), server.address(), "" if token else f"#token={made}")
         show(("Flower   ", "bold"), flower_url)
@@ -104,8 +109,8 @@ class Service:
         label, _, address = line.partition(": ")
         if label in ("Console", "Flower"):
             self._addresses.put(address)
-        else:
-            _echo(self._name)(line)
+        elif label != "API":
+            echo(self._name, line)
 
     def _stop(self) -> None:
         try:
@@ -132,7 +137,3 @@ def _load(worker: LocalWorker) -> None:
         note(("No worker is running. Save a file to try again.", "yellow"))
     else:
         show(("Agents   ", "bold"), brief(", ".join(worker.agents), 200))
-
-
-def _echo(name: str) -> Callable[[str], None]:
-    return lambda line: note((f"{name} | ", "dim"), line)

@@ -1,5 +1,6 @@
 """`stepwell flower`"""
 
+import logging
 import os
 from contextlib import closing
 
@@ -28,7 +29,9 @@ def flower(host: str, port: int) -> None:
     from flower.options import default_options as options
     from flower.urls import settings as pages
 
-    logins = _logins(host)
+    logins = logins_for(host)
+    # It warns four times over when no worker is up yet, which is no fault.
+    logging.getLogger("flower.inspector").setLevel(logging.ERROR)
     stop_as_on_ctrl_c()
     with closing(Store(load_settings())) as store:
         store.read_clock()
@@ -51,7 +54,7 @@ def flower(host: str, port: int) -> None:
             app.stop()
 
 
-def _logins(host: str) -> list[str]:
+def logins_for(host: str) -> list[str]:
     logins = [login for login in os.environ.get(LOGIN, "").split(",") if login]
     if not all(all(login.partition(":")) for login in logins):
         raise invalid_config(LOGIN, "write it as user:password, with no comma in either.")

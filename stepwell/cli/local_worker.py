@@ -1,7 +1,7 @@
 """The worker that a command starts for itself, and what to say when there is no worker."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Self, get_args
 
 from stepwell.cli.child import Child
@@ -17,20 +17,16 @@ from stepwell_shared.settings import DEFAULT_QUEUE
 SLOW_STOP_SECONDS = 3
 
 
-def _echo(line: str) -> None:
-    note((f"worker | {line}", "dim"))
+def echo(speaker: str, line: str) -> None:
+    note((f"{speaker} | ", "dim"), line)
 
 
 class LocalWorker:
-    """Serves every queue that the project's tools use. `on_line` gets what it prints."""
+    """Serves every queue that the project's tools use, and passes on what it prints."""
 
-    def __init__(
-        self, store: Store, on_line: Callable[[str], None] = _echo, log_level: str = "warning"
-    ) -> None:
+    def __init__(self, store: Store) -> None:
         self.agents: list[str] = []
         self._store = store
-        self._on_line = on_line
-        self._log_level = log_level
         self._children: list[Child] = []
         self._first_words: list[str] | None = None
 
@@ -86,7 +82,7 @@ class LocalWorker:
     def _start(self, queues: list[str]) -> WorkerInfo:
         said: list[str] = []
         self._first_words = said
-        arguments = ["worker", "--queues", ",".join(queues), "--log-level", self._log_level]
+        arguments = ["worker", "--queues", ",".join(queues), "--log-level", "warning"]
         child = Child(self._store.settings.root, arguments, self._hear)
         self._children.append(child)
         try:
@@ -98,12 +94,12 @@ class LocalWorker:
         finally:
             self._first_words = None
             for line in said:
-                self._on_line(line)
+                echo("worker", line)
         return ready
 
     def _hear(self, line: str) -> None:
         said = self._first_words
-        self._on_line(line) if said is None else said.append(line)
+        echo("worker", line) if said is None else said.append(line)
 
     def _listed(self, child: Child) -> WorkerInfo | None:
         workers = fleet.live_workers(self._store)

@@ -35,12 +35,6 @@ count_option = click.option(
     help="List at most this many, or all with 0.  [default: 50]",
 )
 user_option = click.option("--user", "user_id", metavar="ID", help="The user who owns the session.")
-timeout_option = click.option(
-    "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    metavar="SECONDS",
-    help="Stop following it after this long. The run is not cancelled.",
-)
 
 
 def first(items: Iterable[T], max_count: int) -> list[T]:

@@ -111,7 +111,9 @@ class Question:
         for name, value in edit.items():
             if typed := self._read(f"  {_one_line(name)[1:-1]} [{_one_line(value)}]: "):
                 is_text = isinstance(value, str) and not typed.startswith('"')
-                edit[name] = typed if is_text else parse_json(name, typed, "Write it like the value shown.")
+                edit[name] = (
+                    typed if is_text else parse_json(name, typed, "Write it like the value shown.")
+                )
         return edit
 
     def _choose(self, question: str, *choices: str) -> str:

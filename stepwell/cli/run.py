@@ -8,17 +8,20 @@ from stepwell.cli.connection import connect, stop_as_on_ctrl_c, store_of
 from stepwell.cli.following import Follower
 from stepwell.cli.inputs import input_for, typed_text
 from stepwell.cli.local_worker import LocalWorker
-from stepwell.cli.options import json_option, terms_options, timeout_option
+from stepwell.cli.options import json_option, terms_options
 from stepwell.cli.terminal import note
 from stepwell_broker.catalogue import Catalogue
 from stepwell_broker.orders import check_agent_name
+from stepwell_shared.checks import check_seconds
 
 
 @click.command()
 @click.argument("agent")
 @click.argument("input")
 @terms_options
-@timeout_option
+@click.option(
+    "--timeout", type=float, metavar="SECONDS", help="Give up waiting. It is not cancelled."
+)
 @json_option
 def run(
     agent: str, input: str, terms: dict[str, Any], timeout: float | None, as_json: bool
@@ -29,6 +32,8 @@ def run(
     configured, this starts the private one and a worker, and stops both.
     """
     check_agent_name(agent)
+    if timeout is not None:
+        check_seconds("--timeout", timeout)
     text = typed_text(input)
     stop_as_on_ctrl_c()
     client = connect()
