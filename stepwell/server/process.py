@@ -97,6 +97,6 @@ def _greeting(listener: socket.socket, made_up: str | None) -> str:
     if made_up:
         lines += [
             f"Token:   {made_up}",
-            "It has every role, and ends with this process. Set STEPWELL_SERVER__TOKEN to keep one.",
+            "It has every role, until this process ends. Set STEPWELL_SERVER__TOKEN to keep one.",
         ]
     return "\n".join(lines)

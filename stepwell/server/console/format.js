@@ -1,0 +1,44 @@
+// Numbers, money and times, as people read them.
+
+export const count = (number) => number.toLocaleString("en-US");
+
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+export const words = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+
+export const shortId = (id) => id.slice(0, 12);
+
+export const tokens = (usage) => Object.values(usage).reduce((sum, part) => sum + part, 0);
+
+/** Dollars, with cents and as many more digits as `digits` allows and the amount needs. */
+export function dollars(micros, digits = micros >= 1e6 ? 2 : micros >= 1000 ? 4 : 6) {
+  const shape = { minimumFractionDigits: 2, maximumFractionDigits: digits };
+  return `$${(micros / 1e6).toLocaleString("en-US", shape)}`;
+}
+
+/** Read dollars as micros. A comma only groups thousands: "1,50" is refused, never read as 150. */
+export function parseDollars(text) {
+  const found = /^\$?(\d{1,10}|[1-9]\d{0,2}(?:,\d{3})+|(?=\.))(?:\.(\d{1,6}))?$/.exec(text.trim());
+  if (!found) throw new Error("Give an amount in dollars, such as 25 or 0.50, with a dot for cents.");
+  return Number(found[1].replaceAll(",", "") + (found[2] ?? "").padEnd(6, "0"));
+}
+
+export function duration(ms) {
+  if (ms < 1000) return `${Math.max(0, Math.round(ms))} ms`;
+  if (ms < 10_000) return `${(ms / 1000).toFixed(1)} s`;
+  const seconds = Math.round(ms / 1000);
+  const [days, hours] = [Math.floor(seconds / 86_400), Math.floor(seconds / 3600) % 24];
+  const parts = [[days, "d"], [hours, "h"], [Math.floor(seconds / 60) % 60, "min"], [seconds % 60, "s"]];
+  const first = parts.findIndex(([amount]) => amount);
+  return parts.slice(first, first + 2).filter(([amount]) => amount).flat().join(" ");
+}
+
+const UNITS = [["day", 86_400], ["hour", 3600], ["minute", 60], ["second", 1]];
+const relativeTime = new Intl.RelativeTimeFormat("en");
+
+export function relative(moment) {
+  const seconds = (Date.parse(moment) - Date.now()) / 1000;
+  if (Math.abs(seconds) < 5) return "just now";
+  const [unit, size] = UNITS.find(([, length]) => Math.abs(seconds) >= length);
+  return relativeTime.format(Math.round(seconds / size), unit);
+}
