@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 
 from celery import Celery
 
-from stepwell_broker.connections import SOCKET_TIMEOUT
+from stepwell_broker.connections import SOCKET_TIMEOUT, Connections
 from stepwell_broker.keys import Keys
 from stepwell_broker.transport import Connection
 from stepwell_shared.settings import DEFAULT_QUEUE, Settings
@@ -72,27 +72,26 @@ def _broker(url: str) -> dict[str, Any]:
 class Publisher:
     """Tells the workers of owed steps. A message is only a hint, so a failure is not an error."""
 
-    def __init__(self, app: Celery) -> None:
-        self._app = app
-        self._idle: list[Any] = []
-        self._places = threading.Semaphore(8)
+    def __init__(self, app: Celery, connections: Connections) -> None:
+        self._app, self._connections = app, connections
+        self._producer: Any = None
+        self._lock = threading.Lock()
 
     def publish(self, sent: Sequence[bytes], at: int) -> None:
         """Publish what a script lists as sent: step id, record, step id, record..."""
-        with self._places:
-            try:
-                producer = self._idle.pop()
-            except IndexError:
-                producer = self._app.amqp.Producer(self._app.connection_for_write())
-            try:
-                with producer.batch():
+        try:
+            with self._lock:
+                producer = self._producer or self._open()
+                with producer.channel.collecting() as commands:
                     for step_id, record in zip(sent[::2], sent[1::2], strict=True):
                         self._publish(producer, step_id.decode(), record.decode(), at)
-            except Exception as error:
-                log.warning("Steps were not published, and will be resent: %s", error)
-                producer.connection.collect()
-            else:
-                self._idle.append(producer)
+            self._connections.send(commands, patience=0)
+        except Exception as error:
+            log.warning("Steps were not published, and will be resent: %s", error)
+
+    def _open(self) -> Any:
+        self._producer = self._app.amqp.Producer(self._app.connection_for_write().channel())
+        return self._producer
 
     def _publish(self, producer: Any, step_id: str, record: str, at: int) -> None:
         lane, parent_id, root_id, label = record.split(" ", 3)
@@ -118,6 +117,6 @@ class Publisher:
         )
 
     def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for producer in idle:
-            producer.connection.collect()
+        producer, self._producer = self._producer, None
+        if producer:
+            producer.channel.close()

@@ -98,7 +98,7 @@ class Store:
         # Imported here so that a process that only reads never loads Celery.
         from stepwell_broker.celery_app import Publisher, make_app
 
-        return Publisher(make_app(self.url, self.settings))
+        return Publisher(make_app(self.url, self.settings), self.connections)
 
     def close(self) -> None:
         if "_publisher" in vars(self):

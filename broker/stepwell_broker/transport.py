@@ -1,16 +1,40 @@
 """Kombu's Redis transport, for messages that are only hints."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
 import kombu
+import msgspec
 from kombu.transport import redis
+
+from stepwell_broker.connections import Command
 
 
 class Channel(redis.Channel):  # type: ignore[misc]
     # The dispatcher resends what a worker held. Kombu would dump it to a pickle file.
     do_restore = False
+    _collected: list[Command] | None = None
+
+    @contextmanager
+    def collecting(self) -> Iterator[list[Command]]:
+        """Yield the commands for what is published meanwhile, for the caller to send.
+
+        That takes one round trip, and a fraction of the CPU of redis-py's client.
+        """
+        self._collected = []
+        try:
+            yield self._collected
+        finally:
+            self._collected = None
+
+    def _put(self, queue: str, message: dict[str, Any], **options: Any) -> None:
+        if self._collected is None:
+            super()._put(queue, message, **options)
+            return
+        key = self.global_keyprefix + self._q_for_pri(queue, message["properties"]["priority"])
+        self._collected.append(("LPUSH", key, msgspec.json.encode(message)))
 
     @cached_property
     def _shared_client(self) -> Any:

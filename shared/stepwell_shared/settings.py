@@ -168,6 +168,7 @@ class Settings(BaseSettings):
     retention: Seconds = 7 * 86_400
     max_queued_runs: Count = 1_000_000
     task_events: bool = True
+    one_core: bool = True
     permissions: tuple[str, ...] | None = None
     limits: Annotated[Limits, BeforeValidator(_limits)] = Limits()
     providers: dict[str, Provider] = Field(default_factory=dict)

@@ -6,6 +6,7 @@ from typing import Any
 
 from celery import Celery, bootsteps
 from celery.concurrency.thread import TaskPool
+from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
 from stepwell_broker.celery_app import STEP_TASK, SUBMIT_TASK, make_app
@@ -13,6 +14,7 @@ from stepwell_broker.orders import place_order
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
 from stepwell_shared.limits import Limits
 from stepwell_shared.settings import Settings
+from stepwell_workers.cores import keep_to_one_core
 from stepwell_workers.engine import Engine
 
 DEFAULT_CONCURRENCY = 256
@@ -33,10 +35,27 @@ class _Discreet(Request):  # type: ignore[misc]
         return super().info(safe=True)
 
 
+class _Consumer(Consumer):  # type: ignore[misc]
+    """Sends task events a few times a second. Celery sends each at once, which costs 15% more."""
+
+    def register_with_event_loop(self, hub: Any) -> None:
+        super().register_with_event_loop(hub)
+        if self.event_dispatcher:
+            self.event_dispatcher.buffer_limit = 300
+        hub.call_repeatedly(0.2, self._flush_events)
+
+    def on_send_event_buffered(self) -> None:
+        pass
+
+    def shutdown(self) -> None:
+        self._flush_events()
+        super().shutdown()
+
+
 def worker_app(url: str, settings: Settings, open_engine: Callable[[], Engine]) -> Celery:
     """Return the app. `open_engine` is called only if a worker starts, not for Flower or beat."""
     app = make_app(url, settings)
-    app.conf.worker_concurrency = DEFAULT_CONCURRENCY
+    app.conf.update(worker_concurrency=DEFAULT_CONCURRENCY, worker_consumer=f"{__name__}:_Consumer")
     engine: Engine
 
     class EngineStep(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -48,6 +67,8 @@ def worker_app(url: str, settings: Settings, open_engine: Callable[[], Engine]) 
                 engine = self.engine = open_engine()
             except StepwellError as error:
                 sys.exit(str(error))
+            if settings.one_core:
+                keep_to_one_core()
             engine.start(app.amqp.queues.consume_from, worker.concurrency)
 
         def close(self, worker: Any) -> None:

@@ -16,6 +16,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from stepwell_shared.cancellation import Cancellation
+from stepwell_workers.cores import use_every_core
 
 _SPARE_THREAD_LIFE = 10.0
 
@@ -115,6 +116,7 @@ def _on_a_thread(job: Callable[[], Any]) -> None:
 
 
 def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
+    use_every_core()
     while True:
         try:
             job = inbox.get(timeout=_SPARE_THREAD_LIFE)
