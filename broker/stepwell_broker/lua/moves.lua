@@ -13,7 +13,7 @@ function moves.owe(run, step, record, delay, owner, need)
   redis.call('HSET', run_key(run), 'step:' .. step, record)
   if owner ~= '' then
     redis.call('HSET', run_key(run), 'parked:' .. step, owner)
-    redis.call('ZADD', owner .. ':waiting', need == '0' and now or need, id)
+    redis.call('ZADD', owner .. ':waiting', need == '0' and place_in_line(id) or need, id)
     redis.call('ZADD', ns .. 'waitlists', 'NX', now, owner)
     -- Room may have come since the step was refused.
     wake(owner)
@@ -75,6 +75,17 @@ function checks.afford(_, amount, accounts)
   return wait
 end
 
+-- Nothing reads a period that is over, and a budget must not grow by a field a day.
+local function forget_past_periods(budget)
+  local current = periods(now)
+  for _, field in ipairs(redis.call('HKEYS', budget)) do
+    local suffix = string.match(field, '^spent(:.+)$')
+    if suffix and suffix ~= current.day and suffix ~= current.month then
+      redis.call('HDEL', budget, field)
+    end
+  end
+end
+
 local function count(accounts, field, amount, at)
   if amount == '0' or amount == '-0' then return end
   for _, account in ipairs(accounts) do
@@ -96,7 +107,10 @@ function moves.settle(run, step, cost, accounts)
   redis.call('HDEL', run_key(run), 'hold:' .. step)
   count(accounts, 'reserved', '-' .. amount, at)
   count(accounts, 'spent', cost, at)
-  for _, account in ipairs(accounts) do wake(account[1]) end
+  for _, account in ipairs(accounts) do
+    if not account[2] then forget_past_periods(account[1]) end
+    wake(account[1])
+  end
 end
 
 -- Delegation. `ancestors` are [run, the most descendants that it may have].
@@ -117,16 +131,16 @@ function moves.spawn(run, child, root, agent, state, input, record, ancestors)
 end
 
 -- Providers.
-function checks.gate(_, gate, most_at_once, most_a_minute)
-  -- Kept for whoever wakes the waiters.
-  redis.call('HSET', gate, 'at_once', most_at_once, 'a_minute', most_a_minute)
-  if room_at_gate(gate, most_at_once, most_a_minute) < 1 then return {'wait', gate} end
+function checks.gate(run, gate, step, most_at_once, most_a_minute)
+  if not may_pass(gate, run .. ':' .. step, most_at_once, most_a_minute) then
+    return {'wait', gate}
+  end
 end
 
-function moves.enter(_, gate, most_at_once, most_a_minute, token, lease)
-  if most_at_once > 0 then redis.call('ZADD', gate .. ':slots', now + lease, token) end
+function moves.enter(_, gate, most_at_once, most_a_minute, slot, lease)
+  if most_at_once > 0 then redis.call('ZADD', gate .. ':slots', now + lease, slot) end
   if most_a_minute > 0 then
-    redis.call('ZADD', gate .. ':starts', now, token)
+    redis.call('ZADD', gate .. ':starts', now, slot)
     redis.call('PEXPIRE', gate .. ':starts', 61000)
   end
 end

@@ -9,7 +9,9 @@ for i = 3, #ARGV, 3 do
   local held = holder == ARGV[i + 1]
   if held then redis.call('ZADD', ns .. 'leases', expires, ARGV[i]) end
   -- A slot stands for an open connection, which may outlast its lease for a moment.
-  if ARGV[i + 2] ~= '' then redis.call('ZADD', ARGV[i + 2] .. ':slots', 'XX', expires, ARGV[i + 1]) end
+  if ARGV[i + 2] ~= '' then
+    redis.call('ZADD', ARGV[i + 2] .. ':slots', 'XX', expires, ARGV[i] .. ' ' .. ARGV[i + 1])
+  end
   verdicts[#verdicts + 1] = held and (ending and 2 or 1) or 0
 end
 return verdicts

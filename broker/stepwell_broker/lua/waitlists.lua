@@ -28,10 +28,21 @@ local function read_account(account)
     spent = tonumber(sums[1]) or 0, reserved = tonumber(sums[2]) or 0}
 end
 
+-- A slot is named for its step and token. It outlasts its time for as long as that lease does,
+-- as it must after an outage, when nobody could renew and no lease is reclaimed.
+local function free_dead_slots(slots)
+  for _, slot in ipairs(redis.call('ZRANGEBYSCORE', slots, '-inf', now)) do
+    local run, step, token = string.match(slot, '^([^:]+):(%S+) (%S+)$')
+    if redis.call('HGET', run_key(run), 'lease:' .. step) ~= token then
+      redis.call('ZREM', slots, slot)
+    end
+  end
+end
+
 local function room_at_gate(gate, most_at_once, most_a_minute)
   local room = WAKE_AT_ONCE
   if most_at_once > 0 then
-    redis.call('ZREMRANGEBYSCORE', gate .. ':slots', '-inf', now)
+    free_dead_slots(gate .. ':slots')
     room = math.min(room, most_at_once - redis.call('ZCARD', gate .. ':slots'))
   end
   if most_a_minute > 0 then
@@ -39,6 +50,23 @@ local function room_at_gate(gate, most_at_once, most_a_minute)
     room = math.min(room, most_a_minute - redis.call('ZCARD', gate .. ':starts'))
   end
   return room
+end
+
+-- Waiters for a provider go in the order in which their root runs were submitted. So runs under
+-- way finish first, and a step that was woken in vain keeps its place.
+local function place_in_line(id)
+  local run, step = split(id)
+  local record = redis.call('HGET', run_key(run), 'step:' .. step) or ''
+  local root = string.match(record, '^%S+ %S* ([^:]+)') or run
+  return redis.call('HGET', run_key(root), 'seq') or 0
+end
+
+local function may_pass(gate, id, most_at_once, most_a_minute)
+  -- Kept for whoever wakes the waiters. Without it all are woken, and one writes it again.
+  redis.call('HSET', gate, 'at_once', most_at_once, 'a_minute', most_a_minute)
+  redis.call('EXPIRE', gate, 3600)
+  local ahead = redis.call('ZCOUNT', gate .. ':waiting', '-inf', '(' .. place_in_line(id))
+  return ahead < room_at_gate(gate, most_at_once, most_a_minute)
 end
 
 -- 'closed', 'open', or 'trial' when one call may test it. A trial lasts as long as its lease.

@@ -9,7 +9,7 @@ from stepwell_shared.machine import effects as e
 from stepwell_shared.machine.facts import Bill, Halt
 from stepwell_shared.machine.state import Ancestor, Call, Ending, Rules, Run, Step
 from stepwell_shared.messages import Message
-from stepwell_shared.money import format_usd
+from stepwell_shared.money import MAX_MICROS, format_usd
 from stepwell_shared.outcomes import RunError, status_for
 
 _RULES_BEFORE_THE_FIRST_STEP = Rules()
@@ -68,7 +68,9 @@ class Draft:
 
     def begin(self, name: str, ceiling: int, **fields: Any) -> None:
         """Mark a step as under way, and hold the most that it can cost."""
-        fields.update(started=True, began=self.now, waiting=False, unserved_since=None)
+        fields.update(
+            started=True, began=self.now, waiting=False, waits_for="", unserved_since=None
+        )
         self.set_step(name, held=ceiling, **fields)
         if ceiling:
             self.do(e.Reserve(name, ceiling))
@@ -77,7 +79,8 @@ class Draft:
         """Settle a step's reservation, and return what its event says of the cost."""
         step = self.run.steps.get(name)
         held = step.held if step else 0
-        cost = held if bill.cost is None else bill.cost
+        # An absurd bill must not overflow a counter, which would stop the commit half way.
+        cost = held if bill.cost is None else min(bill.cost, MAX_MICROS)
         unconfirmed = held if bill.cost is None else 0
         if held or cost:
             self.set(cost=self.run.cost + cost, unconfirmed=self.run.unconfirmed + unconfirmed)

@@ -38,8 +38,11 @@ def check_deadline(draft: Draft) -> None:
     if draft.now < deadline:
         draft.do(e.Send(draft.id, DEADLINE, f.DeadlineDue(), deadline))
         return
-    seconds = draft.rules.bounds.max_duration
-    draft.halt(RunError("TIMEOUT", f"no answer after {seconds:g} s. Raise Limits.max_duration."))
+    problem = f"no answer after {draft.rules.bounds.max_duration:g} s"
+    for step in draft.run.steps.values():
+        if step.waits_for:
+            problem += f": it was waiting for {step.waits_for}"
+    draft.halt(RunError("TIMEOUT", f"{problem}. Raise Limits.max_duration."))
 
 
 def wind_down(draft: Draft) -> None:

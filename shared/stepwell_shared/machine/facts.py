@@ -58,6 +58,7 @@ class ModelFailed(Tagged, frozen=True):
     has_fallback: bool
     retry_after: float | None = None
     jitter: float = 0
+    cure: str = ""
 
 
 class ModelSkipped(Tagged, frozen=True):
@@ -156,6 +157,7 @@ class Deferred(Tagged, frozen=True):
     waitlist: str | None = None
     need: int = 0
     unserved_since: int | None = None
+    waits_for: str = ""
 
 
 class ChoreDone(Tagged, frozen=True):

@@ -92,6 +92,7 @@ class Step(Record, frozen=True):
     began: int = 0
     held: int = 0
     waiting: bool = False
+    waits_for: str = ""
     unserved_since: int | None = None
 
 

@@ -13,8 +13,8 @@ MAX_CHORE_DELAY = 300
 
 
 def defer(draft: Draft, fact: f.Deferred) -> None:
-    step = replace(draft.run.steps[fact.step], unserved_since=fact.unserved_since)
-    draft.owe(fact.step, step, fact.delay, fact.waitlist, fact.need)
+    draft.set_step(fact.step, unserved_since=fact.unserved_since, waits_for=fact.waits_for)
+    draft.owe(fact.step, draft.run.steps[fact.step], fact.delay, fact.waitlist, fact.need)
 
 
 def adopt(draft: Draft, name: str) -> None:

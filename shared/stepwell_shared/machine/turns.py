@@ -8,21 +8,10 @@ from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.state import Ending, Step
 from stepwell_shared.messages import Message
-from stepwell_shared.models import Reason
 from stepwell_shared.outcomes import RunError
 from stepwell_shared.values import as_text
 
 RETRIES_FOR_A_MODEL = 2
-
-_CURES: dict[Reason, str] = {
-    "authentication": "Check the provider's key, in the variable that api_key_env names.",
-    "rate limit": "Set the provider's requests_per_minute or max_concurrency, or add a fallback.",
-    "unavailable": "Check the provider's base_url and status, or add a fallback.",
-    "timeout": "Raise the model's timeout, or add a fallback.",
-    "rejected": "Check the model's id and settings.",
-    "refused": "Change the input or the instructions, or add a fallback.",
-    "invalid reply": "Check the provider's api and base_url.",
-}
 
 
 def open_run(draft: Draft, fact: f.Opened) -> None:
@@ -60,7 +49,7 @@ def fail_model(draft: Draft, fact: f.ModelFailed) -> None:
         fall_back(draft, fact.step)
     else:
         problem = f"model {step.subject!r} failed ({fact.reason}): {fact.message.rstrip('.')}."
-        draft.halt(RunError("MODEL_FAILED", f"{problem} {_CURES[fact.reason]}"))
+        draft.halt(RunError("MODEL_FAILED", f"{problem} {fact.cure}".rstrip()))
 
 
 def emit_failure(draft: Draft, step: str, reason: str, message: str, bill: f.Bill) -> None:

@@ -26,10 +26,17 @@ log = logging.getLogger(__name__)
 
 def do_model_step(work: Work, sessions: SessionStore) -> None:
     lease, served = work.lease, work.served
-    opening = None if lease.run.has_input else open_run(work)
     # A deploy may have shortened the chain.
     index = min(lease.run.model_index, len(served.backends) - 1)
     backend, has_fallback = served.backends[index], index + 1 < len(served.backends)
+    provider = backend.provider
+    passage = Passage(lease, backend.alias, provider, backend.id) if provider else None
+    # Asked before the run is opened, so that a backlog stays queued and its clocks don't start.
+    if passage and passage.is_held_up():
+        _wait(work, backend, passage, passage.gate)
+        return
+
+    opening = None if lease.run.has_input else open_run(work)
     work.require([f"model:{backend.alias}"])
     request = ModelRequest(
         served.instructions,
@@ -43,25 +50,42 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
 
     what, ceiling = f"a call to model {backend.id!r}", backend.ceiling(request)
     spending.require_a_cap(work, what, ceiling)
-    passage = backend.provider and Passage(lease, backend.alias, backend.provider, backend.id)
     started = f.ModelStarted(work.name, backend.id, ceiling)
     refusal = work.begin(started, *((passage.checks, passage.writes) if passage else ()))
-    if refusal and refusal.reason == "open" and has_fallback:
+    if refusal is None:
+        _attempt(work, backend, passage, request, ceiling, has_fallback)
+    elif refusal.reason == "open" and has_fallback:
         work.finish(f.ModelSkipped(work.name))
-        return
-    if refusal:
+    elif passage and refusal.key in (passage.gate, passage.breaker):
+        _wait(work, backend, passage, refusal.key)
+    else:
         spending.wait_or_halt(work, what, ceiling, refusal)
-        return
 
+
+def _wait(work: Work, backend: Backend, passage: Passage, waitlist: str) -> None:
+    if waitlist == passage.gate:
+        what = f"its turn under the limits of providers.{backend.alias}"
+    else:
+        what = f"model {backend.id!r}, whose breaker is open after repeated failures"
+    work.finish(f.Deferred(work.name, waitlist=waitlist, waits_for=what))
+
+
+def _attempt(
+    work: Work,
+    backend: Backend,
+    passage: Passage | None,
+    request: ModelRequest,
+    ceiling: int,
+    has_fallback: bool,
+) -> None:
     try:
-        with passage or nullcontext():
-            reply = _call(work, backend, request)
+        reply = _call(work, backend, passage, request)
     except ModelError as error:
         if passage:
             work.writes.append(passage.report(error.reason not in PASSING_REASONS))
         work.finish(_failure(work, backend, error, has_fallback))
         return
-    fault_point("called", lease)
+    fault_point("called", work.lease)
     if passage:
         work.writes.append(passage.report(model_is_up=True))
     bill = backend.bill(reply.usage, reply.cost_micros)
@@ -69,13 +93,17 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
     work.finish(judge(work, reply, ceiling if bill.cost is None else bill.cost))
 
 
-def _call(work: Work, backend: Backend, request: ModelRequest) -> ModelReply:
-    streamer = Streamer(work, work.agent.stream) if work.agent.stream else None
-    with tracing.model_call(work.order, backend) as record:
-        reply = backend.call(request, streamer.feed if streamer else None)
-        record(reply)
-    if streamer:
-        streamer.finish(reply)
+def _call(
+    work: Work, backend: Backend, passage: Passage | None, request: ModelRequest
+) -> ModelReply:
+    stream = work.agent.stream
+    with Streamer(work, stream) if stream else nullcontext() as streamer:
+        in_flight = passage.in_flight() if passage else nullcontext()
+        with in_flight, tracing.model_call(work.order, backend) as record:
+            reply = backend.call(request, streamer.feed if streamer else None)
+            record(reply)
+        if streamer:
+            streamer.finish(reply)
     return reply
 
 
@@ -95,4 +123,5 @@ def _failure(work: Work, backend: Backend, error: ModelError, has_fallback: bool
         has_fallback,
         error.retry_after,
         random.random(),
+        backend.cure(error.reason),
     )
