@@ -15,6 +15,7 @@ from stepwell.server.backend import Backend
 from stepwell.server.tokens import ADMIN, Keyring
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.settings import load_settings
+from stepwell_workers import tracing
 
 log = logging.getLogger("stepwell.server")
 
@@ -65,7 +66,9 @@ def run_server(host: str, port: int, flower_url: str | None) -> None:
         for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(stop) != signal.SIG_IGN:
                 signal.signal(stop, server.handle_exit)
+        tracing.start()
         server.run([listener])
+        tracing.stop()
 
 
 def _listen(host: str, port: int) -> socket.socket:

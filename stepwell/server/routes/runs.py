@@ -1,9 +1,9 @@
 """Submitting, reading, following and cancelling runs."""
 
 import asyncio
-import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
@@ -153,8 +153,8 @@ async def _as_sent(run: AsyncRun[Any], after: int) -> AsyncIterator[ServerSentEv
 
 @contextmanager
 def _callers_trace(request: Request) -> Iterator[None]:
-    """If this process traces, make the run's trace a part of the one that `traceparent` names."""
-    if "traceparent" not in request.headers or "opentelemetry.trace" not in sys.modules:
+    """With the extra `otel`, make the run's trace a part of the one that `traceparent` names."""
+    if "traceparent" not in request.headers or not find_spec("opentelemetry"):
         yield
         return
     from opentelemetry import context
