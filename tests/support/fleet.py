@@ -135,15 +135,17 @@ class Fleet:
         found = self.redis.raw.scan_iter(f"{self.namespace}:*", count=10_000)
         return {key.decode().partition(":")[2] for key in found}
 
+    def busy_keys(self):
+        """The indexes that show a step to be owed, leased or parked, or a timer to be set."""
+        keys, live = self.store.keys, ("queued", "running", "waiting")
+        lanes = self.store.call("ZRANGE", keys.lanes, 0, -1)
+        indexes = [keys.leases, keys.delayed, keys.timers, *map(keys.runs, live)]
+        indexes += [keys.lane(lane.decode()) for lane in lanes]
+        sizes = self.store.transaction([("ZCARD", index) for index in indexes])
+        return [index for index, size in zip(indexes, sizes, strict=True) if size]
+
     def wait_until_at_rest(self):
-        """Wait until no step is owed, leased or parked, and no timer is set."""
-
-        def busy():
-            keys = self.keys()
-            live = {"leases", "delayed", "timers", "runs:queued", "runs:running", "runs:waiting"}
-            return [key for key in keys if key in live or key.startswith("lane:")]
-
-        wait_for(lambda: not busy(), "the fleet to come to rest")
+        wait_for(lambda: not self.busy_keys(), "the fleet to come to rest")
 
     @property
     def logs(self):

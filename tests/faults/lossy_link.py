@@ -1,0 +1,70 @@
+"""A way to Redis on which a script runs, and then the connection breaks before its reply."""
+
+import random
+import select
+import socket
+import threading
+from collections import Counter
+from contextlib import suppress
+from socketserver import BaseRequestHandler, ThreadingTCPServer
+
+from stepwell_broker import scripts
+
+_NAMES = {
+    script.sha.encode(): script.name
+    for script in vars(scripts).values()
+    if isinstance(script, scripts.Script)
+}
+
+
+class LossyLink(ThreadingTCPServer):
+    """Stands in for a RedisServer. It loses the first reply to each different call of a script."""
+
+    daemon_threads = True
+    request_queue_size = 256
+
+    def __init__(self, redis):
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.url = f"redis://127.0.0.1:{self.server_address[1]}/0"
+        self.raw, self.port = redis.raw, redis.port
+        self.lost = Counter()
+        self._seen, self._dice = set(), random.Random(1)
+
+    def loses(self, request, reply):
+        name = next((name for sha, name in _NAMES.items() if sha in request[:100]), None)
+        if name is None or request in self._seen or reply.startswith(b"-NOSCRIPT"):
+            return False
+        self._seen.add(request)
+        # The sweep is what makes up for the others, so some of its replies must arrive.
+        if name == "sweep" and self._dice.random() > 0.2:
+            return False
+        self.lost[name] += 1
+        return True
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+
+class _Relay(BaseRequestHandler):
+    def handle(self):
+        client, request = self.request, b""
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.server.port)) as redis:
+            for end in (client, redis):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            while True:
+                sender = select.select([client, redis], [], [])[0][0]
+                if not (sent := sender.recv(1 << 20)):
+                    return
+                if sender is client:
+                    request += sent
+                    redis.sendall(sent)
+                elif self.server.loses(request, sent):
+                    return
+                else:
+                    request = b""
+                    client.sendall(sent)

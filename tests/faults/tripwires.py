@@ -1,0 +1,68 @@
+"""Runs in a worker, and does to it what a run's `user_id` says: "<fault> <seam>".
+
+A seam is a fault point within one step, such as "clerk/t1_1/committed/ToolStarted".
+"""
+
+import os
+import signal
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+from stepwell_broker import faults
+from stepwell_broker.celery_app import STEP_TASK, make_app
+from stepwell_broker.commits import load
+from stepwell_broker.store import Store
+from stepwell_shared.settings import DEFAULT_QUEUE, load_settings
+from stepwell_workers.logs import current_step
+from tests.support import ledger
+
+
+def install():
+    if ledger.FOLDER in os.environ:
+        faults.observers.append(_trip)
+
+
+def _trip(point, subject):
+    if not (step_id := current_step.get()):
+        return
+    run_id, _, step = step_id.partition(":")
+    order = _order(run_id)
+    facts = [type(subject[-1]).__name__] if isinstance(subject, list | tuple) else []
+    seam = "/".join([order.agent, "approval" if step.startswith("apr_") else step, point, *facts])
+    fault, _, wanted = (order.user_id or "").partition(" ")
+    if wanted not in (seam, "everywhere") or not _is_first_time(order.root_id, seam):
+        return
+    ledger.record("tripped", SimpleNamespace(run_id=order.root_id), seam=seam, step_id=step_id)
+    match fault:
+        case "kill":
+            signal.raise_signal(signal.SIGKILL)
+        case "freeze":
+            signal.raise_signal(signal.SIGSTOP)
+        case "drop":
+            raise ConnectionError("the message is dropped")
+        case "repeat":
+            _app().send_task(STEP_TASK, (step_id, DEFAULT_QUEUE, 0))
+
+
+def _is_first_time(root_id, seam):
+    with suppress(FileExistsError):
+        Path(os.environ[ledger.FOLDER], f"{root_id}-{seam.replace('/', '-')}").touch(exist_ok=False)
+        return True
+    return False
+
+
+@cache
+def _store():
+    return Store(load_settings())
+
+
+@cache
+def _app():
+    return make_app(_store().url, _store().settings)
+
+
+@cache
+def _order(run_id):
+    return load(_store(), run_id)[0].run.order

@@ -1,0 +1,92 @@
+"""A fleet for tests that kill many workers. Each is forked with its imports done, to be cheap."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+
+from stepwell_shared.settings import DEFAULT_QUEUE, load_settings
+from tests.support.fleet import Fleet, Worker
+from tests.support.waiting import PATIENCE, wait_for
+
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload(
+    [
+        "celery.apps.worker",
+        "celery.worker.consumer",
+        "pytest",
+        "stepwell.testing",
+        "stepwell_workers.providers",
+        "stepwell_workers.worker",
+        __name__,
+    ]
+)
+# Two threads that poll one child would race for its exit status.
+_polling = threading.Lock()
+
+
+def _work(folder, env, log_file, concurrency, queues):
+    from stepwell_workers.logs import configure_logging
+    from stepwell_workers.worker import run_worker
+
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(env)
+    with open(log_file, "a") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    configure_logging()
+    sys.exit(run_worker(load_settings(folder), concurrency, queues))
+
+
+class _Fork:
+    """As much of a Popen as a Worker needs."""
+
+    def __init__(self, *arguments):
+        self._process = _forks.Process(target=_work, args=arguments)
+        with _polling:
+            self._process.start()
+        self.pid = self._process.pid
+
+    def poll(self):
+        with _polling:
+            return self._process.exitcode
+
+    def wait(self, timeout=PATIENCE):
+        wait_for(lambda: self.poll() is not None, "a worker to exit", timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        try:
+            if self.poll() is None:
+                os.kill(self.pid, number)
+        except ProcessLookupError:
+            pass
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+
+class ForkedFleet(Fleet):
+    def fork(self, concurrency=16, env=None, queues=(DEFAULT_QUEUE,)):
+        """Start a worker, without waiting for it."""
+        log_file = self.folder / f"process-{len(self.workers)}.log"
+        log_file.touch()
+        process = _Fork(self.folder, self.env | (env or {}), log_file, concurrency, queues)
+        self.workers.append(Worker(process, log_file))
+        return self.workers[-1]
+
+    def start_workers(self, count=1, **options):
+        started = [self.fork(**options) for _ in range(count)]
+        for worker in started:
+            self.wait_until_listed(worker)
+        return started
+
+    def keep_up(self, count, **options):
+        """Replace the workers that have died, as a supervisor would."""
+        for _ in range(count - sum(worker.alive for worker in self.workers)):
+            self.fork(**options)
