@@ -142,16 +142,22 @@ class Server(Table):
     max_body_bytes: Count = 2 * 1024 * 1024
 
 
-def _limits(given: object) -> object:
+def limits_from(given: object) -> object:
     if not isinstance(given, Mapping):
         return given
     known = [limit.name for limit in fields(Limits)]
     for key in given.keys() - known:
         raise ValueError(f"unknown key {key!r}.{suggest(key, known)}")
     try:
-        return Limits(**given)
+        return Limits(**{name: _number(value) for name, value in given.items()})
     except StepwellError as error:
         raise ValueError(error.message.removeprefix("Limits.")) from None
+
+
+def _number(value: Any) -> Any:
+    # A variable's value is always text.
+    is_numeral = isinstance(value, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)?", value)
+    return (float if "." in value else int)(value) if is_numeral else value
 
 
 class Settings(BaseSettings):
@@ -170,7 +176,7 @@ class Settings(BaseSettings):
     task_events: bool = True
     one_core: bool = True
     permissions: tuple[str, ...] | None = None
-    limits: Annotated[Limits, BeforeValidator(_limits)] = Limits()
+    limits: Annotated[Limits, BeforeValidator(limits_from)] = Limits()
     providers: dict[str, Provider] = Field(default_factory=dict)
     agent_sessions: AgentSessions = AgentSessions()
     server: Server = Server()

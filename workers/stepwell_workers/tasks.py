@@ -1,5 +1,6 @@
 """The Celery app of a worker: its two tasks, and the engine's place in its life."""
 
+import logging
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +13,11 @@ from celery.worker.request import Request
 from stepwell_broker.celery_app import STEP_TASK, SUBMIT_TASK, make_app
 from stepwell_broker.orders import place_order
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
-from stepwell_shared.limits import Limits
-from stepwell_shared.settings import Settings
+from stepwell_shared.settings import Settings, limits_from
 from stepwell_workers.cores import keep_to_one_core
 from stepwell_workers.engine import Engine
+
+log = logging.getLogger(__name__)
 
 DEFAULT_CONCURRENCY = 256
 
@@ -59,34 +61,34 @@ def worker_app(url: str, settings: Settings, open_engine: Callable[[], Engine]) 
     engine: Engine
 
     class EngineStep(bootsteps.StartStopStep):  # type: ignore[misc]
-        def start(self, worker: Any) -> None:
+        def __init__(self, worker: Any, **options: Any) -> None:
             nonlocal engine
             if worker.pool_cls is not TaskPool:
                 sys.exit("INVALID_CONFIG: Stepwell needs the threads pool. Leave out --pool.")
             try:
-                engine = self.engine = open_engine()
+                engine = open_engine()
             except StepwellError as error:
                 sys.exit(str(error))
+
+        def start(self, worker: Any) -> None:
             if settings.one_core:
                 keep_to_one_core()
             engine.start(app.amqp.queues.consume_from, worker.concurrency)
 
         def close(self, worker: Any) -> None:
-            if started := getattr(self, "engine", None):
-                started.leave()
+            engine.leave()
 
     def step(step_id: str, lane: str, sent_at: int) -> None:
         engine.performer.perform(step_id, lane, sent_at)
 
     def submit(task: Any, agent: str, input: Any, **options: Any) -> str:
-        for name in options.keys() - _SUBMIT_OPTIONS:
-            problem = f"it takes no {name!r}.{suggest(name, _SUBMIT_OPTIONS)}"
-            raise invalid_input(SUBMIT_TASK, problem)
-        if isinstance(options.get("limits"), dict):
-            options["limits"] = Limits(**options["limits"])
         # The broker may deliver a message twice.
         options.setdefault("idempotency_key", f"celery:{task.request.id}")
-        return place_order(engine.store, engine.catalogue, agent, [("input", input)], **options)[0]
+        try:
+            return _submit(engine, agent, input, options)
+        except StepwellError as error:
+            log.error("Task %s submitted nothing: %s", task.request.id, error)
+            raise
 
     app.steps["worker"].add(EngineStep)
     app.task(name=STEP_TASK, shared=False)(step)
@@ -94,3 +96,13 @@ def worker_app(url: str, settings: Settings, open_engine: Callable[[], Engine]) 
         submit
     )
     return app
+
+
+def _submit(engine: Engine, agent: str, input: Any, options: dict[str, Any]) -> str:
+    for name in options.keys() - _SUBMIT_OPTIONS:
+        raise invalid_input(SUBMIT_TASK, f"it takes no {name!r}.{suggest(name, _SUBMIT_OPTIONS)}")
+    try:
+        options["limits"] = limits_from(options.get("limits"))
+    except ValueError as problem:
+        raise invalid_input("limits", str(problem)) from None
+    return place_order(engine.store, engine.catalogue, agent, [("input", input)], **options)[0]
