@@ -1,7 +1,7 @@
 """Users' values: checked against their types, and stored as plain JSON."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
 
@@ -17,7 +17,13 @@ _MAX_PROBLEMS = 8
 
 
 class BadValue(ValueError):
-    """A value that doesn't fit. The message names the fields, and never repeats the value."""
+    """A value that doesn't fit. The message names the fields, and never repeats the value.
+
+    A key, or a validator's own words, may still quote a part of it. `faults` are the places and
+    kinds of Pydantic's errors, for whoever must not.
+    """
+
+    faults: Sequence[tuple[tuple[int | str, ...], str]] = ()
 
 
 def plain(value: object) -> Any:
@@ -120,7 +126,9 @@ def _validated(validate: Callable[[Any], T], value: object) -> T:
     try:
         return validate(value)
     except ValidationError as error:
-        raise BadValue(explain(error)) from None
+        problem = BadValue(explain(error))
+        problem.faults = [(one["loc"], one["type"]) for one in error.errors()[:_MAX_PROBLEMS]]
+        raise problem from None
     except Exception as error:
         # Pydantic lets through whatever else a user's validator raises.
         raise BadValue(f"one of its validators raised {type(error).__name__}.") from error

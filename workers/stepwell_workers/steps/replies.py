@@ -19,7 +19,7 @@ from stepwell_shared.values import BadValue, as_text, size_of
 from stepwell_workers import user_code
 from stepwell_workers.steps import spending
 from stepwell_workers.steps.history import check_storable
-from stepwell_workers.steps.screening import guard, run_hook
+from stepwell_workers.steps.screening import guard, run_hook, unquoted
 from stepwell_workers.steps.work import Halted, Work
 
 log = logging.getLogger(__name__)
@@ -46,9 +46,10 @@ def _answer(work: Work, reply: ModelReply) -> f.Answered | f.AnswerInvalid:
         value = guard(work, agent.output_guards, value, shape, "output")
         stored = shape.dump(value)
     except BadValue as problem:
-        if agent.output_guards:
-            message = Message("assistant", "[An invalid answer, which no guard has passed.]")
-        return f.AnswerInvalid(message, str(problem))
+        if not agent.output_guards:
+            return f.AnswerInvalid(message, str(problem))
+        message = Message("assistant", "[An invalid answer, which no guard has passed.]")
+        return f.AnswerInvalid(message, unquoted(problem, shape))
     if agent.output_guards:
         # The raw reply may hold more than the guards were shown.
         message = Message("assistant", as_text(stored))

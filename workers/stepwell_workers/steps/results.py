@@ -8,7 +8,7 @@ from stepwell_shared.errors import ToolError
 from stepwell_shared.tools import Tool
 from stepwell_shared.values import BadValue, Shape, as_text, printable, size_of
 from stepwell_workers.secrets import scrub
-from stepwell_workers.steps.screening import guard, trace_without_message
+from stepwell_workers.steps.screening import guard, trace_without_message, unquoted
 from stepwell_workers.steps.work import Work
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,11 @@ def content_of(work: Work, shape: Shape[Any], value: Any) -> str:
     if guards := work.agent.output_guards:
         stored = _bounded(work, shape.dump(guard(work, guards, value, shape, "output")))
     return scrub(as_text(stored))
+
+
+def fault_in(work: Work, shape: Shape[Any], problem: BadValue) -> str:
+    """Return why a result is invalid, without what a guard might have removed from it."""
+    return unquoted(problem, shape) if work.agent.output_guards else scrub(str(problem))
 
 
 def words_of(work: Work, error: Exception) -> str:

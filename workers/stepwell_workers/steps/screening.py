@@ -1,14 +1,18 @@
 """Guards and blocking hooks. Both fail closed."""
 
+import copy
 import logging
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from pydantic import PydanticUserError
+
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.guards import GUARD_TIMEOUT, Allow, Block, Guard, Rewrite
-from stepwell_shared.values import BadValue, Shape, plain
+from stepwell_shared.values import BadValue, Shape, plain, printable, to_json
 from stepwell_workers import user_code
+from stepwell_workers.secrets import scrub
 from stepwell_workers.steps.work import Halted, Work
 
 log = logging.getLogger(__name__)
@@ -26,14 +30,14 @@ def guard(
     """Return `value` as the guards leave it."""
     for one in guards:
         name = f"{side} guard {name_of(one)!r}"
-        match consult(work, name, one, value):
+        match consult(work, name, one, value, f"{side}_guards"):
             case Allow():
                 pass
             case Rewrite(rewritten):
                 try:
                     value = shape.load(plain(rewritten))
                 except BadValue as problem:
-                    message = f"what {name} wrote doesn't fit the type: {problem}"
+                    message = f"what {name} wrote doesn't fit the type: {unquoted(problem, shape)}"
                     if side == "input":
                         raise Halted("INVALID_INPUT", message) from None
                     raise Halted("INVALID_OUTPUT", message) from None
@@ -44,26 +48,56 @@ def guard(
 
 
 def run_hook(work: Work, type: str, **fields: Any) -> None:
-    if hook := getattr(work.agent.hooks, type):
-        consult(work, f"hook {type}", hook, work.event(type, **fields))
+    if (hook := getattr(work.agent.hooks, type)) is None:
+        return
+
+    def on_a_copy(event: object, ctx: object) -> object:
+        # Or the hook could change a call after it was validated and approved.
+        return hook(copy.deepcopy(event), ctx)
+
+    verdict = consult(work, f"hook {type}", on_a_copy, work.event(type, **fields), "hooks")
+    if isinstance(verdict, Rewrite) or verdict is Block:
+        cure = "Return Block(reason) or None. Only a guard can rewrite."
+        raise Halted("GUARD_UNAVAILABLE", f"hook {type} gave a verdict that it can't give. {cure}")
 
 
-def consult(work: Work, name: str, function: Callable[[Any, Any], object], value: Any) -> object:
+def consult(
+    work: Work,
+    name: str,
+    function: Callable[[Any, Any], object],
+    value: Any,
+    setting: str = "Stream.guards",
+) -> object:
     """Return a guard's or hook's verdict, unless it blocks or fails."""
     ctx = work.context(work.lease.interrupted)
     try:
         verdict = user_code.call(lambda: function(value, ctx), GUARD_TIMEOUT, Cancellation())
     except user_code.Overdue:
-        problem = f"{name} took over {GUARD_TIMEOUT:g} s. Make it quicker."
+        problem = f"{name} took over {GUARD_TIMEOUT:g} s. Speed it up, or take it out of {setting}."
         raise Halted("GUARD_UNAVAILABLE", problem) from None
     except Exception as error:
         log.error("The %s raised:\n%s", name, trace_without_message(error))
         problem = f"{name} raised {type(error).__name__}. See the worker's log."
         raise Halted("GUARD_UNAVAILABLE", problem) from None
     if isinstance(verdict, Block):
-        reason = str(verdict.reason)[:_MAX_REASON].rstrip(".")
+        reason = printable(scrub(str(verdict.reason)))[:_MAX_REASON].rstrip(".")
         raise Halted("GUARD_BLOCKED", f"blocked by {name}: {reason}.")
     return verdict
+
+
+def unquoted(problem: BadValue, shape: Shape[Any]) -> str:
+    """Say why a value is invalid in words that hold none of it: no guard has passed it."""
+    try:
+        declared = to_json(shape.schema)
+    except PydanticUserError:
+        declared = ""
+    faults = []
+    for place, kind in problem.faults:
+        parts = (
+            str(one) if isinstance(one, int) or f'"{one}":' in declared else "*" for one in place
+        )
+        faults.append(f"{'.'.join(parts)}: {kind}".removeprefix(": "))
+    return f"{'; '.join(faults)}." if faults else str(problem)
 
 
 def trace_without_message(error: BaseException) -> str:

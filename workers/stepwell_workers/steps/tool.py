@@ -107,7 +107,7 @@ class _Attempt:
             if self._harmless or not work.lease.lost.cancelled:
                 errand.cancel()
             problem = f"It timed out after {tool.timeout:g} s."
-            self._report(f.ToolBroke(work.name, "timed out", problem, f.Bill(None)))
+            self._report(f.ToolBroke(work.name, "timed out", problem, self._open_bill()))
         except Exception as error:
             self._report(self._raised(error))
         else:
@@ -124,6 +124,11 @@ class _Attempt:
     def _bill(self, otherwise: int | None) -> f.Bill:
         return f.Bill(otherwise if self._ctx.reported is None else self._ctx.reported)
 
+    def _open_bill(self) -> f.Bill:
+        """The tool may still be spending, so what it has reported is only the least it cost."""
+        reported = self._ctx.reported or 0
+        return f.Bill(reported if reported > self._tool.max_call_cost_micros else None)
+
     def _returned(self, result: Any) -> f.CallReturned:
         work, shape = self._work, self._tool.output
         bill = self._bill(self._tool.max_call_cost_micros)
@@ -131,7 +136,7 @@ class _Attempt:
             content = results.content_of(work, shape, shape.validate(result))
         except BadValue as problem:
             done = "The result is invalid" if self._harmless else _DONE_BUT_UNUSABLE
-            content = f"{self._preface}{done}: {problem}"
+            content = f"{self._preface}{done}: {results.fault_in(work, shape, problem)}"
             return f.CallReturned(work.name, content, bill, "INVALID_OUTPUT", self._harmless)
         except Halted as halted:
             work.note(f.Halt(halted.code, halted.message))
