@@ -88,7 +88,7 @@ class Request:
 class ProviderServer(ThreadingHTTPServer):
     request_queue_size = 2048
 
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, default=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
@@ -97,6 +97,7 @@ class ProviderServer(ThreadingHTTPServer):
         self.active = Counter()
         self.stopping = False
         self._scripts = {}
+        self._default = default
         self._requests = []
         self._changed = threading.Condition()
 
@@ -127,6 +128,10 @@ class ProviderServer(ThreadingHTTPServer):
             assert arrived, f"{model} got {len(self.requests(model))} requests, not {count}"
             return self.requests(model)
 
+    def wait_until_idle(self, model, timeout=30):
+        with self._changed:
+            assert self._changed.wait_for(lambda: not self.active[model], timeout)
+
     def begin(self, request):
         model = request.json["model"]
         with self._changed:
@@ -134,12 +139,13 @@ class ProviderServer(ThreadingHTTPServer):
             self.active[model] += 1
             self.peak[model] = max(self.peak[model], self.active[model])
             self._changed.notify_all()
-            steps = self._scripts.get(model) or [Failure(404, f"no script for {model}")]
+            steps = self._scripts.get(model) or [self._default or Failure(404, f"no script for {model}")]
             return steps.pop(0) if len(steps) > 1 else steps[0]
 
     def end(self, request):
         with self._changed:
             self.active[request.json["model"]] -= 1
+            self._changed.notify_all()
 
 
 class _Handler(BaseHTTPRequestHandler):
