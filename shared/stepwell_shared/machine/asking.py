@@ -44,7 +44,7 @@ def ask(
 def ask_again(draft: Draft, fact: f.AskAgain) -> None:
     if draft.run.calls[fact.step].phase == "collecting":
         draft.do(e.Discard("result", fact.step))
-        ask(draft, fact.step, "doubt", fact.error)
+        doubt(draft, fact.step, fact.error or "its result was refused")
     else:
         version = fact.version or draft.run.calls[fact.step].version
         draft.set_call(fact.step, approved=False, version=version)
@@ -99,6 +99,8 @@ def decide(draft: Draft, fact: f.Decided) -> None:
             draft.owe(name, Step("collect", call.tool))
         case "end":
             end_in_doubt(draft, name, f"{fact.actor} ended the run")
+        case "reject" if draft.run.calls[name].uncertain:
+            end_in_doubt(draft, name, f"{fact.actor} rejected another try")
         case _ if draft.run.calls[name].uncertain:
             end_in_doubt(draft, name, "nobody resolved it in time")
         case "reject":

@@ -73,7 +73,8 @@ def finish(draft: Draft, fact: f.CallReturned) -> None:
     call = draft.run.calls[fact.step]
     if fact.trace:
         draft.do(e.Keep("trace", fact.step, fact.trace))
-    if not call.delegate:
+    # A child's end has its own event. A delegate that was refused has no child.
+    if not call.delegate or call.phase == "owed":
         draft.emit_call_end(fact.step, "error" if fact.is_error else "ok", fact.bill)
     draft.close_call(fact.step, fact.content, fact.is_error)
     if fact.code and draft.rules.fails_on_tool_error:

@@ -1,0 +1,197 @@
+"""Workers, people and timers that act on a tree of runs in a random order, until it is at rest."""
+
+from collections import Counter
+
+from stepwell_shared import ids
+from stepwell_shared.limits import Bounds, StopCondition, lowest
+from stepwell_shared.machine import facts as f
+from stepwell_shared.machine.delegation import child_result
+from stepwell_shared.machine.state import Call, Order, Rules, Session
+from stepwell_shared.messages import Message, ToolCall
+from stepwell_shared.outcomes import RunError
+from tests.shared.machine.world import World
+
+ROOT = "run_" + "0" * 20
+# Each tool is named for its row of the failure table.
+HAZARDS = ("harmless", "idempotent", "undeclared", "write")
+MOST_MOVES = 20_000
+
+
+class Play:
+    """What it notes of calls, by (run id, step), is what really happened to them."""
+
+    def __init__(self, random):
+        self.random = random
+        session = random.choice([None, Session("a", "s"), Session("a", "s", external=True)])
+        self.world = World(Order(ROOT, "a", session=session))
+        self.trouble = random.choice([0, 0.03, 0.15, 0.4])
+        self.starts, self.retries, self.seen = Counter(), Counter(), set()
+        self.gated, self.unknown, self.running = set(), set(), set()
+
+    def to_the_end(self):
+        for _ in range(MOST_MOVES):
+            if not (moves := self._moves()):
+                return self
+            weights = [weight for weight, *_ in moves]
+            _, move, *arguments = self.random.choices(moves, weights)[0]
+            self.world.now += self.random.randrange(50)
+            move(*arguments)
+        raise AssertionError("the tree never came to rest")
+
+    def _moves(self):
+        world, moves = self.world, []
+        for run_id, stored in world.runs.items():
+            for name in stored.steps:
+                moves += [(1, self._work, run_id, name), (self.trouble, self._die, run_id, name)]
+        for (run_id, name), (_, due) in world.signals.items():
+            moves.append((1 if (due or 0) <= world.now else 0.02, world.deliver, run_id, name))
+        # People are not counted on: with only them left to act, a run is stuck.
+        if moves:
+            moves += [(1, self._decide, approval) for approval in world.pending.values()]
+            moves += [(self.trouble / 8, self._cancel), (self.trouble / 4, self._come_late)]
+        return moves
+
+    def _commit(self, run_id, *facts):
+        self.seen.update(type(fact).__name__ for fact in facts)
+        self.world.commit(run_id, *facts)
+
+    def _chance(self, probability):
+        return self.random.random() < probability
+
+    def _bill(self, step):
+        over = self._chance(self.trouble / 20)
+        return f.Bill(step.held + 1 if over else self.random.choice([None, step.held // 2]))
+
+    def _cancel(self):
+        self._commit(self.random.choice([*self.world.runs]), f.Halt("CANCELLED", "cancelled"))
+
+    def _come_late(self):
+        """A result or a second decision arrives when the run has moved on."""
+        for run_id, name in sorted(self.unknown)[:1]:
+            self._commit(run_id, f.LateResult(name, "late"))
+        for approval_id in [*self.world.decisions][-1:]:
+            run_id, name = ids.place_of_approval(approval_id)
+            before = self.world.runs[run_id].run
+            self._commit(run_id, f.Decided(approval_id, name, "approve", "second"))
+            assert self.world.runs[run_id].run == before, "a second decision counted"
+
+    def _die(self, run_id, name):
+        self._lose((run_id, name))
+        self._commit(run_id, f.Orphaned(name))
+
+    def _lose(self, call):
+        if call in self.running:
+            self.running.remove(call)
+            self.unknown.add(call)
+
+    def _decide(self, approval):
+        call = run_id, name = ids.place_of_approval(approval.id)
+        actions = {"approval": ["approve"] * 3 + ["reject"], "doubt": ["result", "retry", "end"]}
+        action = self.random.choice(actions[approval.kind])
+        edit = {"edited": True} if action == "approve" and self._chance(0.3) else None
+        self._commit(run_id, f.Decided(approval.id, name, action, "ana", input=edit, result="x"))
+        match self.world.decisions[approval.id].action:
+            case "approve":
+                self.gated.discard(call)
+            case "retry":
+                self.retries[call] += 1
+            case "result":
+                self.unknown.discard(call)
+
+    def _work(self, run_id, name):
+        run = self.world.runs[run_id].run
+        step = run.steps[name]
+        if step.kind in ("notify", "archive"):
+            fact = (f.ChoreFailed if self._chance(self.trouble) else f.ChoreDone)(name)
+            self._commit(run_id, fact)
+        elif not step.started and self._chance(self.trouble / 2):
+            halt = f.Halt("GUARD_BLOCKED", "blocked")
+            self._commit(run_id, halt if self._chance(0.1) else f.Deferred(name, 1))
+        else:
+            self._commit(run_id, *getattr(self, f"_{step.kind}")(run, name, step))
+
+    def _model(self, run, name, step):
+        if not step.started:
+            opening = [] if run.has_input else [f.Opened(self._rules(run)), f.InputAccepted("hi")]
+            return [*opening, f.ModelStarted(name, "model", self.random.choice([0, 10]))]
+        bill, answer = self._bill(step), Message("assistant", "answer")
+        if self._chance(self.trouble / 2):
+            return [f.ModelFailed(name, "unavailable", "down", bill, True, run.model_index < 1)]
+        if self._chance(0.8 if run.iterations == 0 else 0.3):
+            return [f.ModelReplied(name, bill), self._batch(run)]
+        fact = f.AnswerInvalid(answer, "no.") if self._chance(0.1) else f.Answered(answer, "answer")
+        return [f.ModelReplied(name, bill), fact]
+
+    def _rules(self, run):
+        limits = {"max_iterations": 4, "max_tool_calls": 14, "max_depth": 2, "approval_timeout": 60}
+        switches = ("guards_results", "streams", "tells_of_approvals", "tells_of_finish")
+        return Rules(
+            bounds=Bounds(**lowest(limits, run.order.limits)),
+            stop_when=(StopCondition("tool", "write"),) if self._chance(0.1) else (),
+            output_retries=self.random.randrange(2),
+            fails_on_tool_error=self._chance(0.1),
+            asks_on_doubt=self._chance(0.7),
+            **{switch: self._chance(0.5) for switch in switches},
+        )
+
+    def _batch(self, run):
+        asked, vetted = [], []
+        for position in range(1, self.random.choice([1, 2, 2, 3, 3, 4, 11]) + 1):
+            name = ids.call_step(run.iterations + 1, position)
+            tool = self.random.choice([*HAZARDS, "agent_a"])
+            asked.append(ToolCall(tool, {}, ids.call_id(run.order.id, name)))
+            if self._chance(0.05):
+                vetted.append(f.VettedCall(Call(tool), error=RunError("INVALID_INPUT", "bad")))
+            elif tool == "agent_a":
+                vetted.append(f.VettedCall(Call(tool, delegate="a", side_by_side=True)))
+            else:
+                if gated := self._chance(0.3):
+                    self.gated.add((run.order.id, name))
+                vetted.append(f.VettedCall(Call(tool, side_by_side=tool == "harmless"), gated))
+        return f.BatchVetted(Message("assistant", calls=tuple(asked)), tuple(vetted))
+
+    def _tool(self, run, name, step):
+        call, hazard = (run.order.id, name), step.subject
+        if not step.started:
+            if run.calls[name].edited and not run.calls[name].uncertain and self._chance(0.3):
+                self.gated.add(call)
+                return [f.AskAgain(name, "the edit is invalid")]
+            self._note_start(run, call, hazard)
+            return [f.ToolStarted(name, hazard, ceiling=self.random.choice([0, 10]))]
+        if self._chance(self.trouble + 0.1):
+            how = self.random.choice(["raised", "timed out"])
+            if (hazard, how) != ("undeclared", "raised"):
+                self._lose(call)
+            else:
+                self._know(call)
+            return [f.ToolBroke(name, how, "broke", self._bill(step), "trace")]
+        self._know(call)
+        code = "TOOL_FAILED" if self._chance(0.1) else None
+        return [f.CallReturned(name, "done", self._bill(step), code, is_error=bool(code))]
+
+    def _know(self, call):
+        self.running.discard(call)
+        self.unknown.discard(call)
+
+    def _note_start(self, run, call, hazard):
+        assert run.ending is None, "an ending run went on"
+        assert call not in self.gated, "a call started without its approval"
+        self.starts[call] += 1
+        tries = 3 if hazard in ("harmless", "idempotent") else 1
+        assert self.starts[call] <= tries * (1 + self.retries[call]), "a call was repeated"
+        if hazard != "harmless":
+            assert next(iter(run.calls)) == call[1], "a write ran out of its turn"
+            assert [one.phase for one in run.calls.values()].count("started") == 0
+            self.running.add(call)
+
+    def _delegate(self, run, name, step):
+        return [f.Delegated(name, "hi", {}, None)]
+
+    def _collect(self, run, name, step):
+        kept = self.world.runs[run.order.id].kept["result", name]
+        if run.calls[name].delegate:
+            return [child_result(name, str(kept["value"]), kept["failed"])]
+        if self._chance(0.4):
+            self.unknown.add((run.order.id, name))
+            return [f.AskAgain(name, "that result is invalid")]
+        return [f.CallReturned(name, kept)]

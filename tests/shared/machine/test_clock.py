@@ -1,0 +1,85 @@
+"""Time in a tree of runs, where a test can set it to the millisecond."""
+
+import pytest
+
+from stepwell_shared import ids
+from stepwell_shared.limits import Bounds
+from stepwell_shared.machine import facts as f
+from stepwell_shared.machine.state import Call, Order, Rules
+from stepwell_shared.messages import Message, ToolCall
+from tests.shared.machine.play import ROOT
+from tests.shared.machine.world import World
+
+RULES = Rules(bounds=Bounds(max_duration=10, approval_timeout=100), asks_on_doubt=True)
+STEP = "t1_1"
+GATED = f.VettedCall(Call("refund"), gated=True)
+DELEGATE = f.VettedCall(Call("agent_a", delegate="a"))
+
+
+@pytest.fixture
+def world():
+    return World(Order(ROOT, "a"))
+
+
+def ask_for(world, run_id, vetted):
+    world.commit(run_id, f.Opened(RULES), f.InputAccepted("hi"), f.ModelStarted("m1", "model"))
+    asked = ToolCall(vetted.call.tool, {}, ids.call_id(run_id, STEP))
+    batch = f.BatchVetted(Message("assistant", calls=(asked,)), (vetted,))
+    world.commit(run_id, f.ModelReplied("m1", f.Bill()), batch)
+
+
+def delegate(world, run_id):
+    ask_for(world, run_id, DELEGATE)
+    world.commit(run_id, f.Delegated(STEP, "hi", {}, None))
+    return ids.child_id(run_id, STEP)
+
+
+def settle(world, action, **details):
+    (approval,) = world.pending.values()
+    world.commit(approval.run_id, f.Decided(approval.id, STEP, action, "ana", **details))
+    return world.decisions[approval.id]
+
+
+def wait(world, seconds):
+    world.deliver_all_that_are_due()
+    world.now += round(seconds * 1000)
+    world.deliver_all_that_are_due()
+
+
+def test_the_wait_before_the_first_step_is_not_counted(world):
+    wait(world, 1000)
+    delegate(world, ROOT)
+    wait(world, 9.999)
+    assert world.root.outcome is None
+    wait(world, 0.001)
+    assert world.root.outcome.error.code == "TIMEOUT"
+
+
+def test_an_approval_two_down_stops_every_clock_above_it_and_no_time_is_gained(world):
+    child = delegate(world, ROOT)
+    wait(world, 4)
+    ask_for(world, delegate(world, child), GATED)
+    wait(world, 99)
+    settle(world, "approve")
+    wait(world, 5.999)
+    assert [stored.outcome for stored in world.runs.values()] == [None] * 3
+    wait(world, 0.001)
+    codes = [stored.outcome.error.code for stored in world.runs.values()]
+    assert codes[0] == "TIMEOUT" and codes[2] == "CANCELLED"
+
+
+def test_an_approval_past_its_time_is_over_though_its_timer_is_late(world):
+    ask_for(world, ROOT, GATED)
+    world.now += 100_000
+    assert settle(world, "approve").action == "expire"
+    assert list(world.root.steps) == ["m2"]
+
+
+def test_a_doubt_whose_supplied_result_was_refused_does_not_expire_as_a_call_that_never_ran(world):
+    ask_for(world, ROOT, f.VettedCall(Call("refund")))
+    world.commit(ROOT, f.ToolStarted(STEP, "write"))
+    world.commit(ROOT, f.Orphaned(STEP))
+    settle(world, "result", result="nonsense")
+    world.commit(ROOT, f.AskAgain(STEP, "That result is invalid."))
+    wait(world, 100)
+    assert world.root.outcome.status == "outcome_unknown"

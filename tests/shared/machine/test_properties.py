@@ -1,0 +1,129 @@
+"""What must hold of a tree of runs, in whatever order things happen to it."""
+
+from random import Random
+from typing import get_args
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stepwell_shared.machine import asking, calls, endings
+from stepwell_shared.machine import facts as f
+from stepwell_shared.machine.draft import Draft
+from stepwell_shared.outcomes import FINAL_STATUSES
+from tests.shared.machine.play import Play
+
+
+def check(random):
+    play = Play(random).to_the_end()
+    assert not play.world.pending, "an approval was left in the queue"
+    for stored in play.world.runs.values():
+        check_its_end(stored)
+        check_its_history(stored.messages)
+        check_its_money(stored)
+        check_its_doubts(play, stored)
+    return play
+
+
+def check_its_end(stored):
+    outcome, order = stored.outcome, stored.run.order
+    assert outcome, "a run never ended"
+    assert (outcome.output is not None) == (outcome.status == "succeeded")
+    assert (outcome.error is None) == (outcome.status in ("succeeded", "stopped"))
+    assert stored.events[-1][0] == "run.completed"
+    assert stored.tally["retired"] == 1
+    assert stored.tally["turns ended"] == (1 if order.session else 0)
+    assert len(order.ancestors) <= 2
+    assert "result" not in {slot for slot, _ in stored.kept}, "an unguarded result was kept"
+
+
+def check_its_history(messages):
+    awaited, last = set(), "assistant"
+    for message in messages:
+        if message.role == "tool":
+            assert message.call_id in awaited, "a result has no call"
+            awaited.remove(message.call_id)
+        else:
+            assert not awaited, "a call has no result"
+            assert (message.role == "user") == (last == "assistant")
+            awaited = {call.id for call in message.calls}
+        last = message.role
+    assert not awaited, "a call has no result"
+    assert last == "assistant"
+
+
+def check_its_money(stored):
+    assert not stored.holds, "a reservation was not settled"
+    below = sum(child.outcome.cost_micros for child in stored.children)
+    assert stored.outcome.cost_micros == stored.tally["spent"] + below
+    assert stored.outcome.cost_micros == sum(
+        data.get("cost_micros", 0) for type, data in stored.events if type != "run.completed"
+    )
+
+
+def check_its_doubts(play, stored):
+    own = any(run_id == stored.run.order.id for run_id, _ in play.unknown | play.running)
+    below = any(child.outcome.status == "outcome_unknown" for child in stored.children)
+    says_so = stored.outcome.status == "outcome_unknown"
+    assert says_so == (own or below), "the outcome is wrong about a doubt"
+
+
+@settings(max_examples=3000)
+@given(st.randoms(use_true_random=True))
+def test_no_order_of_events_breaks_a_promise(random):
+    check(random)
+
+
+def test_the_plays_reach_every_fact_status_and_decision():
+    plays = [check(Random(seed)) for seed in range(150)]
+    runs = [stored for play in plays for stored in play.world.runs.values()]
+    assert {stored.outcome.status for stored in runs} == FINAL_STATUSES
+    assert {len(stored.run.order.ancestors) for stored in runs} == {0, 1, 2}
+    actions = {one.action for play in plays for one in play.world.decisions.values()}
+    assert actions == set(get_args(f.Action))
+    reported = set(get_args(f.Fact)) - set(get_args(f.Signal)) - {f.ModelSkipped}
+    assert {fact.__name__ for fact in reported} <= set().union(*(play.seen for play in plays))
+
+
+def repeat_writes(patch):
+    patch.setitem(calls.FAILURE_TABLE["write"], "lost its worker", "run again")
+
+
+def never_settle(patch):
+    patch.setattr(Draft, "charge", lambda draft, name, bill: {})
+
+
+def drop_calls_without_a_result(patch):
+    def abandon(draft, name):
+        if draft.run.calls[name].phase == "planned":
+            draft.set(calls={key: call for key, call in draft.run.calls.items() if key != name})
+        else:
+            as_it_was(draft, name)
+
+    as_it_was = endings._abandon_call
+    patch.setattr(endings, "_abandon_call", abandon)
+
+
+def keep_quiet_about_doubts(patch):
+    patch.setattr(asking, "end_in_doubt", lambda draft, name, why: draft.close_call(name, "", True))
+
+
+def never_tell_the_parent(patch):
+    patch.setattr(endings, "_tell_parent", lambda draft, signal: None)
+
+
+@pytest.mark.parametrize(
+    ("mutate", "complaint"),
+    [
+        (repeat_writes, "a call was repeated"),
+        (never_settle, "a reservation was not settled"),
+        (drop_calls_without_a_result, "a call has no result"),
+        (keep_quiet_about_doubts, "wrong about a doubt"),
+        (never_tell_the_parent, "a run never ended"),
+    ],
+)
+def test_the_checks_catch_a_broken_machine(monkeypatch, mutate, complaint):
+    mutate(monkeypatch)
+    with pytest.raises(AssertionError, match=complaint):
+        for seed in range(150):
+            check(Random(seed))
