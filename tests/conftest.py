@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.fleet import REPOSITORY, Fleet
+from tests.support.provider_server import ProviderServer
 from tests.support.redis_server import RedisServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -23,11 +24,23 @@ def redis_server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def fleet(request, redis_server, tmp_path_factory):
-    """Two workers that serve the test module's own agents, under its SETTINGS if it has any."""
+    """Two workers that serve the test module's own agents, under its SETTINGS if it has any.
+
+    There, $provider stands for the `provider` fixture's URL. FLEET gives more options of `Fleet`.
+    """
     folder, settings = tmp_path_factory.mktemp("fleet"), getattr(request.module, "SETTINGS", "")
-    with Fleet(folder, redis_server, _module_of(request), settings) as fleet:
+    if "$provider" in settings:
+        settings = settings.replace("$provider", request.getfixturevalue("provider").url)
+    options = getattr(request.module, "FLEET", {})
+    with Fleet(folder, redis_server, _module_of(request), settings, **options) as fleet:
         fleet.start_workers(2)
         yield fleet
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with ProviderServer() as server:
+        yield server
 
 
 @pytest.fixture

@@ -3,10 +3,6 @@
 import asyncio
 import os
 import signal
-import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -15,33 +11,7 @@ from stepwell.mcp import McpServer
 from stepwell_shared.context import Context
 from stepwell_shared.errors import StepwellError, ToolError
 from stepwell_workers.mcp_tools import McpCallFailed
-
-SHOP = [sys.executable, str(Path(__file__).parent / "support" / "mcp_server.py")]
-TOKEN = "shop-token-5f1d9c"
-
-
-class HttpShop:
-    """Keeps its port while the server behind it is stopped and started."""
-
-    def __init__(self, ledger):
-        self._ledger = ledger
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/mcp"
-        self.start()
-
-    def start(self):
-        descriptor = self._listener.fileno()
-        self.process = subprocess.Popen(
-            [*SHOP, self._ledger, str(descriptor)], pass_fds=[descriptor]
-        )
-
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
-
-    def close(self):
-        self.stop()
-        self._listener.close()
+from tests.support.mcp_shop import SHOP, TOKEN, HttpShop
 
 
 @pytest.fixture(scope="module", autouse=True)
