@@ -1,6 +1,8 @@
 """The `stepwell` command. A command's module is imported only to run it, so `--help` is quick."""
 
+import sys
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Any
 
 import click
@@ -74,3 +76,6 @@ class Commands(click.Group):
 @click.version_option(package_name="stepwell", message="stepwell %(version)s")
 def main() -> None:
     """Run LLM agents as durable steps on Celery and Redis."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        # A terminal that lacks a character must not cost the user the answer.
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -11,6 +11,7 @@ from stepwell.cli.options import count_option, first, json_option
 from stepwell.cli.questions import approval_lines, login_name
 from stepwell.cli.terminal import note, show, show_json
 from stepwell.client.blocking import Client
+from stepwell_broker.catalogue import Catalogue
 from stepwell_shared.approvals import PAST_TENSE, Decision
 from stepwell_shared.errors import invalid_input
 
@@ -36,6 +37,8 @@ def list_approvals(run_id: str | None, agent: str | None, max_count: int, as_jso
         # A mistyped id must not read as "nothing is waiting".
         client.run(run_id).status()
     found = first(client.approvals.list(run_id, agent), max_count)
+    if agent and not found:
+        Catalogue(store_of(client)).find(agent)
     if as_json:
         show_json(found)
         return

@@ -38,7 +38,7 @@ def dev(port: int, flower_port: int) -> None:
     try:
         from watchfiles import DefaultFilter, watch
     except ImportError:
-        cure = "it needs the extra `server`: pip install 'stepwell[server]'"
+        cure = "it needs watchfiles. Install Stepwell with the extra `server`."
         raise invalid_config("stepwell dev", cure) from None
 
     stop_as_on_ctrl_c()

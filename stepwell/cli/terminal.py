@@ -111,9 +111,11 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[Piece]], empty: 
 
 
 def report(error: StepwellError, as_json: bool) -> None:
+    # The client speaks of its argument, which here is an option.
+    message = re.sub(r"^user_id: (.* Give one)\.$", r"\1 with --user.", error.message)
     if as_json:
-        show_json({"error": {"code": error.code, "message": error.message}})
-    note((f"{error.code}: ", "bold red"), error.message)
+        show_json({"error": {"code": error.code, "message": message}})
+    note((f"{error.code}: ", "bold red"), message)
 
 
 def indented(value: object) -> str:

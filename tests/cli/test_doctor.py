@@ -1,0 +1,83 @@
+import pytest
+
+from tests.cli.shell import as_json, stepwell
+from tests.support.redis_server import RedisServer
+
+AGENT = """
+from stepwell import define_agent, define_tool
+
+@define_tool(queue="gpu")
+def draw() -> str:
+    "Draw."
+
+{name} = define_agent(
+    name="{name}", description="A.", model="{model}", auth="{auth}", instructions="A.", tools=[draw]
+)
+"""
+
+
+def findings(folder, level, **options):
+    found = as_json(folder, "doctor", **options)
+    return [f"{one['message']} {one['cure']}" for one in found if one["level"] == level]
+
+
+def says(found, *parts):
+    return any(all(part in text for part in parts) for text in found)
+
+
+def add_agent(project, name, model="gpt-4o", auth="openai"):
+    (project / f"agents/{name}.py").write_text(AGENT.format(name=name, model=model, auth=auth))
+
+
+def test_a_new_project_is_healthy(project):
+    assert stepwell(project, "doctor").stdout.endswith("0 problems, 0 warnings.\n")
+
+
+def test_a_live_worker_is_seen(desk):
+    assert says(findings(desk.folder, "ok"), "Queue 'stepwell' has 1 worker")
+
+
+def test_every_agent_s_fault_is_told_not_only_the_first(project):
+    add_agent(project, "keyless", "claude-sonnet-4-5", "anthropic")
+    add_agent(project, "unpriced", "no-such-model")
+    found = findings(project, "problem", env={"OPENAI_API_KEY": "sk-test"}, status=1)
+    assert says(found, "'keyless'", "ANTHROPIC_API_KEY")
+    assert says(found, "'unpriced'", "price")
+
+
+def test_runs_that_would_be_blocked_are_a_warning(project):
+    add_agent(project, "paid")
+    (project / "stepwell.toml").write_text('permissions = ["model:scripted"]')
+    found = findings(project, "warning", env={"OPENAI_API_KEY": "sk-test"})
+    assert says(found, "assistant is denied tool:add")
+    assert says(found, "paid has a paid model", "max_cost_micros")
+
+
+def test_each_queue_in_use_needs_a_worker_and_each_agent_too(desk, project):
+    add_agent(project, "painter")
+    env = {"STEPWELL_REDIS_URL": desk.redis.url, "STEPWELL_NAMESPACE": desk.namespace}
+    found = findings(project, "problem", env=env | {"OPENAI_API_KEY": "sk-test"}, status=1)
+    assert says(found, "stepwell worker --queues gpu")
+    assert says(found, "No live worker has agent 'painter'")
+
+
+@pytest.mark.parametrize(
+    ("options", "level", "cure"),
+    [
+        (["--appendonly", "no"], "problem", "appendonly yes"),
+        (["--maxmemory-policy", "allkeys-lru"], "problem", "noeviction"),
+        (["--appendfsync", "everysec"], "warning", "Set `appendfsync always`"),
+        (["--rename-command", "CONFIG", ""], "warning", "won't tell its appendfsync"),
+        (["--maxmemory", "100kb"], "warning", "Raise maxmemory"),
+    ],
+)
+def test_a_redis_that_would_break_a_promise_gets_its_cure(tmp_path, options, level, cure):
+    with RedisServer(tmp_path, *options, password="hunter2") as server:
+        env = {"STEPWELL_REDIS_URL": server.url}
+        assert says(findings(tmp_path, level, env=env, status=1), cure)
+        assert "hunter2" not in stepwell(tmp_path, "doctor", env=env, status=1).output
+
+
+def test_a_bad_project_file_is_a_finding(project):
+    (project / "stepwell.toml").write_text("retension = 5")
+    assert says(findings(project, "problem", status=1), "Did you mean 'retention'?")
