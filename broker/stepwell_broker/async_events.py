@@ -56,13 +56,14 @@ class AsyncReader:
         connection = self._idle.pop() if self._idle else self._pool.make_connection()  # type: ignore[no-untyped-call]
         try:
             await connection.send_command(*command, check_health=False)
+            # Already, since the first reply may be a long time coming.
+            self._store.connections.has_connected = True
             reply = await connection.read_response()
         except BaseException as error:
             await connection.disconnect(nowait=True)
             if isinstance(error, ResponseError):
                 raise self._store.connections.refusal(error) from None
             raise
-        self._store.connections.has_connected = True
         self._idle.append(connection)
         return reply
 

@@ -19,6 +19,7 @@ from redis.exceptions import (
 )
 from redis.retry import Retry
 
+from stepwell_broker.scripts import INSIST
 from stepwell_shared.errors import NoRoom, StepwellError
 
 Command = Sequence[str | bytes | int | float]
@@ -71,7 +72,10 @@ class Connections:
                 if self._pid != os.getpid():
                     self._start_afresh()
                 with self._places:
-                    return self._exchange(commands)
+                    try:
+                        return self._exchange(commands)
+                    except NoRoom:
+                        return self._insist(commands)
             except OUTAGES as error:
                 if not self.is_passing(error):
                     raise self.explain(error) from None
@@ -92,6 +96,14 @@ class Connections:
             self._start_afresh()
         return self._exchange([command])[0]
 
+    def _insist(self, commands: Sequence[Command]) -> list[Any]:
+        """A full Redis refuses even a MULTI of reads. Accepted runs must go on all the same."""
+        is_transaction = commands[0][0] == "MULTI"
+        inner = commands[1:-1] if is_transaction else commands
+        words = [word for command in inner for word in (len(command), *command)]
+        replies: list[Any] = self._exchange([("EVAL", INSIST.source, 0, "", *words)])
+        return replies if is_transaction else replies[0]
+
     def _exchange(self, commands: Sequence[Command]) -> list[Any]:
         try:
             connection = self._idle.pop()
@@ -99,13 +111,13 @@ class Connections:
             connection = self._connect()
         try:
             connection.send_packed_command(connection.pack_commands(commands), check_health=False)  # type: ignore[no-untyped-call]
+            self.has_connected = True
             replies = [connection.read_response() for _ in commands]
         except BaseException as error:
             connection.disconnect()  # type: ignore[no-untyped-call]
             if isinstance(error, ResponseError) and not isinstance(error, NoScriptError):
                 raise self.refusal(error) from None
             raise
-        self.has_connected = True
         self._idle.append(connection)
         return replies
 

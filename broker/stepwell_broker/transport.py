@@ -8,6 +8,7 @@ from typing import Any
 import kombu
 import msgspec
 from kombu.transport import redis
+from redis.exceptions import OutOfMemoryError
 
 from stepwell_broker.connections import Command
 
@@ -35,6 +36,16 @@ class Channel(redis.Channel):  # type: ignore[misc]
             return
         key = self.global_keyprefix + self._q_for_pri(queue, message["properties"]["priority"])
         self._collected.append(("LPUSH", key, msgspec.json.encode(message)))
+
+    # A full Redis refuses these two when a worker connects, and steps need neither.
+    def _size(self, queue: str) -> int:
+        with suppress(OutOfMemoryError):
+            return int(super()._size(queue))
+        return 0
+
+    def _queue_bind(self, *binding: Any) -> None:
+        with suppress(OutOfMemoryError):
+            super()._queue_bind(*binding)
 
     @cached_property
     def _shared_client(self) -> Any:

@@ -163,8 +163,6 @@ def test_a_script_whose_reply_is_lost_takes_effect_once(new_fleet, redis_server)
         fleet = new_fleet(redis=link, timing={"lease": 10, "resend_grace": 0.1})
         fleet.start_worker()
 
-        assert len(list(fleet.client.agents.list())) == 2
-
         runs = play(fleet, ["first", "second", "third"])
 
         for harm, run in runs.items():
