@@ -46,11 +46,12 @@ def list_agents(grants: bool, published: bool, as_json: bool) -> None:
 def local_agents(settings: Settings) -> list[AgentInfo]:
     """Import the project's agents. No key is needed."""
     from stepwell_workers.discovery import discover
-    from stepwell_workers.project import describe
+    from stepwell_workers.project import check_delegates, describe
 
     # What an agent's file prints as it is imported is not this command's result.
     with redirect_stdout(sys.stderr):
         discovery = discover(settings.root)
+        check_delegates(discovery.agents)
         found = [describe(one, settings) for one in discovery.agents]
     for warning in discovery.warnings:
         note((warning, "yellow"))

@@ -74,10 +74,11 @@ def _agents(settings: Settings, loaded: list[AgentInfo]) -> Iterator[Finding]:
         return
     if not found.agents:
         yield Finding("problem", "agents", "No file has one.", "Assign one: a = define_agent(...)")
+    known = {agent.name: agent for agent in found.agents}
     delegates = {one.name for agent in found.agents for one in agent.agents}
     for agent in found.agents:
         try:
-            served = Served(agent, settings, found.agents)
+            served = Served(agent, settings, known)
         except StepwellError as error:
             yield Finding("problem", "agents", error.message)
             continue

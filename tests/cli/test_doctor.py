@@ -1,5 +1,6 @@
 import pytest
 
+from stepwell.cli.demo import REAL_MODEL
 from tests.cli.shell import as_json, stepwell
 from tests.support.redis_server import RedisServer
 
@@ -31,6 +32,13 @@ def add_agent(project, name, model="gpt-4o", auth="openai"):
 
 def test_a_new_project_is_healthy(project):
     assert stepwell(project, "doctor").stdout.endswith("0 problems, 0 warnings.\n")
+
+
+@pytest.mark.parametrize("model", [REAL_MODEL, "openai:gpt-4o"])
+def test_the_example_loads_on_the_real_models_that_it_suggests(tmp_path, model):
+    stepwell(tmp_path, "init", "--example")
+    env = {"SUPPORT_MODEL": model, "OPENAI_API_KEY": "sk-test", "ANTHROPIC_API_KEY": "sk-test"}
+    assert stepwell(tmp_path, "doctor", env=env).stdout.endswith("0 problems, 0 warnings.\n")
 
 
 def test_a_live_worker_is_seen(desk):
