@@ -75,10 +75,8 @@ def submit(
 
 def _bar(label: str) -> Progress:
     columns = (TextColumn(label), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    # Where both streams are one screen, results must be printed above the bar.
-    shared = out.is_terminal
     return Progress(
-        *columns, console=err, transient=True, redirect_stdout=shared, disable=not err.is_terminal
+        *columns, console=err, transient=True, redirect_stdout=False, disable=not err.is_terminal
     )
 
 
@@ -110,13 +108,16 @@ def _wait_for(
     try:
         with _bar("Running") as bar:
             ended = bar.track(_outcomes(client, run_ids, when_quiet), len(run_ids))
+            if out.is_terminal:
+                # Lines would be written over the bar, so they come after it.
+                ended = list(ended)
+                bar.stop()
             for run_id, outcome in zip(run_ids, ended, strict=True):
                 statuses[outcome.status] += 1
                 spent += outcome.cost_micros
                 show_json(outcome_record(run_id, outcome)) if as_json else _show(run_id, outcome)
     except KeyboardInterrupt:
-        left = counted(len(run_ids) - statuses.total(), "run")
-        note((f"Stopped waiting for {left}. None was cancelled: see `stepwell runs list`.", "dim"))
+        note(("Stopped waiting. No run was cancelled: see `stepwell runs list`.", "dim"))
         raise
     tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
     note(f"{tally} · {cost(spent)}")

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from stepwell.cli import inputs
-from tests.cli.shell import as_json, refusal, stepwell
+from tests.cli.shell import Terminal, as_json, refusal, stepwell
 from tests.support.waiting import PATIENCE
 
 GOOD = '{"a": 1, "b": 1}'
@@ -80,6 +80,16 @@ def test_wait_prints_outcomes_in_the_order_of_the_inputs(desk):
     sums = [json.loads(line)["output"]["sum"] for line in result.stdout.splitlines()]
     assert sums == list(range(1, 21))
     assert "20 succeeded" in result.stderr
+
+
+def test_on_a_terminal_a_bar_shows_progress_and_garbles_no_outcome(desk, tmp_path):
+    (file := tmp_path / "inputs.jsonl").write_text('"first"\n"second"\n')
+    with Terminal(desk.folder, "submit", "teller", "--file", file, "--wait") as terminal:
+        desk.release("first")
+        terminal.expect("1/2")
+        desk.release("second")
+        assert terminal.exit_status() == 0
+        assert terminal.screen.rpartition("Running")[2].count("succeeded  This much") == 2
 
 
 def test_wait_fails_when_a_run_does(desk):
