@@ -13,6 +13,7 @@ from stepwell_broker import approvals, fleet
 from stepwell_broker.store import Store
 from stepwell_broker.tallies import BUCKET_NAMES, Series, read_tallies
 from stepwell_shared.money import MICROS_PER_DOLLAR
+from stepwell_shared.outcomes import moment
 
 Tallies = Mapping[Series, Counter[str]]
 
@@ -61,7 +62,7 @@ def _gauges(store: Store) -> Sequence[Metric]:
 
 def _longest_wait(store: Store) -> float:
     for oldest in approvals.list_pending(store, None, None, None, 1).items:
-        return max(0, store.now() / 1000 - oldest.requested_at.timestamp())
+        return max(0, (moment(store.now()) - oldest.requested_at).total_seconds())
     return 0
 
 

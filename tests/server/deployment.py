@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import socket
 
 import httpx
 
@@ -47,6 +48,17 @@ class Api(httpx.Client):
         reply = self.get(path, params=params)
         assert reply.status_code == 200, reply.text
         return reply.json()
+
+    def raw_request(self, line, headers=""):
+        """Send the head of a request, and return its open socket."""
+        connection = socket.create_connection((self.base_url.host, self.base_url.port), PATIENCE)
+        head = f"Host: localhost\r\nAuthorization: {self.headers['authorization']}\r\n{headers}"
+        connection.sendall(f"{line} HTTP/1.1\r\n{head}\r\n".encode())
+        return connection
+
+    def blocked_readers(self):
+        clients = self.fleet.redis.raw.client_list()
+        return sum("b" in client["flags"] and client["cmd"] == "xread" for client in clients)
 
     def submit(self, agent, input="go", **options):
         """Submit over HTTP, and return the Python client's handle on the run."""

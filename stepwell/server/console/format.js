@@ -10,10 +10,15 @@ export const shortId = (id) => id.slice(0, 12);
 
 export const tokens = (usage) => Object.values(usage).reduce((sum, part) => sum + part, 0);
 
-/** Dollars, with cents and as many more digits as `digits` allows and the amount needs. */
-export function dollars(micros, digits = micros >= 1e6 ? 2 : micros >= 1000 ? 4 : 6) {
-  const shape = { minimumFractionDigits: 2, maximumFractionDigits: digits };
-  return `$${(micros / 1e6).toLocaleString("en-US", shape)}`;
+const inDollars = (micros, least, most) =>
+  `$${(micros / 1e6).toLocaleString("en-US", { minimumFractionDigits: least, maximumFractionDigits: most })}`;
+
+export const exactDollars = (micros) => inDollars(micros, 2, 6);
+
+/** Rounded, but never to nothing. */
+export function dollars(micros) {
+  const digits = micros >= 1e6 || micros % 10_000 === 0 ? 2 : micros >= 100 ? 4 : 6;
+  return inDollars(micros, digits, digits);
 }
 
 /** Read dollars as micros. A comma only groups thousands: "1,50" is refused, never read as 150. */

@@ -121,8 +121,8 @@ function sidebar(here) {
     h("a.brand", { href: "#/approvals" }, h("img", { src: "console/logo.svg", alt: "" }), "Stepwell"),
     h("nav", { "aria-label": "Sections" }, Object.entries(SECTIONS).map(([name, title]) =>
       h("a", { href: `#/${name}`, "aria-current": name === here && "page" }, icon(name), h("span", title), marks[name]))),
-    me && h("div.me",
-      h("div", h("strong", me.name), h("small", me.roles.includes("admin") ? "all roles" : me.roles.join(", "))),
+    h("div.me",
+      h("div", h("strong", me?.name), h("small", me?.roles.includes("admin") ? "all roles" : me?.roles.join(", "))),
       h("button", { "aria-label": "Sign out", title: "Sign out", onclick: () => signOut() }, icon("leave"))));
 }
 

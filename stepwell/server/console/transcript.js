@@ -5,7 +5,7 @@ import { icon } from "./icons.js";
 import { content, prose, spelt, value } from "./values.js";
 import { badge, runLink, toneOf, when } from "./widgets.js";
 
-export const DECIDED = {
+const DECIDED = {
   approve: "Approved",
   reject: "Rejected",
   result: "Resolved with a result",
@@ -16,7 +16,7 @@ export const DECIDED = {
 };
 
 // Ids derive from one another: call_RUN_2_1 is step t2_1, and is asked about as apr_RUN_2_1_N.
-const isAbout = (approvalId, call) => approvalId.startsWith(`${call.id.replace("call_", "apr_")}_`);
+export const isAbout = (approvalId, call) => approvalId.startsWith(`${call.id.replace("call_", "apr_")}_`);
 const stepOf = (call) => `t${call.id.split("_").slice(2).join("_")}`;
 
 export const verdict = ({ action, actor }) =>
@@ -26,24 +26,24 @@ export const verdict = ({ action, actor }) =>
 export function transcript(messages, { agent, run, draft, asked }) {
   const results = new Map(messages.map((message) => [message.call_id, message]));
   const calls = new Set(messages.flatMap((message) => message.calls.map((call) => call.id)));
-  const turns = messages.map((message) => {
-    if (message.role === "tool") {
-      return !calls.has(message.call_id) && turn("tool", message.name, content(message.content));
-    }
-    if (message.role === "user") {
-      const speaker = message.is_error ? "Stepwell" : run?.parent_run_id ? "Parent run" : run?.user_id ?? "User";
-      return turn("user", speaker, content(message.content));
-    }
-    return turn("model", agent, [
-      message.content && content(message.content),
-      message.calls.map((call) => toolCall(call, results.get(call.id), run, call.id === asked)),
-    ]);
-  });
-  return h("ol.transcript", turns, draft != null && turn("model", agent, h("div.draft", prose(draft, { whole: true }))));
+  const asker = run?.parent_run_id ? "Parent run" : run?.user_id ?? "User";
+  const turns = [];
+  function say(kind, speaker, ...body) {
+    if (kind === "model" && turns.at(-1)?.kind === kind) turns.at(-1).body.push(body);
+    else turns.push({ kind, speaker, body });
+  }
+  for (const message of messages) {
+    const text = message.content && content(message.content);
+    const shown = message.calls.map((call) => toolCall(call, results.get(call.id), run, call.id === asked));
+    if (message.role === "assistant") say("model", agent, text, shown);
+    else if (message.role === "user") say("user", message.is_error ? "Stepwell" : asker, text);
+    // A page of a session may begin between a call and its result.
+    else if (!calls.has(message.call_id)) say("tool", message.name, text);
+  }
+  if (draft != null) say("model", agent, h("div.draft", prose(draft, { whole: true })));
+  return h("ol.transcript", turns.map(({ kind, speaker, body }) =>
+    h(`li.turn.${kind}`, h("span.avatar", icon(kind)), h("div.said", h("h3", spelt(speaker)), body))));
 }
-
-const turn = (kind, speaker, body) =>
-  h(`li.turn.${kind}`, h("span.avatar", icon(kind)), h("div.said", h("h3", spelt(speaker)), body));
 
 function toolCall(call, result, run, isAsked) {
   const tries = run?.steps.filter((step) => step.id === stepOf(call)) ?? [];

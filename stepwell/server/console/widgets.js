@@ -8,8 +8,8 @@ import { icon } from "./icons.js";
 const TONES = {
   good: ["succeeded", "ok", "approve", "result", "retry"],
   busy: ["running", "retrying"],
-  warn: ["waiting", "blocked", "write", "host"],
-  bad: ["failed", "error", "reject", "rejected"],
+  warn: ["waiting", "write", "host"],
+  bad: ["failed", "blocked", "error", "reject", "rejected"],
   doubt: ["outcome_unknown", "in_doubt", "end"],
 };
 
@@ -57,6 +57,9 @@ export const select = (attributes, options, chosen) => h("select", attributes,
   options.map(([value, label]) => h("option", { value, selected: value === chosen, "data-key": `=${value}` }, label)));
 
 export const address = (route, query) => `#/${withQuery(route, query)}`;
+
+export const sessionLink = ({ agent, session_id: id, user_id }) =>
+  id && h("a", { href: address("session", { agent, id, user_id }) }, "Whole session");
 
 export function agentFilter(route, query, agents) {
   const names = [...new Set([...agents.map((agent) => agent.name), query.agent].filter(Boolean))];

@@ -93,7 +93,7 @@ async def wait_for_run(
     if await run.status() not in FINAL_STATUSES:
         ends: list[asyncio.Future[Any]] = [
             asyncio.ensure_future(one)
-            for one in (run.result(), request.receive(), backend.stopping.wait())
+            for one in (run.result(), _hang_up(request), backend.stopping.wait())
         ]
         try:
             await asyncio.wait(ends, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
@@ -141,6 +141,11 @@ async def follow_run(
         # This is how an EventSource is told not to connect again.
         return Response(status_code=204)
     return EventSourceResponse(_as_sent(run, after), sep="\n")
+
+
+async def _hang_up(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
 
 
 async def _as_sent(run: AsyncRun[Any], after: int) -> AsyncIterator[ServerSentEvent]:

@@ -1,15 +1,15 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { count, dollars, duration } from "../format.js";
+import { count, duration, exactDollars } from "../format.js";
 import { icon } from "../icons.js";
+import { newRun } from "../new-run.js";
 import { asJson, prose } from "../values.js";
 import { address, badge, button, empty, facts, heading, pager } from "../widgets.js";
-import { newRun } from "./runs.js";
 
 const EFFECTS = { none: "No effects", read: "Reads", write: "Writes", host: "Host access" };
 
 function limit([name, amount]) {
-  if (name === "max_cost_micros") return [name, dollars(amount, 6)];
+  if (name === "max_cost_micros") return [name, exactDollars(amount)];
   return [name, ["max_duration", "approval_timeout"].includes(name) ? duration(amount * 1000) : count(amount)];
 }
 

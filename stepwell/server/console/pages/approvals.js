@@ -5,10 +5,10 @@ import { decisionButtons } from "../decisions.js";
 import { h } from "../dom.js";
 import { dollars } from "../format.js";
 import { icon } from "../icons.js";
-import { transcript, verdict } from "../transcript.js";
+import { isAbout, transcript, verdict } from "../transcript.js";
 import { content, gist, prose, spelt, value } from "../values.js";
 import {
-  address, agentFilter, badge, card, empty, facts, heading, notice, pager, runLink, toneOf, when,
+  address, agentFilter, badge, card, empty, facts, heading, notice, pager, runLink, sessionLink, toneOf, when,
 } from "../widgets.js";
 
 const PAGE_SIZE = 50;
@@ -21,7 +21,10 @@ export function approvalsPage(view) {
   let agents, list, approval, run, decided;
 
   async function load() {
-    [agents, list] = await Promise.all([agents ?? getAll("agents"), get("approvals", { ...query, limit: PAGE_SIZE })]);
+    [agents, list] = await Promise.all([
+      agents?.length ? agents : getAll("agents"),
+      get("approvals", { ...query, limit: PAGE_SIZE }),
+    ]);
     if (!id && isWide.matches && list.items.length && !view.signal.aborted) {
       id = list.items[0].id;
       history.replaceState(null, "", linkTo({ id }));
@@ -43,7 +46,9 @@ export function approvalsPage(view) {
   function onkey(key) {
     const move = { j: 1, k: -1 }[key];
     const target = move && list?.items[Math.max(0, list.items.findIndex((one) => one.id === id) + move)];
-    if (target) location.hash = linkTo(target);
+    if (!target) return;
+    document.querySelector(`.queue [data-key="${target.id}"]`)?.scrollIntoView({ block: "nearest" });
+    location.hash = linkTo(target);
   }
 
   const entry = (one) => h("li", { "data-key": one.id },
@@ -65,11 +70,16 @@ export function approvalsPage(view) {
       : h("p.lead", "Your token can read this request. Deciding needs the role “approve”."));
   }
 
+  // The API forgets a request once it is decided, and the transcript doesn't.
+  const toolName = () => approval?.tool ?? run.messages.flatMap(({ calls }) => calls).find((call) => isAbout(id, call))?.name;
+  const purpose = () => agents.find(({ name }) => name === run.agent)?.tools.find(({ name }) => name === toolName())?.description;
+
   const request = () => h("section.card.request", { "aria-label": "Request" },
     h("header",
       h("div",
         h("p.lead", run.agent, approval?.kind === "doubt" ? " can't tell what came of" : decided ? " asked to call" : " asks to call"),
-        h("h2", h("code", approval?.tool ?? "a tool"))),
+        h("h2", h("code", toolName())),
+        h("p.lead", purpose()?.split("\n")[0])),
       !decided && (approval.kind === "doubt" ? badge("in_doubt") : badge("waiting", "Needs approval"))),
     approval && h("div.body.stack",
       !decided && warnings(approval),
@@ -113,8 +123,4 @@ function warnings({ kind, error, late_result: late }) {
     error && prose(error),
     late ? [h("p", "It returned in the end:"), content(late)] : h("p", "Check the system that it touches before you decide."),
   ]);
-}
-
-export function sessionLink({ agent, session_id: id, user_id }) {
-  return id && h("a", { href: address("session", { agent, id, user_id }) }, "Whole session");
 }

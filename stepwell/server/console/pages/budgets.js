@@ -1,7 +1,7 @@
 import { get, path, send } from "../api.js";
 import { ask, field } from "../dialogs.js";
 import { h } from "../dom.js";
-import { dollars, parseDollars } from "../format.js";
+import { dollars, exactDollars, parseDollars } from "../format.js";
 import { spelt } from "../values.js";
 import { badge, button, empty, heading, pager, select, toast } from "../widgets.js";
 
@@ -18,7 +18,7 @@ export function budgetsPage(view) {
 
   function edit(budget) {
     const name = h("input", { required: true, value: budget?.name, disabled: Boolean(budget), placeholder: "tenant:acme" });
-    const limit = h("input", { required: true, inputmode: "decimal", value: budget && dollars(budget.limit_micros, 6).slice(1) });
+    const limit = h("input", { required: true, inputmode: "decimal", value: budget && exactDollars(budget.limit_micros).slice(1) });
     const period = select({}, PERIODS, budget?.period);
     ask({
       title: budget ? "Change budget" : "New budget",
@@ -40,12 +40,12 @@ export function budgetsPage(view) {
     const { limit_micros: limit, spent_micros: spent, reserved_micros: reserved } = budget;
     const width = (micros) => ({ width: `${(100 * micros) / Math.max(limit, spent + reserved, 1)}%` });
     const tone = spent >= limit ? "bad" : spent + reserved >= NEARLY * limit ? "warn" : "accent";
-    const amounts = `${dollars(spent)} spent and ${dollars(reserved)} reserved, of ${dollars(limit, 6)}`;
+    const amounts = `${dollars(spent)} spent and ${dollars(reserved)} reserved, of ${exactDollars(limit)}`;
     return h(`li.budget.${tone}`, { "data-key": budget.name },
       h("div.line",
         h("h2", spelt(budget.name)),
         { bad: badge("failed", "Used up"), warn: badge("waiting", "Running low") }[tone],
-        h("p.amount", h("strong", dollars(spent)), ` of ${dollars(limit, 6)} ${SPANS[budget.period] ?? "in all"}`)),
+        h("p.amount", h("strong", dollars(spent)), ` of ${exactDollars(limit)} ${SPANS[budget.period] ?? "in all"}`)),
       h("div.meter", { role: "img", "aria-label": amounts },
         h("span.spent", { style: width(spent) }), h("span.reserved", { style: width(reserved) })),
       h("div.line.legend",

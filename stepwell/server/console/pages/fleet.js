@@ -30,7 +30,7 @@ export function fleetPage({ known }) {
           h("p", `It holds ${plural(depth, "step")}. Start one with `, h("code", `stepwell worker --queues ${name}`)))),
         facts([
           ["Workers", figure(workers.length, plural(sum(workers, "concurrency"), "slot"))],
-          ["Steps running", figure(running, `in ${plural(runs.running, "running run")}`)],
+          ["Steps running", figure(running, `for ${plural(runs.running, "run")}`)],
           ["Steps ready", figure(sum(queues, "depth"), `${plural(runs.queued, "run")} not started`)],
           ["Runs waiting", figure(runs.waiting, "they hold no worker")],
         ], "figures"),

@@ -3,13 +3,12 @@
 import { events, get, path, send } from "../api.js";
 import { ask } from "../dialogs.js";
 import { h } from "../dom.js";
-import { count, dollars, duration, plural, tokens } from "../format.js";
+import { count, duration, exactDollars, plural, tokens } from "../format.js";
 import { icon } from "../icons.js";
 import { timeline } from "../timeline.js";
 import { transcript } from "../transcript.js";
 import { prose, spelt, value } from "../values.js";
-import { address, badge, button, card, facts, notice, runLink, toneOf, when } from "../widgets.js";
-import { sessionLink } from "./approvals.js";
+import { address, badge, button, card, facts, notice, runLink, sessionLink, toneOf, when } from "../widgets.js";
 
 const treeOf = (run) => [run, ...run.children.flatMap(treeOf)];
 
@@ -61,15 +60,15 @@ export function runPage(view) {
   function figures() {
     const { outcome, usage } = run;
     const steps = treeOf(run).flatMap((one) => one.steps);
-    const calls = (kind) => steps.filter((step) => step.kind === kind).length;
+    const [models, tools] = ["model", "tool"].map((kind) => steps.filter((step) => step.kind === kind).length);
     const end = heard.endedAt ? Date.parse(heard.endedAt) : !outcome && Date.now();
     const figure = (main, note) => [h("strong", main), h("small", note)];
     const unconfirmed = outcome?.unconfirmed_micros > 0 && `${dollars(outcome.unconfirmed_micros)} unconfirmed`;
     return facts([
-      ["Cost", figure(dollars(run.cost_micros, 6), unconfirmed || (run.budgets.length ? spelt(run.budgets.join(", ")) : "no named budget"))],
+      ["Cost", figure(exactDollars(run.cost_micros), unconfirmed || (run.budgets.length ? spelt(run.budgets.join(", ")) : "no named budget"))],
       ["Tokens", figure(count(tokens(usage)), `${count(tokens(usage) - usage.output_tokens)} in, ${count(usage.output_tokens)} out`)],
-      ["Steps", figure(count(steps.length), `${plural(calls("model"), "model call")}, ${plural(calls("tool"), "tool call")}`)],
-      ["Duration", figure(end ? duration(end - Date.parse(run.created_at)) : "…", ["submitted ", when(run.created_at)])],
+      ["Calls", figure(count(models + tools), `${count(models)} to models, ${count(tools)} to tools`)],
+      ["Duration", figure(end ? duration(end - Date.parse(run.created_at)) : "…", ["from ", when(run.created_at)])],
     ], "figures");
   }
 
@@ -112,7 +111,7 @@ export function runPage(view) {
         run.status === "succeeded" && card("Answer", h("div.body", value(run.outcome.output))),
         !run.messages.length && run.input != null && card("Input", h("div.body", value(run.input))),
         card("Transcript", conversation(), sessionLink(run))),
-      h("div.stack",
+      h("div.stack.beside",
         card("Timeline", timeline(run, heard.requests)),
         card("Details", h("div.body", details())))));
 

@@ -1,19 +1,13 @@
-import { get, getAll, path, send } from "../api.js";
-import { ask, field, readJson, textarea } from "../dialogs.js";
-import { h, patch } from "../dom.js";
+import { get, getAll, path } from "../api.js";
+import { h } from "../dom.js";
 import { count, dollars, tokens, words } from "../format.js";
-import { icon } from "../icons.js";
-import { asJson, spelt } from "../values.js";
-import {
-  address, agentFilter, badge, button, empty, heading, pager, runLink, select, table, when,
-} from "../widgets.js";
+import { newRun } from "../new-run.js";
+import { spelt } from "../values.js";
+import { address, agentFilter, badge, button, empty, heading, pager, runLink, table, when } from "../widgets.js";
 
 const PAGE_SIZE = 50;
 const COLUMNS = [
-  ["Agent", "main", (run) => [
-    run.parent_run_id && h("span.child", { title: "A delegate of another run" }, icon("delegate")),
-    runLink(run.id, run.agent),
-  ]],
+  ["Agent", "main", (run) => [runLink(run.id, run.agent), run.parent_run_id && h("small.child", "delegate")]],
   ["Status", "", (run) => badge(run.status)],
   ["Run", "extra dim", (run) => h("code", run.id)],
   ["User", "extra clip", (run) => run.user_id && spelt(run.user_id)],
@@ -27,7 +21,10 @@ export function runsPage(view) {
   let agents, list;
 
   async function load() {
-    [agents, list] = await Promise.all([getAll("agents"), get("runs", { ...query, limit: PAGE_SIZE })]);
+    [agents, list] = await Promise.all([
+      agents?.length ? agents : getAll("agents"),
+      get("runs", { ...query, limit: PAGE_SIZE }),
+    ]);
   }
 
   function statuses() {
@@ -51,7 +48,7 @@ export function runsPage(view) {
   const render = () => [
     heading("Runs", "Newest first, delegates included.",
       h("form", { onsubmit: find },
-        h("input", { type: "search", name: "run", required: true, placeholder: "Go to a run id", "aria-label": "Run id" })),
+        h("input", { type: "search", name: "run", required: true, placeholder: "Run id", "aria-label": "Go to a run by its id" })),
       agentFilter("runs", query, agents),
       view.can("submit") && agents.length > 0 && button("New run", () => newRun(agents, query.agent), "primary", "plus")),
     statuses(),
@@ -62,45 +59,4 @@ export function runsPage(view) {
   ];
 
   return { title: "Runs", load, render };
-}
-
-const BLANKS = { string: "", integer: 0, number: 0, boolean: false, array: [], object: {} };
-
-function blankOf(schema) {
-  if (!schema.properties) return schema.default ?? schema.enum?.[0] ?? BLANKS[schema.type] ?? null;
-  return Object.fromEntries(Object.entries(schema.properties).map(([name, one]) => [name, blankOf(one)]));
-}
-
-export function newRun(agents, chosen) {
-  const agent = select({ onchange: showInput }, agents.map(({ name }) => [name, name]), chosen);
-  const [user, session, budgets] = [h("input"), h("input"), h("input")];
-  const slot = h("div");
-  // Sending again after a lost reply must not start a second run.
-  const headers = { "Idempotency-Key": `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}` };
-  let readInput;
-
-  function showInput() {
-    const { input_schema: schema, description } = agents.find(({ name }) => name === agent.value);
-    const isText = schema.type === "string";
-    const input = textarea(isText ? "" : asJson(blankOf(schema)), { code: !isText, rows: 5 });
-    readInput = () => (isText ? input.value : readJson("The input", input.value));
-    slot.replaceChildren();
-    patch(slot, field(isText ? "Input" : "Input, as JSON", input, description));
-  }
-
-  async function act() {
-    const { id } = await send("POST", "runs", {
-      agent: agent.value,
-      input: readInput(),
-      user_id: user.value.trim() || null,
-      session_id: session.value.trim() || null,
-      budgets: budgets.value.split(",").map((name) => name.trim()).filter(Boolean),
-    }, { headers });
-    location.hash = `#/runs/${id}`;
-  }
-
-  showInput();
-  const options = h("div.columns", field("User id", user), field("Session id", session), field("Budgets", budgets));
-  const body = [field("Agent", agent), slot, options];
-  ask({ title: "New run", lead: "It is a real run: it spends money and calls tools.", body, verb: "Submit", act });
 }

@@ -25,7 +25,7 @@ export function signInPage(why, onSignedIn) {
     h("form.card", { onsubmit },
       h("img", { src: "console/logo.svg", alt: "" }),
       h("h1", "Sign in to Stepwell"),
-      h("p.lead", "Your decisions are recorded under your token's name."),
+      h("p.lead", "Your decisions bear your token's name."),
       field("Token", secret, ["With none configured, ", h("code", "stepwell serve"), " prints one."]),
       h("label.choice", remember, "Stay signed in on this device"),
       problem,

@@ -1,0 +1,104 @@
+"""The agents that the server's tests run."""
+
+from pydantic import BaseModel
+
+from stepwell import Context, Memory, ModelError, ModelReply, ToolError, Usage, define_tool
+from stepwell.testing import scripted_model
+from stepwell_shared.messages import Opaque
+from tests.support import ledger
+from tests.support.agents import agent, call, obey, plan
+
+FIRST_WORDS = "These words go out while the model is still at work. "
+LAST_WORDS = "And these come at the end."
+
+
+@define_tool(effects="write", needs_approval=True)
+def refund(account: int, amount: int, ctx: Context, note: str = "") -> str:
+    """Pay money back."""
+    ledger.record("refund", ctx, account=account, amount=amount, note=note)
+    return f"refunded {amount}"
+
+
+@define_tool(effects="write")
+def wire(ctx: Context) -> str:
+    """Send money over a line that drops the first time."""
+    ledger.record("wire", ctx)
+    if len(ledger.entries("wire", ctx.run_id)) == 1:
+        raise ConnectionResetError("the line dropped")
+    return "wired"
+
+
+@define_tool(effects="read", timeout=170, max_call_cost_micros=250_000)
+def costly(name: str, ctx: Context) -> str:
+    """Hold a reservation until released."""
+    ledger.record("costly", ctx)
+    ledger.hold(name)
+    ctx.report_cost(100_000)
+    return "paid"
+
+
+@define_tool(effects="none")
+def echo(text: str, ctx: Context, fail: bool = False) -> str:
+    """Say it back."""
+    ledger.record("echo", ctx, headers=dict(ctx.headers or {}))
+    if fail:
+        raise ToolError(text)
+    return text
+
+
+@define_tool(effects="none", queue="unserved")
+def elsewhere() -> str:
+    """Run on a queue that has no worker."""
+    return "never"
+
+
+class Streaming:
+    """Stops in mid-answer until the name that it was given as input is released."""
+
+    id, capabilities, max_call_cost_micros = "streaming", frozenset(), 0
+
+    def generate(self, request):
+        raise AssertionError("it is asked to stream")
+
+    def stream(self, request, on_text):
+        on_text(FIRST_WORDS)
+        ledger.hold(request.messages[0].content)
+        on_text(LAST_WORDS)
+        return ModelReply(FIRST_WORDS + LAST_WORDS)
+
+
+class Trip(BaseModel):
+    city: str
+    nights: int
+
+
+def billed(request):
+    reply = obey(request)
+    said = {"text": reply} if isinstance(reply, str) else {"calls": reply}
+    return ModelReply(**said, usage=Usage(100, 20, 7, 3), cost_micros=1500)
+
+
+def refuse_with_the_input(request):
+    raise ModelError("rejected", request.messages[0].content, billed=False)
+
+
+def refund_of(amount, account=7, **more):
+    return plan(call("refund", account=account, amount=amount, **more))
+
+
+WIRE = plan(call("wire"))
+
+clerk = agent("clerk", tools=[refund, wire, costly, echo, elsewhere], on_doubt="ask")
+manager = agent("manager", agents=["clerk"])
+chat = agent("team/chat", memory=Memory(scope="user"))
+writer = agent("writer", model=Streaming(), stream=True)
+planner = agent("planner", [lambda request: request.messages[0].content], input=Trip, output=Trip)
+parrot = agent("parrot", [lambda request: request.messages[-1].content])
+broken = agent("broken", [refuse_with_the_input])
+thinker = agent("thinker", [ModelReply("Done.", opaque=Opaque("scripted", "signed reasoning"))])
+boaster = agent("boaster", [ModelReply("Done.", usage=Usage(2**63 - 1, 1))])
+metered = agent(
+    "metered",
+    model=scripted_model([billed] * 9, id="lab/model-1", max_call_cost_micros=2000),
+    tools=[echo, costly],
+)

@@ -1,0 +1,74 @@
+"""Schemathesis: no request crashes the server, and every reply is as the document says."""
+
+import os
+
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from schemathesis import GenerationMode
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi.checks import (
+    content_type_conformance,
+    response_schema_conformance,
+    status_code_conformance,
+)
+
+from tests.server.agents import WIRE, refund_of
+from tests.server.deployment import by
+from tests.support.agents import call, plan
+
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 10))
+CHECKS = [
+    not_a_server_error,
+    status_code_conformance,
+    content_type_conformance,
+    response_schema_conformance,
+]
+
+
+def things_that_exist(api, path, ended):
+    """Values that get a request past the 404 which a random name would meet."""
+    if path.startswith("/v1/runs/"):
+        return {"id": ended.id}
+    if path.startswith("/v1/approvals/"):
+        return {"id": api.waiting("clerk", WIRE if "resolve" in path else refund_of(80))[1]}
+    return {"agent": "manager", "id": "fuzzed", "name": "manager"}
+
+
+@pytest.mark.timeout(180 + 10 * EXAMPLES)
+def test_no_request_gets_a_500_or_an_undocumented_reply(api):
+    ended = api.finished("manager", plan(call("agent_clerk", prompt="go")), session_id="fuzzed")
+    answered = {}
+    for found in schemathesis.openapi.from_dict(api.read("/openapi.json")).get_all_operations():
+        operation = found.ok()
+        answered[operation.label] = fuzz(
+            api, operation, things_that_exist(api, operation.path, ended)
+        )
+    assert len(answered) == 23
+    assert [label for label, statuses in answered.items() if min(statuses) >= 300] == []
+
+
+def fuzz(api, operation, real):
+    statuses = set()
+
+    def send(case, is_aimed):
+        for part in (case.path_parameters, case.query, case.body) if is_aimed else ():
+            if isinstance(part, dict):
+                part.update({name: real[name] for name in part.keys() & real.keys()})
+        reply = case.call_and_validate(base_url=api.url, headers=by("root"), checks=CHECKS)
+        statuses.add(reply.status_code)
+
+    modes = GenerationMode if operation.body or operation.query else [GenerationMode.POSITIVE]
+    for mode in modes:
+        cases = operation.as_strategy(generation_mode=mode)
+
+        @settings(
+            max_examples=EXAMPLES, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
+        )
+        @given(cases, st.sampled_from([True, True, False]))
+        def probe(case, is_aimed):
+            send(case, is_aimed)
+
+        probe()
+    return statuses
