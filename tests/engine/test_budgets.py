@@ -133,8 +133,9 @@ def test_a_waiter_can_be_cancelled_or_time_out_and_leaves_no_trace(fleet):
     cancelled = fleet.submit("quick", budgets=[budget])
     wait_until_waiting(cancelled)
     cancelled.cancel()
-    late = fleet.run("quick", budgets=[budget], limits=Limits(max_duration=0.2))
+    late = fleet.run("quick", budgets=[budget], limits=Limits(max_duration=1))
     assert (late.error.code, cancelled.result(PATIENCE).cost_micros) == ("TIMEOUT", 0)
+    assert f"waiting for other calls to free $1.00 of what budget {budget!r}" in late.error.message
     assert not fleet.redis.raw.exists(f"{fleet.store.keys.budget(budget)}:waiting")
     fleet.release(budget)
     holder.result(PATIENCE)
@@ -204,7 +205,7 @@ def test_an_overrun_two_levels_down_stops_the_whole_tree_but_no_other(fleet):
     outcome = run.result(PATIENCE)
     fleet.release("cousin")
     assert (outcome.error.code, outcome.cost_micros) == ("BUDGET_EXCEEDED", usd("3.50"))
-    assert [child.agent for child in run.inspect().children] == ["manager", "dear"]
+    assert sorted(child.agent for child in run.inspect().children) == ["dear", "manager"]
     assert fleet.run("quick", budgets=[budget]).status == "succeeded"
 
 

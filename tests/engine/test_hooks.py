@@ -1,7 +1,9 @@
 """Five hooks that may stop a run, and two that only hear of it."""
 
 import asyncio
+import json
 from functools import partial
+from wsgiref.simple_server import make_server
 
 import pytest
 
@@ -9,7 +11,8 @@ from stepwell import Allow, Block, Context, Hooks, Limits, Rewrite, define_tool
 from stepwell.testing import scripted_model
 from tests.support import ledger
 from tests.support.agents import agent, call, obey, plan
-from tests.support.fleet import event_types, results_in
+from tests.support.fleet import REPOSITORY, event_types, results_in
+from tests.support.provider_server import ProviderServer, Reply
 from tests.support.waiting import PATIENCE, wait_for
 
 BLOCKING = [
@@ -201,3 +204,34 @@ def test_an_observer_is_called_though_no_worker_saw_the_run_or_its_worker_died(n
     fleet.worker(first["pid"]).kill()
     second = wait_for(lambda: fleet.ledger("on_finish", run)[1:])[0]
     assert (second["about"], second["key"]) == ("cancelled", first["key"])
+
+
+def test_the_docs_example_tells_a_chat_of_an_approval_until_the_chat_takes_it(new_fleet):
+    posted = []
+
+    def chat(request, start_response):
+        posted.append(json.loads(request["wsgi.input"].read(int(request["CONTENT_LENGTH"]))))
+        start_response("200 OK" if len(posted) > 1 else "503 Busy", [])
+        return [b""]
+
+    page = (REPOSITORY / "docs/hooks.md").read_text()
+    with ProviderServer() as provider, make_server("127.0.0.1", 0, chat) as webhook:
+        provider.script("gpt-4o", Reply(calls=[("refund", {"order": "<!channel>", "amount": 80})]))
+        address = f"http://127.0.0.1:{webhook.server_port}/private-path"
+        fleet = new_fleet(
+            module=None,
+            settings=f'[providers.openai]\nbase_url = "{provider.url}"\nfree = true',
+            env={"CHAT_WEBHOOK_URL": address, "OPENAI_API_KEY": "none"},
+        )
+        fleet.write("agents/refunds.py", page.split("```python\n")[1].split("```")[0])
+        fleet.start_worker()
+        (approval,) = fleet.approvals(fleet.submit("refunds"))
+        webhook.timeout = PATIENCE
+        webhook.handle_request()
+        webhook.handle_request()
+    first, second = posted
+    assert first == second
+    assert approval.id in second["text"]
+    assert '{"order": "&lt;!channel&gt;", "amount": 80}' in second["text"]
+    assert "the chat answered 503" in fleet.logs
+    assert "private-path" not in fleet.logs

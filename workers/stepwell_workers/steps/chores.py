@@ -37,7 +37,11 @@ def do_notify_step(work: Work) -> None:
         )
     if hook:
         ctx = work.context(lease.lost)
-        user_code.call(lambda: hook(event, ctx), OBSERVER_TIMEOUT, lease.lost)
+        try:
+            user_code.call(lambda: hook(event, ctx), OBSERVER_TIMEOUT, lease.lost)
+        except user_code.Overdue:
+            problem = f"hook {event.type} did not return in {OBSERVER_TIMEOUT:g} s."
+            raise StepwellError("TIMEOUT", problem) from None
     work.finish(ChoreDone(work.name))
 
 

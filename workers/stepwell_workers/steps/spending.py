@@ -28,17 +28,22 @@ def check_affordable(work: Work, what: str, ceiling: int, unsettled: int) -> Non
 def wait_or_halt(work: Work, what: str, ceiling: int, refusal: Refusal) -> None:
     if refusal.reason == "exceeded":
         raise _exceeded(work, what, ceiling, refusal)
-    for_money = work.store.keys.account_name(refusal.key)[0] in ("run", "budget")
-    work.finish(Deferred(work.name, waitlist=refusal.key, need=ceiling if for_money else 0))
+    account, _ = _account(work, refusal)
+    awaited = f"other calls to free {format_usd(ceiling)} of what {account} may spend"
+    work.finish(Deferred(work.name, waitlist=refusal.key, need=ceiling, waits_for=awaited))
+
+
+def _account(work: Work, refusal: Refusal) -> tuple[str, str]:
+    """Return the name of the account that refused, and how to give it more."""
+    kind, name = work.store.keys.account_name(refusal.key)
+    if kind == "budget":
+        return f"budget {name!r}", "Raise it with `stepwell budgets set`."
+    account = "this run" if name == work.order.id else f"its ancestor {name}"
+    return account, "Raise Limits.max_cost_micros."
 
 
 def _exceeded(work: Work, what: str, ceiling: int, refusal: Refusal, unsettled: int = 0) -> Halted:
-    kind, name = work.store.keys.account_name(refusal.key)
-    if kind == "budget":
-        account, cure = f"budget {name!r}", "Raise it with `stepwell budgets set`."
-    else:
-        account = "this run" if name == work.order.id else f"its ancestor {name}"
-        cure = "Raise Limits.max_cost_micros."
+    account, cure = _account(work, refusal)
     left = format_usd(max(0, refusal.limit - refusal.spent - unsettled))
     return Halted(
         "BUDGET_EXCEEDED",
