@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 SETUP := bash scripts/setup.sh
 
-.PHONY: help demo test lint test-live chaos bench constraints
+.PHONY: help demo test lint test-live chaos soak bench constraints
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -34,6 +34,10 @@ test-live: ## Run the tests that need a real model, on llama.cpp
 chaos: ## Run mixed agents while workers and Redis are killed, and audit the result
 	@$(SETUP) python-test redis
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+soak: ## Drain a backlog of 100,000 runs, and watch a worker's memory over 20,000
+	@$(SETUP) python-test redis
+	SOAK=1 $(BIN)/pytest -s --timeout 0 tests/faults -k "no_duplicates or no_memory"
 
 bench: ## Measure Stepwell beside its peers
 	@$(SETUP) python-test redis

@@ -1,0 +1,1 @@
+"""Mixed runs under random faults, audited against what the outside world saw. See `make chaos`."""

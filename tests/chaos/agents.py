@@ -1,0 +1,91 @@
+"""What the workers serve. Every effect is reported to the world before it counts as made."""
+
+import json
+import os
+import signal
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from stepwell import Context, Memory, Model, define_tool
+from stepwell_broker import faults, scripts
+from stepwell_shared.machine.facts import ToolStarted
+from stepwell_workers.logs import current_step
+from tests.support.agents import agent
+from tests.support.ledger import FOLDER
+
+CEILING, FEE = 40, 7
+WORLD_PORT, UNFENCED, AMBUSH = "CHAOS_WORLD_PORT", "CHAOS_UNFENCED", "ambush"
+
+
+def tell(kind, **data):
+    with socket.create_connection(("127.0.0.1", int(os.environ[WORLD_PORT]))) as world:
+        world.sendall(json.dumps({"kind": kind, **data}).encode() + b"\n")
+        return world.recv(100).decode()
+
+
+def act(kind, job, ctx):
+    return tell(kind, job=job, run_id=ctx.run_id, key=ctx.idempotency_key)
+
+
+@define_tool(effects="read", timeout=300)
+def lookup(job: str) -> str:
+    """Read something."""
+    time.sleep(0.01)
+    return job
+
+
+@define_tool(effects="write", max_call_cost_micros=FEE, timeout=300)
+def ship(job: str, ctx: Context) -> str:
+    """Must never be repeated."""
+    return act("ship", job, ctx)
+
+
+@define_tool(effects="write", needs_approval=True, timeout=300)
+def refund(job: str, ctx: Context) -> str:
+    """Must never be repeated, nor done without approval."""
+    return act("refund", job, ctx)
+
+
+@define_tool(effects="write", idempotent=True, timeout=300)
+def upsert(job: str, ctx: Context) -> str:
+    """May be repeated, under one key."""
+    return act("upsert", job, ctx)
+
+
+def _agent(name, **options):
+    first, second = (Model(id, auth="local", max_call_cost_micros=CEILING) for id in "ab")
+    tools = [lookup, ship, refund, upsert]
+    return agent(name, model=first, fallbacks=[second], tools=tools, **options)
+
+
+clerk = _agent("clerk")
+manager = _agent("manager", agents=["clerk"])
+talker = _agent("talker", stream=True, memory=Memory(max_session_messages=12))
+
+
+def _spring_ambush(point, facts):
+    """Freeze at the worst moment: holding a write's lease, just before recording its start."""
+    if point == "committing" and isinstance(facts[-1], ToolStarted) and facts[-1].hazard == "write":
+        with suppress(FileNotFoundError):
+            Path(os.environ[FOLDER], AMBUSH).unlink()
+            tell("ambushed", pid=os.getpid(), run_id=current_step.get().partition(":")[0])
+            signal.raise_signal(signal.SIGSTOP)
+
+
+def _take_down_the_fence():
+    """Let a worker commit under a lease that it has lost. The product has no switch for that."""
+    test = "held ~= proof"
+    assert scripts.COMMIT.source.count(test) == 1
+    scripts.COMMIT.source = scripts.COMMIT.source.replace(
+        test, f"{test} and not string.find(fence, '^lease:')"
+    )
+    # No script has this digest, so the source is sent each time.
+    scripts.COMMIT.sha = "0" * 40
+
+
+if WORLD_PORT in os.environ:
+    faults.observers.append(_spring_ambush)
+    if os.environ.get(UNFENCED):
+        _take_down_the_fence()

@@ -1,0 +1,125 @@
+"""The promises, checked against what the world saw. Each check yields what it finds broken."""
+
+import json
+from collections import Counter, defaultdict
+
+from tests.chaos.agents import FEE
+from tests.chaos.jobs import TENANTS
+
+
+def tree(report):
+    yield report
+    for child in report.children:
+        yield from tree(child)
+
+
+def audit(fleet, jobs, effects, models):
+    """Return the broken promises, and how the runs ended."""
+    reports = {job.name: job.run.inspect() for job in jobs}
+    broken = [*_at_rest(fleet, reports), *_repeats(effects)]
+    for job in jobs:
+        report = reports[job.name]
+        if report.outcome is None:
+            broken.append(f"{job.name} ({report.id}) is stuck as {report.status}")
+            continue
+        found = [*_ending(job, report), *_effects(job, report, effects), *_histories(report)]
+        broken += [f"{job.name} ({report.id}): {problem}" for problem in found]
+    broken += _money(fleet, jobs, reports, effects, models)
+    broken += _sessions(fleet, jobs, reports)
+    endings = Counter(
+        f"{one.status} {one.outcome.error.code}"
+        if one.outcome and one.outcome.error
+        else one.status
+        for one in reports.values()
+    )
+    # An engine that gave up on everything would break none of the promises above.
+    if endings["succeeded"] < 0.7 * len(reports):
+        broken.append(f"too few runs succeeded: {endings}")
+    return broken, endings
+
+
+def _at_rest(fleet, reports):
+    if busy := fleet.busy_keys():
+        yield f"work is left in {busy}"
+    if list(fleet.client.approvals.list()):
+        yield "approvals are left pending"
+    known = {run.id for report in reports.values() for run in tree(report)}
+    if strays := known ^ {run.id for run in fleet.client.runs.list()}:
+        yield f"runs that are unlisted, or that nobody asked for: {sorted(strays)[:5]}"
+
+
+def _repeats(effects):
+    for (kind, name), keys in effects.seen.items():
+        if len(set(keys) if kind == "upsert" else keys) > 1:
+            yield f"{kind} of {name} took effect {len(keys)} times"
+
+
+def _ending(job, report):
+    error = report.outcome.error
+    match error and error.code:
+        case None if report.outcome.output == f"Finished {job.name}.":
+            pass
+        case "CANCELLED" if job.is_cancelled:
+            pass
+        case "BUDGET_EXCEEDED" if job.tenant == "tight":
+            pass
+        case "OUTCOME_UNKNOWN" if job.effects:
+            pass
+        case "MODEL_FAILED" | "TOOL_FAILED":
+            failures = sum(step.status not in ("ok", "succeeded") for step in report.steps)
+            if failures < 3 and "3 workers died" not in error.message:
+                yield f"it gave up too early: {error.message}"
+        case _:
+            yield f"nothing explains its outcome: {report.outcome}"
+
+
+def _effects(job, report, effects):
+    """What the run says that it did is what it did, unless it says that it doesn't know."""
+    for run in tree(report):
+        name = json.loads(run.input)["job"] if run.input else None
+        results = [one for one in run.messages if one.role == "tool"]
+        for kind in (kind for kind, of in job.effects if of == name):
+            was_made = (kind, name) in effects.seen
+            is_claimed = any((one.name, one.content) == (kind, "done") for one in results)
+            is_unknown = run.status == report.status == "outcome_unknown"
+            if was_made != is_claimed and not (is_unknown and not is_claimed):
+                yield f"{kind}: made is {was_made}, but the run's record says {is_claimed}"
+            is_approved = any(decision.action == "approve" for decision in run.decisions)
+            if kind == "refund" and was_made and not (is_approved and job.is_approved):
+                yield "a refund was made without approval"
+            if run.status == "succeeded" and job.is_approved and not was_made:
+                yield f"it succeeded without its {kind}"
+
+
+def _histories(report):
+    for run in tree(report):
+        calls = [call.id for message in run.messages for call in message.calls]
+        if calls != [message.call_id for message in run.messages if message.role == "tool"]:
+            yield "its history doesn't pair calls with results"
+        if run.outcome is None:
+            yield f"its child {run.id} has not ended"
+
+
+def _money(fleet, jobs, reports, effects, models):
+    for tenant in TENANTS:
+        budget = fleet.client.budgets.get(tenant)
+        own = [job for job in jobs if job.tenant == tenant]
+        recorded = sum(reports[job.name].cost_micros for job in own)
+        shipped = [one for job in own for one in job.effects if one[0] == "ship"]
+        billed = models.billed[tenant] + FEE * sum(
+            len(effects.seen.get(one, ())) for one in shipped
+        )
+        if budget.reserved_micros:
+            yield f"{tenant} has {budget.reserved_micros} left reserved"
+        if not billed <= recorded == budget.spent_micros <= budget.limit_micros:
+            yield f"{tenant} was billed {billed} and its runs record {recorded}, in {budget}"
+
+
+def _sessions(fleet, jobs, reports):
+    expected = defaultdict(list)
+    for job in jobs:
+        if job.session:
+            expected[job.session] += reports[job.name].messages
+    for session, messages in expected.items():
+        if list(fleet.client.sessions.messages("talker", session)) != messages:
+            yield f"{session} doesn't hold its turns whole and in order"

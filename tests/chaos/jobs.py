@@ -1,0 +1,69 @@
+"""The mix of runs. A job's name goes into each of its effects, so the world can count them."""
+
+import itertools
+import json
+import random
+from dataclasses import dataclass, field
+
+from stepwell import Run
+
+TENANTS = ("north", "south", "east", "tight")
+KINDS = ("read", "write", "approval", "upsert", "delegate", "turn")
+
+
+@dataclass
+class Job:
+    """`effects` are the (kind, name) that a job makes, once each, if it succeeds."""
+
+    name: str
+    kind: str
+    tenant: str
+    agent: str = "clerk"
+    batches: list = field(default_factory=list)
+    effects: list = field(default_factory=list)
+    session: str | None = None
+    is_approved: bool = True
+    is_cancelled: bool = False
+    run: Run | None = None
+
+    @property
+    def input(self):
+        return json.dumps({"job": self.name, "tenant": self.tenant, "batches": self.batches})
+
+    def calls(self, *tools):
+        """Add one batch for each tool."""
+        self.batches += [[(tool, {"job": self.name})] for tool in tools]
+        self.effects += [(tool, self.name) for tool in tools if tool != "lookup"]
+        return self
+
+
+def endless_jobs(seed):
+    dice = random.Random(seed)
+    return (_job(number, dice) for number in itertools.count())
+
+
+def _job(number, dice):
+    job = Job(f"job-{number}", dice.choice(KINDS), dice.choices(TENANTS, (3, 3, 3, 1))[0])
+    job.is_cancelled = dice.random() < 0.02
+    match job.kind:
+        case "read":
+            job.batches = [[("lookup", {"job": job.name})] * 3]
+        case "write":
+            job.calls("lookup", "ship")
+        case "approval":
+            job.calls("refund")
+            job.is_approved = dice.random() < 0.8
+        case "upsert":
+            job.calls("upsert")
+        case "delegate":
+            children = [
+                Job(f"{job.name}.{tool}", "child", job.tenant).calls(tool)
+                for tool in ("ship", "refund")
+            ]
+            job.agent = "manager"
+            job.batches = [[("agent_clerk", {"prompt": child.input}) for child in children]]
+            job.effects = [effect for child in children for effect in child.effects]
+        case "turn":
+            job.agent, job.session = "talker", f"session-{number // 30}"
+            job.calls("ship")
+    return job

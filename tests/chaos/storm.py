@@ -1,0 +1,142 @@
+"""One trial: a producer, an approver and the monkey at once, and then the audit."""
+
+import time
+from collections import Counter, deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+from stepwell import StepwellError
+from stepwell_broker.fleet import count_runs
+from tests.chaos import agents
+from tests.chaos.audit import audit
+from tests.chaos.jobs import TENANTS, endless_jobs
+from tests.chaos.monkey import FAULTS, Monkey
+from tests.chaos.world import Effects, Models
+from tests.support.forked_fleet import ForkedFleet
+from tests.support.provider_server import ProviderServer
+from tests.support.redis_server import RedisServer
+
+# With no run ending for this many seconds, the rest count as stuck.
+STUCK_AFTER = 90
+PROVIDER = """
+[providers.local]
+api = "openai-chat"
+base_url = "{url}"
+max_concurrency = {slots}
+prices.a = {{ input = 1, output = 1 }}
+prices.b = {{ input = 1, output = 1 }}
+"""
+
+
+@dataclass(frozen=True)
+class Options:
+    """`calm` is the mean pause between faults. `window` caps live runs, `burst` a tick's."""
+
+    runs: int = 10_000
+    seed: int = 1
+    workers: int = 3
+    concurrency: int = 24
+    window: int = 200
+    burst: int = 50
+    lease: float = 3
+    calm: float = 1.5
+    faults: tuple[str, ...] = FAULTS
+    fenced: bool = True
+
+
+@dataclass(frozen=True)
+class Findings:
+    broken: list[str]
+    endings: Counter
+    faults: Counter
+    effects: Counter
+    provider_errors: int
+    seconds: float
+
+
+def weather(folder, options, progress=lambda submitted: None):
+    with ExitStack() as stack:
+        redis = stack.enter_context(RedisServer(folder, "--appendfsync", "always"))
+        provider, effects = stack.enter_context(ProviderServer()), stack.enter_context(Effects())
+        models = Models(options.seed)
+        provider.script("a", models)
+        provider.script("b", models)
+        settings = PROVIDER.format(url=provider.url, slots=2 * options.concurrency)
+        timing = {"lease": options.lease, "resend_grace": 0.5, "retry_delay": 0.02}
+        timing["breaker_cooldown"] = 1
+        env = {agents.WORLD_PORT: str(effects.port), agents.UNFENCED: "" if options.fenced else "1"}
+        fleet = ForkedFleet(folder, redis, agents.__name__, settings, timing, env)
+        stack.enter_context(fleet).start_workers(options.workers, concurrency=options.concurrency)
+        for tenant in TENANTS:
+            # The tight one has about half of what its runs would spend.
+            fleet.client.budgets.set(tenant, 3 * options.runs if tenant == "tight" else 10**9, None)
+
+        monkey = Monkey(fleet, effects, options)
+        producer, began = _Producer(fleet, options, monkey), time.monotonic()
+        with ThreadPoolExecutor(1) as thread:
+            harming = thread.submit(monkey.run)
+            try:
+                producer.run(harming, progress)
+            finally:
+                monkey.stop()
+        harming.result()
+        with suppress(AssertionError):
+            fleet.wait_until_at_rest()
+        seconds = time.monotonic() - began
+
+        broken, endings = audit(fleet, producer.jobs.values(), effects, models)
+        broken += [f"a worker exited:\n{one.log[-2000:]}" for one in monkey.unexpected_exits()]
+        made = Counter(kind for (kind, _), keys in effects.seen.items() for _ in keys)
+        return Findings(broken, endings, monkey.done, made, models.errors, seconds)
+
+
+class _Producer:
+    """Submits, cancels and decides, with no handling of outages beyond the client's own."""
+
+    def __init__(self, fleet, options, monkey):
+        self.jobs = {}
+        self._fleet, self._options, self._monkey = fleet, options, monkey
+        self._unsubmitted = endless_jobs(options.seed)
+        self._recent = deque()
+
+    def run(self, harming, progress):
+        news, heard_at = None, time.monotonic()
+        while time.monotonic() - heard_at < STUCK_AFTER and not harming.done():
+            counts = count_runs(self._fleet.store)
+            live = counts["queued"] + counts["running"] + counts["waiting"]
+            # A short trial goes on until it has met every kind of fault.
+            wanted = max(self._options.runs - len(self.jobs), not self._monkey.has_done_all())
+            if not live and not wanted:
+                return
+            if counts != news:
+                news, heard_at = counts, time.monotonic()
+            for _ in range(min(wanted, self._options.window - live, self._options.burst)):
+                self._submit(next(self._unsubmitted))
+            self._decide()
+            progress(len(self.jobs))
+            time.sleep(0.1)
+
+    def _submit(self, job):
+        options = {"session_id": job.session, "budgets": [job.tenant]}
+        job.run = self._fleet.submit(job.agent, job.input, **options)
+        self.jobs[job.name] = job
+        self._recent.append(job)
+        # Late enough to find a run anywhere in its course.
+        if len(self._recent) > self._options.window / 2:
+            earlier = self._recent.popleft()
+            if earlier.is_cancelled:
+                earlier.run.cancel()
+
+    def _decide(self):
+        approvals = self._fleet.client.approvals
+        for approval in approvals.list():
+            job = self.jobs[approval.input["job"].partition(".")[0]]
+            try:
+                (approvals.approve if job.is_approved else approvals.reject)(
+                    approval.id, actor="ana"
+                )
+            except StepwellError as error:
+                # Its run has ended meanwhile.
+                if "withdrawn" not in error.message:
+                    raise

@@ -1,0 +1,91 @@
+"""What lies outside Stepwell and is never harmed: the systems that tools touch, and a provider."""
+
+import json
+import random
+import threading
+import time
+from collections import Counter, defaultdict
+from socketserver import StreamRequestHandler, ThreadingTCPServer
+
+from stepwell_shared.models import Usage
+from tests.support.provider_server import Failure, Raw, Reply
+
+USAGE = Usage(10, 5)
+# At the dollar for a million tokens that the project charges.
+PRICE_OF_A_REPLY = 15
+ERROR_RATE = 0.03
+
+
+class Effects(ThreadingTCPServer):
+    """Counts side effects. `seen[kind, job]` has the idempotency key of each request."""
+
+    daemon_threads = True
+    request_queue_size = 512
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Effect)
+        self.port = self.server_address[1]
+        self.seen = defaultdict(list)
+        self.ambushes = {}
+
+    def take(self, kind, run_id, job=None, key=None, pid=None):
+        if kind == "ambushed":
+            self.ambushes[run_id] = Ambush(pid)
+            return
+        self.seen[kind, job].append(key)
+        if (ambush := self.ambushes.get(run_id)) and not ambush.taken_over.is_set():
+            # The frozen worker wakes while its successor is in the middle of the same write.
+            ambush.taken_over.set()
+            ambush.over.wait(60)
+        time.sleep(0.02)
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        """A killed worker hangs up."""
+
+
+class Ambush:
+    def __init__(self, pid):
+        self.pid, self.taken_over, self.over = pid, threading.Event(), threading.Event()
+
+
+class _Effect(StreamRequestHandler):
+    def handle(self):
+        self.server.take(**json.loads(self.rfile.readline()))
+        self.wfile.write(b"done")
+
+
+class Models:
+    """Makes the calls that a turn's input plans, and fails now and then. `billed` is by tenant."""
+
+    def __init__(self, seed):
+        self.billed, self.errors = Counter(), 0
+        self._dice, self._lock = random.Random(seed), threading.Lock()
+
+    def __call__(self, request):
+        messages = request.messages
+        start = max(place for place, one in enumerate(messages) if one["role"] == "user")
+        order = json.loads(messages[start]["content"])
+        done = sum(one["role"] == "assistant" for one in messages[start:])
+        with self._lock:
+            if self._dice.random() < ERROR_RATE:
+                self.errors += 1
+                return self._dice.choice([Failure(429), Failure(500), Failure(503), _cut_off()])
+            self.billed[order["tenant"]] += PRICE_OF_A_REPLY
+            wait = self._dice.uniform(0, 0.05)
+        if done < len(order["batches"]):
+            return Reply(
+                calls=[tuple(one) for one in order["batches"][done]], usage=USAGE, wait=wait
+            )
+        return Reply(f"Finished {order['job']}.", usage=USAGE, wait=wait)
+
+
+def _cut_off():
+    return Raw([b"HTTP/1.1 200 OK\r\ncontent-length: 500\r\n\r\n{"], status=None)
