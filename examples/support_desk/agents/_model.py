@@ -2,9 +2,8 @@
 
 import os
 
-from stepwell.testing import scripted_model
-
 from stepwell import Model, ModelAdapter, ModelRequest, ToolCall, usd
+from stepwell.testing import scripted_model
 
 
 def repeat_the_result(request: ModelRequest) -> str:

@@ -1,6 +1,5 @@
-from stepwell.testing import scripted_model
-
 from stepwell import ToolCall, define_agent, define_tool
+from stepwell.testing import scripted_model
 
 
 @define_tool(effects="none")
