@@ -27,6 +27,7 @@ from tests.support import ledger
 from tests.support.agents import agent
 from tests.support.provider_agents import (
     EVERY_API,
+    SCHEMA_MODE,
     at_every_api,
     attempts,
     events_of,
@@ -36,7 +37,8 @@ from tests.support.provider_server import APIS, Failure, Reply
 from tests.support.waiting import PATIENCE, wait_for
 
 PRICES = "prices.first = { input = 3, output = 15, cache_write = 3.75 }"
-SETTINGS = EVERY_API + "".join(provider_table(f"paid-{api}", api, PRICES) for api in APIS)
+SETTINGS = EVERY_API + SCHEMA_MODE
+SETTINGS += "".join(provider_table(f"paid-{api}", api, PRICES) for api in APIS)
 CAPPED = Limits(max_cost_micros=usd(1))
 
 
@@ -69,8 +71,8 @@ def doubling(request, *given_id, **options):
 CLAUDE = Model("second", auth="via-anthropic")
 backed_1, backed_2, backed_3 = at_every_api("backed", tools=[double], fallbacks=[CLAUDE])
 tooled_1, tooled_2, tooled_3 = at_every_api("tooled", tools=[double], output=Address)
-nested_1, nested_2, nested_3 = at_every_api("nested", output=Customer)
-mapped_1, mapped_2, mapped_3 = at_every_api("mapped", output=Stock)
+nested_1, nested_2, nested_3 = at_every_api("nested", via="schema", output=Customer)
+mapped_1, mapped_2, mapped_3 = at_every_api("mapped", via="schema", output=Stock)
 paid_1, paid_2, paid_3, paid_4, paid_5, paid_6 = (
     agent(f"paid/{api}/{stream}", model="first", auth=f"paid-{api}", stream=stream, limits=CAPPED)
     for api in APIS

@@ -20,11 +20,17 @@ from stepwell import (
 )
 from tests.support import ledger
 from tests.support.agents import agent
-from tests.support.provider_agents import EVERY_API, at_every_api, close_breakers, events_of
+from tests.support.provider_agents import (
+    EVERY_API,
+    SCHEMA_MODE,
+    at_every_api,
+    close_breakers,
+    events_of,
+)
 from tests.support.provider_server import APIS, Reply
 from tests.support.waiting import PATIENCE
 
-SETTINGS = EVERY_API
+SETTINGS = EVERY_API + SCHEMA_MODE
 CHAT = {"model": "first", "auth": "via-openai-chat"}
 OPENING = "These words fill one batch. "
 STORY = "It was a dark and stormy night, and the café was shut. 🌧 " * 8
@@ -59,7 +65,7 @@ text_1, text_2, text_3 = at_every_api(
     "text", stream=True, tools=[ping], fallbacks=[Model("second", auth="via-anthropic")]
 )
 FIELD = {"output": Review, "stream": Stream(field="summary"), "output_retries": 1}
-field_1, field_2, field_3 = at_every_api("field", **FIELD)
+field_1, field_2, field_3 = at_every_api("field", via="schema", **FIELD)
 tooled_1, tooled_2, tooled_3 = at_every_api("field-beside-tools", tools=[ping], **FIELD)
 quiet = agent("quiet", **CHAT)
 guarded = agent("guarded", **CHAT, stream=Stream(guards=[blocklist(["swordfish"]), watchful]))

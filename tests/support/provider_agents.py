@@ -11,11 +11,15 @@ def provider_table(alias, api="openai-chat", more="free = true", url="$provider"
 
 # A free provider for each API, whose alias is "via-" and the API's name.
 EVERY_API = "".join(provider_table(f"via-{api}", api) for api in APIS)
+# The same, but asked for typed answers by schema, as OpenAI and Anthropic are.
+SCHEMA_MODE = "".join(
+    provider_table(f"schema-{api}", api, 'free = true\ntyped_answers = "schema"') for api in APIS
+)
 
 
-def at_every_api(name, model="first", **options):
+def at_every_api(name, model="first", via="via", **options):
     """One agent for each API, named `name`/`api`. Assign them to names, for a worker to find."""
-    return [agent(f"{name}/{api}", model=model, auth=f"via-{api}", **options) for api in APIS]
+    return [agent(f"{name}/{api}", model=model, auth=f"{via}-{api}", **options) for api in APIS]
 
 
 def events_of(run, type):

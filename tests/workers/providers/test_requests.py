@@ -198,7 +198,10 @@ def test_prompt_caching_is_one_setting(server):
 
 def test_settings_pass_through_beside_the_answers_format(server):
     given = {"top_k": 3, "output_config": {"effort": "low"}}
-    call(model(server, "anthropic", Reply("{}"), settings=given), request(schema=CITY))
+    call(
+        model(server, "anthropic", Reply("{}"), settings=given, typed_answers="schema"),
+        request(schema=CITY),
+    )
     sent = server.requests("m")[0].json
     assert (sent["top_k"], sent["output_config"].keys()) == (3, {"effort", "format"})
 

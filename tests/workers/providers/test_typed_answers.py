@@ -9,6 +9,8 @@ from stepwell_shared.errors import StepwellError
 from stepwell_shared.models import Model, ToolSpec
 from stepwell_shared.settings import Provider
 from stepwell_workers.providers import connect
+from stepwell_workers.providers.http_model import _APIS as APIS_BY_NAME
+from stepwell_workers.providers.offer import Offer
 from tests.support.provider_server import Reply
 from tests.workers.providers.wire import ADD, HELLO, call, model, request, stored
 
@@ -63,7 +65,7 @@ def objects_in(value):
 
 def test_nullable_and_nested_objects_are_closed(server, api):
     original = schema_of(Home)
-    call(model(server, api, Reply("{}")), request(schema=original))
+    call(model(server, api, Reply("{}"), typed_answers="schema"), request(schema=original))
     sent, is_strict = asked_for(server.requests("m")[0])
     assert is_strict
     assert [found["additionalProperties"] for found in objects_in(sent)] == [False] * 3
@@ -80,14 +82,14 @@ def test_nullable_and_nested_objects_are_closed(server, api):
     [(Tally, {"counts": {"a": 1}}), (dict[str, int], {"a": 1}), (dict[str, Any], {"a": [1]})],
 )
 def test_a_mapping_is_sent_open_and_never_emptied(server, api, kind, value):
-    call(model(server, api, Reply("{}")), request(schema=schema_of(kind)))
+    call(model(server, api, Reply("{}"), typed_answers="schema"), request(schema=schema_of(kind)))
     sent, is_strict = asked_for(server.requests("m")[0])
     assert not is_strict
     jsonschema.validate(value, sent)
 
 
 def test_a_recursive_answer_has_an_object_root_and_anthropic_gets_it_as_a_tool(server, api):
-    call(model(server, api, Reply("{}")), request(schema=schema_of(Tree)))
+    call(model(server, api, Reply("{}"), typed_answers="schema"), request(schema=schema_of(Tree)))
     sent, is_strict = asked_for(server.requests("m")[0])
     assert (sent["type"], is_strict) == ("object", api != "anthropic")
     jsonschema.validate({"children": [{"children": []}]}, sent)
@@ -111,11 +113,31 @@ def test_an_answer_that_is_no_object_is_wrapped_and_unwrapped(server, api, schem
         return Reply(json.dumps({"value": value}))
 
     pieces = []
-    reply = model(server, api, answer).stream(request(schema=schema), pieces.append)
+    reply = model(server, api, answer, typed_answers="schema").stream(
+        request(schema=schema), pieces.append
+    )
     assert json.loads(reply.text) == json.loads("".join(pieces)) == value
     sent, _ = asked_for(server.requests("m")[0])
     assert sent["type"] == "object"
     jsonschema.validate({"value": value}, sent)
+
+
+@pytest.mark.parametrize("api", ["openai-responses", "anthropic"])
+def test_a_typed_answer_comes_from_a_server_that_ignores_this_apis_schema_mode(server, api):
+    def ignoring(seen):
+        offered = "tools" in seen.json
+        return Reply(calls=[("final_answer", {"kind": "dog"})]) if offered else Reply("A dog.")
+
+    reply = call(model(server, api, ignoring), request(schema=schema_of(Dog)))
+    assert json.loads(reply.text) == {"kind": "dog"}
+
+
+@pytest.mark.parametrize("tools", [[], [ADD]])
+def test_openai_and_anthropic_themselves_are_asked_by_schema(api, tools):
+    official = APIS_BY_NAME[api](Model("m", auth="official"), Provider(api=api))
+    offer = Offer(official, tools, schema_of(Dog))
+    assert offer.answer_tool is None
+    assert official.schema_field[0] in offer.fields
 
 
 def test_tools_still_run_on_a_server_whose_schema_mode_suppresses_them(server, api, streamed):

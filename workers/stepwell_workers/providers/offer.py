@@ -128,8 +128,11 @@ def _takes_schema(api: Api, tools: Sequence[ToolSpec]) -> bool:
         return api.provider.typed_answers == "schema"
     if api.vendor in ("openai", "anthropic"):
         return True
+    # Servers that imitate the other two APIs, as llama.cpp does, may ignore a schema in silence.
+    if tools or api.provider.api != "openai-chat":
+        return False
     # DeepSeek has no schema mode; Groq and OpenRouter have one for some models only.
-    return not tools and api.vendor not in ("deepseek", "groq", "openrouter")
+    return api.vendor not in ("deepseek", "groq", "openrouter")
 
 
 def _check_tool(api: Api, tool: ToolSpec) -> None:
