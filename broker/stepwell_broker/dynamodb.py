@@ -5,9 +5,9 @@ is current and how many of its messages count, and is written last. So a copy th
 shows nothing, and doing it again writes the same items.
 """
 
-import secrets
+import hashlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
@@ -15,7 +15,7 @@ from typing import Any
 import boto3
 import msgspec
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ProfileNotFound
 from msgspec.structs import replace
 
 from stepwell_broker.commits import load
@@ -28,7 +28,7 @@ from stepwell_broker.sessions import (
     has_a_live_turn,
 )
 from stepwell_broker.store import Store
-from stepwell_shared.errors import StepwellError
+from stepwell_shared.errors import Code, StepwellError
 from stepwell_shared.machine.state import Session
 from stepwell_shared.messages import Message
 from stepwell_shared.settings import AgentSessions
@@ -38,7 +38,18 @@ Item = dict[str, Any]
 HEAD = "head"
 WAIT_FOR_A_COPY = 5.0
 _BATCH = 25
-_CONFIG = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard"})
+# DynamoDB allows a partition key 2,048 bytes.
+_LONGEST_KEY = 1024
+_CONFIG = Config(
+    connect_timeout=3, read_timeout=10, max_pool_connections=64, retries={"mode": "standard"}
+)
+# What no second try will mend.
+_MISCONFIGURED = {
+    "AccessDeniedException",
+    "ResourceNotFoundException",
+    "UnrecognizedClientException",
+    "ValidationException",
+}
 
 
 class DynamoSessions:
@@ -48,6 +59,14 @@ class DynamoSessions:
         with self._explained():
             account = boto3.Session(profile_name=config.auth, region_name=config.region)
             self._db = account.client("dynamodb", endpoint_url=config.endpoint_url, config=_CONFIG)
+
+    def check(self) -> None:
+        """Raise INVALID_CONFIG if the table is missing, closed to us or keyed otherwise."""
+        try:
+            self._head(Session("", ""))
+        except StepwellError as error:
+            if error.code == "INVALID_CONFIG":
+                raise
 
     def tail(self, session: Session, count: int, run_id: str) -> Sequence[Message]:
         # Idleness ends when the turn is submitted, however long it then lives.
@@ -76,9 +95,11 @@ class DynamoSessions:
         if turn := self._live_turn(session):
             raise has_a_live_turn(session, turn)
         head = self._head(session)
+        # Listed first, so that the messages of a turn submitted meanwhile are left alone.
+        keys = self._message_keys(session)
         if head:
-            self._call("delete_item", Key=self._key(session, HEAD))
-        self._purge(session)
+            self._call("delete_item", Key=self._key(session, HEAD), **_if_unchanged(head))
+        self._remove(keys)
         return self._current(head, self._store.read_clock()) is not None
 
     def append(self, session: Session, run_id: str) -> None:
@@ -90,7 +111,7 @@ class DynamoSessions:
         if self._store.call("LINDEX", self._turns(session), 0) != run_id.encode():
             return
         head = self._current(stored, self._submitted_at(run_id))
-        generation = head["generation"]["S"] if head else secrets.token_hex(8)
+        generation = head["generation"]["S"] if head else run_id
         common = {"v": {"N": str(FORMAT)}}
         self._write(
             {
@@ -107,15 +128,9 @@ class DynamoSessions:
         new_head["count"] = {"N": str(_count(head) + len(turn))}
         if session.ttl:
             new_head["idle_at"] = {"N": str(self._store.read_clock() + round(session.ttl * 1000))}
-        unchanged: Item = {"ConditionExpression": "attribute_not_exists(pk)"}
-        if stored:
-            unchanged = {
-                "ConditionExpression": "turn = :turn",
-                "ExpressionAttributeValues": {":turn": stored["turn"]},
-            }
-        self._call("put_item", Item=new_head, **unchanged)
         if stored and not head:
-            self._purge(session, stored["generation"]["S"])
+            self._remove(self._message_keys(session, stored["generation"]["S"]))
+        self._call("put_item", Item=new_head, **_if_unchanged(stored))
 
     def _live_turn(self, session: Session) -> str | None:
         """Return the turn that has the floor. One that has ended is given time to be copied."""
@@ -133,7 +148,13 @@ class DynamoSessions:
         return int(load(self._store, run_id, "created")[1][0])
 
     def _key(self, session: Session, sort_key: str) -> Item:
-        return {"pk": {"S": self._store.keys.session(session)}, "sk": {"S": sort_key}}
+        return {"pk": {"S": self._partition(session)}, "sk": {"S": sort_key}}
+
+    def _partition(self, session: Session) -> str:
+        key = self._store.keys.session(session)
+        if len(key) <= _LONGEST_KEY:
+            return key
+        return f"{key[:_LONGEST_KEY]}#{hashlib.sha256(key.encode()).hexdigest()}"
 
     def _head(self, session: Session) -> Item | None:
         reply = self._call("get_item", Key=self._key(session, HEAD), ConsistentRead=True)
@@ -153,15 +174,17 @@ class DynamoSessions:
         first, last = (_position(head["generation"]["S"], index) for index in (start, stop - 1))
         return [decode_message(item["message"]["S"]) for item in self._query(session, first, last)]
 
-    def _purge(self, session: Session, generation: str = "") -> None:
-        items = self._query(session, f"m/{generation}", f"m/{generation}~", "pk, sk")
-        self._write({"DeleteRequest": {"Key": item}} for item in items)
+    def _message_keys(self, session: Session, generation: str = "") -> Sequence[Item]:
+        return [*self._query(session, f"m/{generation}", f"m/{generation}~", "pk, sk")]
+
+    def _remove(self, keys: Iterable[Item]) -> None:
+        self._write({"DeleteRequest": {"Key": key}} for key in keys)
 
     def _query(self, session: Session, first: str, last: str, only: str = "") -> Iterator[Item]:
         query: Item = {
             "KeyConditionExpression": "pk = :pk AND sk BETWEEN :first AND :last",
             "ExpressionAttributeValues": {
-                ":pk": {"S": self._store.keys.session(session)},
+                ":pk": {"S": self._partition(session)},
                 ":first": {"S": first},
                 ":last": {"S": last},
             },
@@ -177,7 +200,7 @@ class DynamoSessions:
             with self._explained():
                 while left := self._db.batch_write_item(RequestItems=left)["UnprocessedItems"]:
                     if pause > 5:
-                        raise self._unavailable("it is throttling writes")
+                        raise self._failure("UNAVAILABLE", "it is throttling writes")
                     time.sleep(pause)
                     pause *= 2
 
@@ -189,13 +212,18 @@ class DynamoSessions:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (BotoCoreError, ClientError) as error:
-            raise self._unavailable(str(error).rstrip(".")) from None
+        except (NoCredentialsError, ProfileNotFound) as error:
+            raise self._failure("INVALID_CONFIG", error) from None
+        except ClientError as error:
+            lasting = error.response.get("Error", {}).get("Code") in _MISCONFIGURED
+            raise self._failure("INVALID_CONFIG" if lasting else "UNAVAILABLE", error) from None
+        except BotoCoreError as error:
+            raise self._failure("UNAVAILABLE", error) from None
 
-    def _unavailable(self, problem: str) -> StepwellError:
+    def _failure(self, code: Code, problem: object) -> StepwellError:
         return StepwellError(
-            "UNAVAILABLE",
-            f"DynamoDB table {self._table!r}: {problem}. "
+            code,
+            f"DynamoDB table {self._table!r}: {str(problem).rstrip('.')}. "
             "Check [agent_sessions], the table and its permissions.",
         )
 
@@ -205,6 +233,15 @@ def _fitted(stored: bytes) -> bytes:
     if len(stored) <= MAX_EXTERNAL_MESSAGE:
         return stored
     return msgspec.json.encode(replace(decode_message(stored), content="[Too large to store.]"))
+
+
+def _if_unchanged(head: Item | None) -> Item:
+    if head is None:
+        return {"ConditionExpression": "attribute_not_exists(pk)"}
+    return {
+        "ConditionExpression": "turn = :turn",
+        "ExpressionAttributeValues": {":turn": head["turn"]},
+    }
 
 
 def _count(head: Item | None) -> int:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from stepwell_broker import scripts
-from stepwell_broker.keys import check_format
+from stepwell_broker.keys import check_format, newer_format
 from stepwell_broker.pages import Page, check_cursor, read_index
 from stepwell_broker.store import Store
 from stepwell_shared.errors import StepwellError
@@ -17,8 +17,8 @@ from stepwell_shared.messages import Message
 from stepwell_shared.outcomes import moment
 from stepwell_shared.settings import AgentSessions
 
-# A DynamoDB item holds 400 KB, with its key.
-MAX_EXTERNAL_MESSAGE = 400 * 1024 - 3 * 1024
+# A DynamoDB item holds 400 KiB, which leaves room for the key.
+MAX_EXTERNAL_MESSAGE = 400_000
 
 decode_message = msgspec.json.Decoder(Message).decode
 
@@ -63,13 +63,22 @@ def open_sessions(store: Store, config: AgentSessions) -> SessionStore:
             'agent_sessions.store = "dynamodb" needs boto3. Install Stepwell with the extra '
             "`dynamodb`.",
         ) from None
-    return DynamoSessions(store, config)
+    sessions = DynamoSessions(store, config)
+    sessions.check()
+    return sessions
 
 
 def has_a_live_turn(session: Session, run_id: str) -> StepwellError:
     return StepwellError(
         "CONFLICT",
         f"session {session.id!r} has a live turn, run {run_id}. Cancel it or let it end first.",
+    )
+
+
+def _belongs_elsewhere() -> StepwellError:
+    # In a deploy, the step's next try may reach a worker that has the table.
+    return StepwellError(
+        "UNAVAILABLE", "this turn belongs in DynamoDB. Give every worker the same [agent_sessions]."
     )
 
 
@@ -80,6 +89,8 @@ class RedisSessions:
         self._store = store
 
     def tail(self, session: Session, count: int, run_id: str) -> Sequence[Message]:
+        if session.external:
+            raise _belongs_elsewhere()
         return self._range(session, -count, -1)
 
     def page(self, session: Session, cursor: str | None, limit: int) -> Page[Message]:
@@ -108,15 +119,14 @@ class RedisSessions:
         keys = self._store.keys
         index = keys.sessions(session.agent, session.owner)
         reply = self._store.run(scripts.DELETE_SESSION, keys.session(session), index)
+        if reply == b"newer":
+            raise newer_format(f"session {session.id!r}")
         if isinstance(reply, bytes):
             raise has_a_live_turn(session, reply.decode())
         return bool(reply)
 
     def append(self, session: Session, run_id: str) -> None:
-        raise StepwellError(
-            "INVALID_CONFIG",
-            "this turn belongs in DynamoDB. Give every worker the same [agent_sessions].",
-        )
+        raise _belongs_elsewhere()
 
     def _range(self, session: Session, start: int, stop: int) -> Sequence[Message]:
         key = self._store.keys.session(session)

@@ -4,7 +4,14 @@ from collections.abc import Sequence
 
 import msgspec
 
-from stepwell_broker.sessions import MAX_EXTERNAL_MESSAGE, SessionStore, decode_message
+from stepwell_broker.sessions import (
+    MAX_EXTERNAL_MESSAGE,
+    RedisSessions,
+    SessionStore,
+    decode_message,
+)
+from stepwell_shared.errors import StepwellError
+from stepwell_shared.machine.state import Session
 from stepwell_shared.messages import Message, in_call_order, window
 from stepwell_workers.steps.work import Halted, Work
 
@@ -18,7 +25,7 @@ def history(work: Work, sessions: SessionStore, opening: Message | None) -> Sequ
             check_storable(work, message)
         cap = work.agent.memory.max_session_messages
         if cap > len(turn):
-            earlier = sessions.tail(session, cap - len(turn), work.order.id)
+            earlier = _earlier(work, sessions, session, cap - len(turn))
             messages = window([*earlier, *turn], cap)
             size = len(msgspec.json.encode(messages))
     if size + len(work.served.instructions) > (most := work.bounds.max_context_bytes):
@@ -28,6 +35,17 @@ def history(work: Work, sessions: SessionStore, opening: Message | None) -> Sequ
             + (", or lower Memory.max_session_messages." if session else "."),
         )
     return in_call_order(messages)
+
+
+def _earlier(work: Work, sessions: SessionStore, session: Session, count: int) -> Sequence[Message]:
+    # A turn stays with the store that it was submitted to, whatever was deployed since.
+    kept = sessions if session.external else RedisSessions(work.store)
+    try:
+        return kept.tail(session, count, work.order.id)
+    except StepwellError as error:
+        if error.code == "INVALID_CONFIG":
+            raise Halted(error.code, error.message) from None
+        raise
 
 
 def check_storable(work: Work, message: Message) -> None:
