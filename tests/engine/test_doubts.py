@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from stepwell import Context, Limits, Rewrite, StepwellError, define_tool
 from tests.support import ledger
 from tests.support.agents import agent, call, plan
-from tests.support.fleet import results_in
+from tests.support.fleet import QUICK, results_in
 from tests.support.waiting import PATIENCE, wait_for
 
 
@@ -184,7 +184,7 @@ def test_a_frozen_workers_write_is_asked_about_and_its_result_kept_when_it_thaws
 
 
 def test_a_write_that_outlives_every_worker_is_not_repeated_until_an_operator_says_so(new_fleet):
-    fleet = new_fleet(timing={"lease": 1})
+    fleet = new_fleet(timing=QUICK | {"lease": 1})
     worker, run = fleet.start_worker(), fleet.submit("payer", plan(call("slow")))
     fleet.wait_for_entries("pay", run)
     worker.kill()
