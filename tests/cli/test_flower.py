@@ -55,8 +55,12 @@ def test_steps_have_readable_names_a_parent_and_a_root_and_no_content(watched):
         pages.append(page.content())
 
     [worker] = web.get("/workers?json=1").json()["data"]
-    pages.append(wait_for(lambda: web.get(f"/worker/{worker['hostname']}").text))
-    assert "broker_url" in pages[-1]
+
+    def settings_page():
+        text = web.get(f"/worker/{worker['hostname']}").text
+        return "broker_url" in text and text
+
+    pages.append(wait_for(settings_page, "the worker to tell its settings"))
     pages += [web.get(path).text for path in ("/broker", "/metrics", f"/task/{run.id}:m1")]
     for secret in (PASSWORD, PROMPT, "paid bo"):
         assert not [page for page in pages if secret in page]
