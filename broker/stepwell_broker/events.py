@@ -7,6 +7,7 @@ import msgspec
 
 from stepwell_broker.commits import load
 from stepwell_broker.connections import OUTAGES, Command
+from stepwell_broker.keys import newer_format
 from stepwell_broker.plans import OUTCOME_ENTRY
 from stepwell_broker.store import Store
 from stepwell_shared.outcomes import Event, Outcome, moment
@@ -30,7 +31,10 @@ def read_command(store: Store, run_id: str, after: int, wait: float) -> Command:
 
 def parse(entries: list[Any]) -> Entries:
     events, outcome = [], None
-    for entry_id, (_, stored) in entries:
+    for entry_id, (format, stored, *_) in entries:
+        # An entry's format is the name of its field, so a reader needs no second command.
+        if format != b"e":
+            raise newer_format("this run")
         if entry_id == _OUTCOME_ENTRY:
             outcome = _decode_outcome(stored)
         else:

@@ -1,6 +1,7 @@
 """What a producer asks for, checked and turned into runs."""
 
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any, TypedDict
 
 from stepwell_broker import submissions, tracing
@@ -11,7 +12,15 @@ from stepwell_shared.checks import check_name
 from stepwell_shared.errors import StepwellError, invalid_input
 from stepwell_shared.limits import Bounds, Limits, lowest, set_in
 from stepwell_shared.machine.state import Order, Session
-from stepwell_shared.values import MAX_VALUE_BYTES, BadValue, plain, printable, size_of, to_json
+from stepwell_shared.values import (
+    MAX_VALUE_BYTES,
+    BadValue,
+    least_size,
+    plain,
+    printable,
+    size_of,
+    to_json,
+)
 
 MAX_LABEL = 512
 MAX_BUDGETS = 16
@@ -95,8 +104,7 @@ def check_label(place: str, text: object, most: int = MAX_LABEL) -> None:
 
 def checked_value(place: str, value: object, most_bytes: int) -> Any:
     try:
-        # Text that is plainly too long is refused before it is copied.
-        if not (isinstance(value, str) and len(value) > most_bytes):
+        if least_size(value, most_bytes) <= most_bytes:
             value = plain(value)
             if size_of(value) <= most_bytes:
                 return value
@@ -109,7 +117,7 @@ def checked_value(place: str, value: object, most_bytes: int) -> Any:
 def _labels(place: str, given: object, most: int) -> tuple[str, ...]:
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         raise invalid_input(place, "give a list of names.")
-    labels = list(given)
+    labels = list(islice(given, most + 1))
     if len(labels) > most:
         raise invalid_input(place, f"give at most {most:,}.")
     for label in labels:
@@ -122,7 +130,8 @@ def _headers(given: object) -> Mapping[str, str]:
         isinstance(text, str) for pair in given.items() for text in pair
     ):
         raise invalid_input("headers", "give a dict whose names and values are text.")
-    headers: dict[str, str] = checked_value("headers", dict(given), MAX_VALUE_BYTES)
-    if size_of(headers) > MAX_HEADER_BYTES:
-        raise StepwellError("LIMIT_EXCEEDED", f"headers: keep them to {MAX_HEADER_BYTES:,} bytes.")
-    return headers
+    if least_size(dict(given), MAX_HEADER_BYTES) <= MAX_HEADER_BYTES:
+        headers: dict[str, str] = checked_value("headers", dict(given), MAX_VALUE_BYTES)
+        if size_of(headers) <= MAX_HEADER_BYTES:
+            return headers
+    raise StepwellError("LIMIT_EXCEEDED", f"headers: keep them to {MAX_HEADER_BYTES:,} bytes.")

@@ -20,6 +20,7 @@ from stepwell_shared.values import to_json
 
 # Short enough that other clients never wait long behind one script.
 RUNS_IN_A_SCRIPT = 250
+BYTES_IN_A_SCRIPT = 8 * 1024 * 1024
 # What a queued run takes in Redis beside its input, with its Celery message.
 BYTES_FOR_A_RUN = 2500
 
@@ -32,16 +33,16 @@ def submit(
     idempotency_key: str | None = None,
 ) -> list[str]:
     """Create a run like `order` for each input, given as JSON, and return their ids."""
-    keys = store.keys
+    keys, headers_json = store.keys, to_json(headers) if headers else ""
     batch: dict[str, Any] = {
         "agent": order.agent,
-        "headers": to_json(headers) if headers else "",
+        "headers": headers_json,
         "budgets": [keys.budget(name) for name in order.budgets],
         "most_queued": store.settings.max_queued_runs,
         # Room for all is checked with the first script, so that none is refused half way.
         "room": {
             "runs": len(inputs),
-            "bytes": sum(map(len, inputs)) + BYTES_FOR_A_RUN * len(inputs),
+            "bytes": sum(len(one.encode()) + BYTES_FOR_A_RUN + len(headers_json) for one in inputs),
         },
     }
     if session := order.session:
@@ -57,9 +58,11 @@ def submit(
         }
 
     accepted: list[str] = []
-    for start in range(0, len(inputs), RUNS_IN_A_SCRIPT):
+    largest = max(map(len, inputs), default=1)
+    at_once = min(RUNS_IN_A_SCRIPT, BYTES_IN_A_SCRIPT // largest + 1)
+    for start in range(0, len(inputs), at_once):
         try:
-            accepted += _write(store, order, batch, inputs[start : start + RUNS_IN_A_SCRIPT])
+            accepted += _write(store, order, batch, inputs[start : start + at_once])
         except StepwellError as error:
             if not accepted:
                 raise

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
 
 import msgspec
@@ -31,11 +32,28 @@ def plain(value: object) -> Any:
     try:
         converted = value if type(value) is str else to_jsonable_python(value, round_trip=True)
     except ValueError as error:
-        if "Circular" in str(error):
+        if "Circular" in str(error) or "depth exceeded" in str(error):
             raise BadValue(f"it is nested more than {MAX_NESTING} levels deep.") from None
         raise BadValue(f"it is not JSON: {error}.") from None
     check_json(converted)
     return converted
+
+
+def least_size(value: object, enough: int, depth: int = 0) -> int:
+    """Return a floor on a value's size, without copying it. Counting stops past `enough`.
+
+    A value that holds one list many times can be small in memory and vast as JSON.
+    """
+    if not isinstance(value, dict | list | tuple):
+        return len(value) if isinstance(value, str) else 1
+    if depth >= MAX_NESTING:
+        raise BadValue(f"it is nested more than {MAX_NESTING} levels deep.")
+    size = 1
+    for member in chain(value, value.values()) if isinstance(value, dict) else value:
+        size += 1 + least_size(member, enough - size, depth + 1)
+        if size > enough:
+            break
+    return size
 
 
 def check_json(value: object, depth: int = 0) -> None:

@@ -52,9 +52,11 @@ class Worker:
 class Fleet:
     """`module` is the dotted name of a module of agents, and `settings` more of stepwell.toml."""
 
-    def __init__(self, folder, redis, module=None, settings="", timing=QUICK, env=None):
+    def __init__(
+        self, folder, redis, module=None, settings="", timing=QUICK, env=None, namespace=None
+    ):
         self.folder, self.redis, self.workers = folder, redis, []
-        self.namespace = f"test-{secrets.token_hex(4)}"
+        self.namespace = namespace or f"test-{secrets.token_hex(4)}"
         (folder / "agents").mkdir(parents=True, exist_ok=True)
         if module:
             self.write("agents/under_test.py", f"from {module} import *\n")
