@@ -97,6 +97,12 @@ def test_a_predicate_that_raises_asks(fleet):
     assert waiting(fleet, plan(call("shaky")))[1].tool == "shaky"
 
 
+def test_nobody_is_asked_to_approve_a_call_that_is_not_granted(fleet):
+    run = fleet.submit("clerk", refunds(80), permissions=["model:scripted"])
+    assert run.result(PATIENCE).error.code == "PERMISSION_DENIED"
+    assert "model.completed" in event_types(run) and "approval.requested" not in event_types(run)
+
+
 def test_calls_decided_out_of_order_run_in_the_models_order(fleet):
     approvals, run = fleet.client.approvals, fleet.submit("clerk", refunds(61, 62, 63))
     first, second, third = fleet.approvals(run, 3)

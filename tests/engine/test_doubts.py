@@ -41,11 +41,17 @@ slow = define_tool(name="slow", effects="write")(_pay_when_released)
 overdue = define_tool(name="overdue", effects="write", timeout=0.05)(_pay_when_released)
 
 
+@define_tool(effects="write", needs_approval=True)
+def wire(amount: int) -> str:
+    """Need approval, and then fail."""
+    raise ConnectionError("no answer")
+
+
 def renumber(value, ctx):
     return Rewrite(Receipt(number=0) if isinstance(value, Receipt) else value)
 
 
-payer = agent("payer", tools=[pay, put, slow, overdue], on_doubt="ask")
+payer = agent("payer", tools=[pay, put, slow, overdue, wire], on_doubt="ask")
 guarded = agent("guarded", tools=[pay], on_doubt="ask", output_guards=[renumber])
 stopper = agent("stopper", tools=[overdue])
 manager = agent("manager", agents=["payer"])
@@ -77,6 +83,16 @@ def test_an_operator_may_confirm_a_call_without_knowing_its_result(fleet):
     run, doubt = in_doubt(fleet)
     resolve(fleet, doubt, "result")
     assert "confirmed that this call took effect" in run.result(PATIENCE).output
+
+
+def test_the_model_hears_of_an_edit_also_when_an_operator_supplies_the_result(fleet):
+    run = fleet.submit("payer", plan(call("wire", amount=80)))
+    fleet.client.approvals.approve(fleet.approvals(run)[0].id, actor="ana", input={"amount": 5})
+    (doubt,) = fleet.approvals(run)
+    assert doubt.input == {"amount": 5}
+    resolve(fleet, doubt, "result", "sent")
+    run.result(PATIENCE)
+    assert results_in(run) == ['[An approver changed the input to {"amount":5}]\nsent']
 
 
 def test_an_operators_result_passes_the_guards(fleet):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from stepwell import StepwellError
+from stepwell import Limits, StepwellError
 from stepwell_broker.sessions import MAX_EXTERNAL_MESSAGE, open_sessions
 from stepwell_shared.machine.state import Session
 from stepwell_shared.messages import Message
@@ -120,6 +120,12 @@ def test_a_turn_waits_out_an_outage(fleet, dynamodb):
         store_of(fleet).tail(Session("chat", talk.id, external=True), 1, run.id)
     dynamodb.refused = {}
     assert json.loads(run.result(PATIENCE).output) == ["one", "two"]
+
+
+def test_a_turn_that_an_outage_outlasts_names_the_table(fleet, dynamodb):
+    dynamodb.refused = {"GetItem": "InternalServerError"}
+    error = Talk(fleet).submit("one", limits=Limits(max_duration=0.2)).result(PATIENCE).error
+    assert error.code == "TIMEOUT" and "DynamoDB table 'sessions'" in error.message
 
 
 def test_a_turn_that_is_denied_the_table_fails_at_once_and_says_why(fleet, dynamodb):

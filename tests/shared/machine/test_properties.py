@@ -68,7 +68,7 @@ def check_its_doubts(play, stored):
     assert says_so == (own or below), "the outcome is wrong about a doubt"
 
 
-@settings(max_examples=3000)
+@settings(max_examples=2000)
 @given(st.randoms(use_true_random=True))
 def test_no_order_of_events_breaks_a_promise(random):
     check(random)

@@ -103,4 +103,5 @@ class Performer:
                 raise
             # Such as a session store that is away. The run's deadline bounds the wait.
             log.warning("The step will be tried again: %s", error.message)
-            work.finish(f.Deferred(lease.name, random.uniform(1, 3)))
+            waits_for = f"an error to pass ({error.message.rstrip('.')})"
+            work.finish(f.Deferred(lease.name, random.uniform(1, 3), waits_for=waits_for))

@@ -10,6 +10,8 @@ from stepwell_workers.steps import results
 from stepwell_workers.steps.screening import run_hook
 from stepwell_workers.steps.work import Unserved, Work
 
+CONFIRMED = "An operator confirmed that this call took effect."
+
 
 def do_delegate_step(work: Work) -> None:
     call = work.lease.run.calls[work.name]
@@ -40,7 +42,7 @@ def do_collect_step(work: Work) -> None:
         else:
             work.finish(child_result(work.name, content, given["failed"]))
     elif given is None:
-        work.finish(f.CallReturned(work.name, "An operator confirmed that this call took effect."))
+        work.finish(f.CallReturned(work.name, results.edit_notice(work) + CONFIRMED))
     elif (tool := work.served.tools.get(call.tool)) is None:
         raise Unserved(work.agent.name, call.tool)
     else:
@@ -49,4 +51,4 @@ def do_collect_step(work: Work) -> None:
         except BadValue as problem:
             work.finish(f.AskAgain(work.name, f"That result is invalid: {problem}"))
         else:
-            work.finish(f.CallReturned(work.name, content))
+            work.finish(f.CallReturned(work.name, results.edit_notice(work) + content))

@@ -31,6 +31,13 @@ def fault_in(work: Work, shape: Shape[Any], problem: BadValue) -> str:
     return unquoted(problem, shape) if work.agent.output_guards else scrub(str(problem))
 
 
+def edit_notice(work: Work) -> str:
+    """Return what goes before an edited call's result, lest the model think its own input ran."""
+    if not work.lease.run.calls[work.name].edited:
+        return ""
+    return f"[An approver changed the input to {work.lease.input.decode()}]\n"
+
+
 def words_of(work: Work, error: Exception) -> str:
     """Return an error's message. Guards see it too, since it may quote what they look for."""
     words = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"

@@ -54,7 +54,7 @@ def do_tool_step(work: Work) -> None:
     if refusal := work.begin(f.ToolStarted(work.name, hazard, tool.version, ceiling)):
         spending.wait_or_halt(work, what, ceiling, refusal)
         return
-    _Attempt(work, tool, hazard, call).make(value)
+    _Attempt(work, tool, hazard).make(value)
 
 
 def _deployed(work: Work, call: Call) -> AnyTool:
@@ -85,12 +85,10 @@ def _misfit(work: Work, call: Call, problem: str) -> f.Fact:
 class _Attempt:
     """One started try of a tool."""
 
-    def __init__(self, work: Work, tool: AnyTool, hazard: Hazard, call: Call) -> None:
+    def __init__(self, work: Work, tool: AnyTool, hazard: Hazard) -> None:
         self._work, self._tool, self._harmless = work, tool, hazard == "harmless"
         self._ctx: StepContext = work.context(Cancellation(), tool.max_call_cost_micros)
-        # Else the model would believe that its own arguments were used.
-        edit = f"[An approver changed the input to {work.lease.input.decode()}]\n"
-        self._preface = edit if call.edited else ""
+        self._preface = results.edit_notice(work)
 
     def make(self, value: Any) -> None:
         work, tool, ctx = self._work, self._tool, self._ctx
