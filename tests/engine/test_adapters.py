@@ -33,6 +33,7 @@ from tests.support.provider_agents import (
     events_of,
     provider_table,
 )
+from tests.support.provider_formats import objects_in
 from tests.support.provider_server import APIS, Failure, Reply
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -116,14 +117,6 @@ def test_tools_run_before_a_typed_answer_where_schema_mode_suppresses_them(fleet
 
     provider.script("first", suppressing)
     assert fleet.run(f"tooled/{api}").output == {"city": "Oslo", "floor": 42}
-
-
-def objects_in(value):
-    if isinstance(value, dict) and value.get("type") == "object":
-        yield value
-    if isinstance(value, dict | list):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from objects_in(member)
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -46,6 +46,15 @@ class Reply:
         ]
 
 
+def objects_in(value):
+    """Every object schema, at any depth of a request."""
+    if isinstance(value, dict) and value.get("type") == "object":
+        yield value
+    if isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from objects_in(member)
+
+
 def _split(text):
     return [text[start : start + 7] for start in range(0, len(text), 7)]
 

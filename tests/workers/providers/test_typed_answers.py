@@ -11,6 +11,7 @@ from stepwell_shared.settings import Provider
 from stepwell_workers.providers import connect
 from stepwell_workers.providers.http_model import _APIS as APIS_BY_NAME
 from stepwell_workers.providers.offer import Offer
+from tests.support.provider_formats import objects_in
 from tests.support.provider_server import Reply
 from tests.workers.providers.wire import ADD, HELLO, call, model, request, stored
 
@@ -53,14 +54,6 @@ def asked_for(seen):
         return form["schema"], form.get("strict", True)
     tool = sent["tools"][-1].get("function", sent["tools"][-1])
     return tool.get("parameters") or tool["input_schema"], False
-
-
-def objects_in(value):
-    if isinstance(value, dict) and value.get("type") == "object":
-        yield value
-    if isinstance(value, dict | list):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from objects_in(member)
 
 
 def test_nullable_and_nested_objects_are_closed(server, api):
