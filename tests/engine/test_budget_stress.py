@@ -105,7 +105,7 @@ def test_every_budget_ends_within_its_limit_and_equal_to_the_cost_of_its_runs(ne
 
         live = fleet.start_workers(2, concurrency=8)
         for kill in range(1, KILLS + 1):
-            wait_for(lambda due=kill * 150: within_limits() and len(vendor.tries) >= due)
+            wait_for(lambda due=kill * 110: within_limits() and len(vendor.tries) >= due)
             # Held, so that the victim surely dies with money reserved.
             vendor.open.clear()
             wait_for(lambda: provider.active["metered"] > 8, "calls on both workers")
