@@ -33,6 +33,8 @@ def make_app(url: str, settings: Settings, **options: Any) -> Celery:
             "ack_emulation": False,
             "socket_timeout": SOCKET_TIMEOUT,
             "socket_connect_timeout": 3,
+            # A worker whose connection died without a word takes no step for twice this long.
+            "health_check_interval": 5,
         },
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,

@@ -67,3 +67,8 @@ class Transport(redis.Transport):  # type: ignore[misc]
 class Connection(kombu.Connection):  # type: ignore[misc]
     def get_transport_cls(self) -> type[Transport]:
         return Transport
+
+    def ensure_connection(self, *args: Any, **options: Any) -> Any:
+        # Kombu's pause grows to 30 s, for which a worker would sit idle after a long outage.
+        pauses = {"interval_start": 0.25, "interval_step": 0.5, "interval_max": 3}
+        return super().ensure_connection(*args, **pauses | options)

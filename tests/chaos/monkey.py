@@ -8,7 +8,7 @@ from collections import Counter
 
 from tests.chaos.agents import AMBUSH
 
-FAULTS = ("kill", "freeze", "sigterm", "redis restart", "ambush")
+FAULTS = ("kill", "freeze", "sigterm", "redis restart", "redis freeze", "ambush")
 
 
 class Monkey:
@@ -75,6 +75,11 @@ class Monkey:
         self._fleet.redis.kill()
         time.sleep(self._dice.choice((0, 0, 0.5, 1.2)) * self._lease)
         self._fleet.redis.start()
+
+    def _redis_freeze(self):
+        self._fleet.redis.process.send_signal(signal.SIGSTOP)
+        time.sleep(self._dice.uniform(0.2, 1.3) * self._lease)
+        self._fleet.redis.process.send_signal(signal.SIGCONT)
 
     def _ambush(self):
         """A freeze that is aimed: see `agents._spring_ambush`."""

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from stepwell import Client, Context, StepwellError, define_tool
+from tests.faults.links import Link
 from tests.support.agents import agent, call, plan
 from tests.support.ledger import hold, record
 from tests.support.redis_server import RedisServer, free_port
@@ -54,6 +55,17 @@ def test_a_result_that_comes_during_an_outage_is_committed_after_it(new_fleet, o
     own_redis.start()
 
     assert run.result(PATIENCE).output == '["refunded"]'
+
+
+def test_a_worker_whose_connections_die_in_silence_makes_new_ones(new_fleet, redis_server):
+    with Link(redis_server) as link:
+        fleet = new_fleet()
+        fleet.start_worker(env={"STEPWELL_REDIS_URL": link.url})
+        assert fleet.run("clerk").status == "succeeded"
+
+        link.go_silent()
+
+        assert fleet.submit("clerk").result(40).status == "succeeded"
 
 
 def test_steps_whose_messages_were_all_deleted_are_resent(new_fleet):

@@ -5,7 +5,7 @@ import pytest
 from stepwell import Context, Hooks, Memory, define_tool
 from stepwell.testing import scripted_model
 from tests.faults import tripwires
-from tests.faults.lossy_link import LossyLink
+from tests.faults.links import LossyLink
 from tests.support.agents import agent, call
 from tests.support.fleet import event_types
 from tests.support.forked_fleet import ForkedFleet

@@ -1,4 +1,4 @@
-"""A way to Redis on which a script runs, and then the connection breaks before its reply."""
+"""Bad ways to Redis, each of which stands in for a RedisServer."""
 
 import random
 import select
@@ -17,9 +17,7 @@ _NAMES = {
 }
 
 
-class LossyLink(ThreadingTCPServer):
-    """Stands in for a RedisServer. It loses the first reply to each different call of a script."""
-
+class Link(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 256
 
@@ -27,6 +25,29 @@ class LossyLink(ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.url = f"redis://127.0.0.1:{self.server_address[1]}/0"
         self.raw, self.port = redis.raw, redis.port
+        self.era = 0
+
+    def go_silent(self):
+        """Have the open connections swallow everything, as a firewall that forgot them does."""
+        self.era += 1
+
+    def loses(self, request, reply):
+        return False
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+
+class LossyLink(Link):
+    """It lets each different call of a script run, and breaks the connection before the reply."""
+
+    def __init__(self, redis):
+        super().__init__(redis)
         self.lost = Counter()
         self._seen, self._dice = set(), random.Random(1)
 
@@ -41,18 +62,10 @@ class LossyLink(ThreadingTCPServer):
         self.lost[name] += 1
         return True
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
-
 
 class _Relay(BaseRequestHandler):
     def handle(self):
-        client, request = self.request, b""
+        client, request, era = self.request, b"", self.server.era
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.server.port)) as redis:
             for end in (client, redis):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
@@ -60,6 +73,8 @@ class _Relay(BaseRequestHandler):
                 sender = select.select([client, redis], [], [])[0][0]
                 if not (sent := sender.recv(1 << 20)):
                     return
+                if era != self.server.era:
+                    continue
                 if sender is client:
                     request += sent
                     redis.sendall(sent)
