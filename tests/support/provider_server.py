@@ -139,7 +139,9 @@ class ProviderServer(ThreadingHTTPServer):
             self.active[model] += 1
             self.peak[model] = max(self.peak[model], self.active[model])
             self._changed.notify_all()
-            steps = self._scripts.get(model) or [self._default or Failure(404, f"no script for {model}")]
+            steps = self._scripts.get(model) or [
+                self._default or Failure(404, f"no script for {model}")
+            ]
             return steps.pop(0) if len(steps) > 1 else steps[0]
 
     def end(self, request):
