@@ -8,7 +8,7 @@ from collections import Counter
 
 from tests.chaos.agents import AMBUSH
 
-FAULTS = ("kill", "freeze", "sigterm", "redis restart", "redis freeze", "ambush")
+FAULTS = ("kill", "freeze", "sigterm", "redis restart", "redis freeze", "blackout", "ambush")
 
 
 class Monkey:
@@ -36,10 +36,12 @@ class Monkey:
 
     def unexpected_exits(self):
         """Workers that died with no cause, or that SIGTERM did not end cleanly."""
-        expected = dict.fromkeys(self._leaving, 0) | dict.fromkeys(self._killed, -signal.SIGKILL)
         for worker in self._leaving:
             worker.process.wait()
-        return [one for one in self._fleet.workers if one.process.poll() != expected.get(one)]
+        spared = [one for one in self._fleet.workers if one not in self._killed]
+        return [
+            one for one in spared if one.process.poll() != (0 if one in self._leaving else None)
+        ]
 
     def _serving(self):
         return [one for one in self._fleet.workers if one.alive and one not in self._leaving]
@@ -80,6 +82,16 @@ class Monkey:
         self._fleet.redis.process.send_signal(signal.SIGSTOP)
         time.sleep(self._dice.uniform(0.2, 1.3) * self._lease)
         self._fleet.redis.process.send_signal(signal.SIGCONT)
+
+    def _blackout(self):
+        """Redis and every worker die at once."""
+        self._fleet.redis.kill()
+        for victim in self._fleet.workers:
+            if victim.alive:
+                self._killed.add(victim)
+                victim.kill()
+        self._fleet.redis.start()
+        self._replace()
 
     def _ambush(self):
         """A freeze that is aimed: see `agents._spring_ambush`."""

@@ -37,7 +37,7 @@ class Effects(ThreadingTCPServer):
             # The frozen worker wakes while its successor is in the middle of the same write.
             ambush.taken_over.set()
             ambush.over.wait(60)
-        time.sleep(0.02)
+        time.sleep(0.1)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()

@@ -43,7 +43,7 @@ def overrun() -> str:
 async def hang() -> str:
     """Hold on to memory until cancelled."""
     held = "x" * 100_000 + str(time.time())
-    await asyncio.Event().wait()
+    await asyncio.sleep(3600)
     return held
 
 

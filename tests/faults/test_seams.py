@@ -124,8 +124,7 @@ def test_a_worker_killed_at_any_seam_loses_nothing_and_repeats_no_write(new_flee
 def test_a_worker_frozen_at_any_commit_cannot_write_over_its_successor(new_fleet, seams):
     fleet = new_fleet()
     fleet.start_workers(2, concurrency=1)
-    commits = [seam for seam in seams if "/committing/" in seam and "ChildWaits" not in seam]
-    commits = [seam for seam in commits if "ChildEnded" not in seam]
+    commits = [seam for seam in seams if "/committing/" in seam]
 
     def replace_the_frozen():
         frozen = {entry["pid"] for entry in fleet.ledger("tripped")}
