@@ -17,8 +17,8 @@ def new_fleet(request, redis_server, tmp_path_factory):
                 "module": f"tests.faults.{request.path.stem}",
             } | options
             fleet = stack.enter_context(ForkedFleet(tmp_path_factory.mktemp("fleet"), **options))
-            # Shown only if the test fails.
-            stack.callback(lambda: print(fleet.logs[-6000:]))
+            attach = request.node.add_report_section
+            stack.callback(lambda: attach("teardown", "worker logs", fleet.logs[-6000:]))
             return fleet
 
         yield make

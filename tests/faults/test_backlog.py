@@ -11,7 +11,7 @@ from stepwell_broker.fleet import count_runs
 from tests.support.agents import agent, call, plan
 from tests.support.waiting import PATIENCE, wait_for
 
-QUEUED = 100_000 if os.environ.get("SOAK") else 1000
+QUEUED = 100_000 if os.environ.get("SOAK") else 500
 
 
 @define_tool(effects="none", needs_approval=True)

@@ -1,5 +1,6 @@
 """Redis away for longer than a lease, full, behind a password, and over TLS."""
 
+import os
 import subprocess
 import time
 
@@ -57,6 +58,7 @@ def test_a_result_that_comes_during_an_outage_is_committed_after_it(new_fleet, o
     assert run.result(PATIENCE).output == '["refunded"]'
 
 
+@pytest.mark.skipif(not os.environ.get("SOAK"), reason="waits out socket timeouts: `make soak`")
 def test_a_worker_whose_connections_die_in_silence_makes_new_ones(new_fleet, redis_server):
     with Link(redis_server) as link:
         fleet = new_fleet()
