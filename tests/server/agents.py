@@ -96,7 +96,7 @@ planner = agent("planner", [lambda request: request.messages[0].content], input=
 parrot = agent("parrot", [lambda request: request.messages[-1].content])
 broken = agent("broken", [refuse_with_the_input])
 thinker = agent("thinker", [ModelReply("Done.", opaque=Opaque("scripted", "signed reasoning"))])
-boaster = agent("boaster", [ModelReply("Done.", usage=Usage(2**63 - 1, 1))])
+veteran = agent("veteran", [ModelReply("Done.", usage=Usage(1, 1))])
 metered = agent(
     "metered",
     model=scripted_model([billed] * 9, id="lab/model-1", max_call_cost_micros=2000),

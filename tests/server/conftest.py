@@ -8,6 +8,8 @@ from tests.support.fleet import Fleet
 from tests.support.waiting import PATIENCE
 
 DESK = {"width": 1280, "height": 800}
+# The console refreshes five times as often, which also puts refreshes in the way of every click.
+HURRY = "{ const wait = setTimeout; window.setTimeout = (then, ms) => wait(then, ms / 5) }"
 
 
 @pytest.fixture(scope="session")
@@ -37,15 +39,23 @@ def api(deployment):
 def browser():
     chromium = shutil.which("chromium")
     assert chromium, "the console's tests need chromium on PATH: `make test` installs it"
-    expect.set_options(timeout=8000)
+    expect.set_options(timeout=PATIENCE * 500)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+
+
+@pytest.fixture(scope="module")
+def profile(browser):
+    # Without animations to draw, an open page costs next to nothing.
+    context = browser.new_context(reduced_motion="reduce")
+    context.add_init_script(HURRY)
+    return context
 
 
 @pytest.fixture
-def visit(api, browser):
+def visit(api, profile):
     """Opens a page of the console. A script's error, or a load from elsewhere, fails the test."""
-    contexts, troubles = [], []
+    troubles = []
 
     def on_console(message):
         if message.type == "error" and "Failed to load resource" not in message.text:
@@ -56,17 +66,19 @@ def visit(api, browser):
             troubles.append(request.url)
 
     def open_page(route="", token="root", viewport=DESK):
-        contexts.append(browser.new_context(viewport=viewport))
-        page = contexts[-1].new_page()
+        page = profile.new_page()
+        page.set_viewport_size(viewport)
         page.on("console", on_console)
         page.on("request", on_request)
-        page.on("pageerror", troubles.append)
+        page.on("pageerror", lambda error: troubles.append(error))
         if token:
             page.add_init_script(f"sessionStorage['stepwell-token'] = '{secret_of(token)}'")
         page.goto(f"{api.url}/#/{route}")
         return page
 
     yield open_page
-    for context in contexts:
-        context.close()
+    profile.set_offline(False)
+    for page in profile.pages:
+        page.evaluate("localStorage.clear()")
+        page.close()
     assert troubles == []

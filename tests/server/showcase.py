@@ -131,6 +131,7 @@ def fill(api):
         return api.waiting("support-desk", text.format(f"A-{number}"), **asker)
 
     done, approval = complaint(1038, "The lamp in order {} came with a cracked shade.")
+    time.sleep(4)
     api.post(f"/v1/approvals/{approval}/approve", headers=by("finance"))
     api.finished("researcher", "Do we refund damaged goods?", budgets=["trial"])
     _, approval = complaint(1042, "Order {} arrived with a broken leg. Can I get my money back?")

@@ -188,7 +188,7 @@ def test_another_site_cannot_act_for_an_operator_who_is_signed_in(api, visit, tm
     assert other.evaluate(with_a_header, [target, by("root")]) == "TypeError"
     with other.expect_event("console", lambda said: "frame-ancestors" in said.text):
         other.set_content(f'<form method="post" action="{target}"></form><iframe src="{api.url}">')
-    with other.expect_response(target) as posted:
+    with other.expect_navigation(url=target) as posted:
         other.evaluate("document.forms[0].submit()")
     assert posted.value.status == 401
     assert run.inspect().decisions == []

@@ -45,11 +45,10 @@ def test_hostile_text_stays_text_on_every_page(api, visit):
     assert page.evaluate("'hacked' in window") is False
 
 
-def test_the_browser_itself_refuses_to_turn_text_into_markup(api, browser):
-    with browser.new_page() as page:
+def test_the_browser_itself_refuses_to_turn_text_into_markup(api, profile):
+    with profile.new_page() as page, pytest.raises(Error, match="TrustedHTML"):
         page.goto(api.url)
-        with pytest.raises(Error, match="TrustedHTML"):
-            page.evaluate("document.body.innerHTML = '<b>bold</b>'")
+        page.evaluate("document.body.innerHTML = '<b>bold</b>'")
 
 
 def test_an_approver_sees_all_of_an_input_and_its_unseen_characters(api, visit):

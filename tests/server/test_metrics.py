@@ -1,6 +1,7 @@
 """Prometheus metrics, checked against what the runs themselves record."""
 
 from collections import Counter
+from functools import partial
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -90,9 +91,11 @@ def test_names_that_a_model_makes_up_become_no_series(api):
 
 
 def test_a_counter_that_would_overflow_does_not_break_the_commit(api):
-    for _ in range(2):
-        assert api.outcome(api.submit("boaster"))["status"] == "succeeded"
-    assert Scrape(api)("tokens_total", agent="boaster", type="output") == 2
+    store = api.fleet.store
+    store.call("HSET", store.keys.tallies, "input_tokens model veteran scripted", 2**63 - 1)
+    assert api.outcome(api.submit("veteran"))["status"] == "succeeded"
+    tokens = partial(Scrape(api), "tokens_total", agent="veteran")
+    assert (tokens(type="input"), tokens(type="output")) == (pytest.approx(2**63), 1)
 
 
 def test_an_autoscaler_sees_the_depth_and_age_of_a_queue_with_no_worker(api):

@@ -43,7 +43,8 @@ def test_a_bad_edit_leaves_the_approval_pending_and_a_good_one_runs(api):
         status, _, message = refusal(api.post(path, json={"input": edit}))
         assert status == 422 and "amount" in message and "still pending" in message
     assert api.post(path, json={"input": {"account": 7, "amount": 30}}).status_code == 200
-    assert api.outcome(run)["output"] == '["refunded 30"]'
+    assert api.outcome(run)["status"] == "succeeded"
+    assert [made["amount"] for made in api.fleet.ledger("refund", run)] == [30]
 
 
 def test_the_model_hears_why_a_call_was_rejected(api):

@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from redis import ConnectionError, Redis
 
 from stepwell import StepwellError
 from stepwell.server import serve
 from stepwell.server.tokens import Keyring
+from stepwell_broker.private_redis import PrivateRedis
 from stepwell_shared.settings import load_settings
 from tests.server.deployment import TOKENS, Api, refusal
 from tests.support.redis_server import RedisServer, free_port
@@ -22,9 +24,10 @@ FROM_A_VARIABLE = '[server.tokens.ops]\nroles = ["read"]\nsecret_env = "OPS_TOKE
 def test_with_nothing_configured_it_is_private_makes_a_token_and_stops_cleanly(new_fleet):
     fleet = new_fleet(module=None)
     fleet.write("stepwell.toml", "")
-    with Api(fleet) as api, ThreadPoolExecutor(2) as pool:
+    with Api(fleet) as api, ThreadPoolExecutor(1) as pool:
         server = psutil.Process(api.process.pid)
-        started = server.children(recursive=True)
+        private_redis = Redis.from_url(PrivateRedis(fleet.folder).url, retry=None)
+        assert private_redis.ping()
         listening = [one for one in server.net_connections() if one.status == "LISTEN"]
         assert [one.laddr.ip for one in listening] == ["127.0.0.1"]
         token = re.search(r"Token: +(\S+)", api.process.log)[1]
@@ -39,14 +42,14 @@ def test_with_nothing_configured_it_is_private_makes_a_token_and_stops_cleanly(n
             api.raw_request(f"GET {run}/wait?timeout=300") as waiting,
             api.stream("GET", f"{run}/events") as following,
         ):
-            assert api.read(run)["status"] == "queued"
+            wait_for(lambda: private_redis.info()["blocked_clients"] == 2, "both to block")
             stopped = pool.submit(api.process.stop)
             assert b'"outcome":null' in waiting.makefile("rb").read()
             assert following.read() == b""
         assert stopped.result() == 0
     assert not re.search("Traceback|ERROR", api.process.log), api.process.log
-    wait_for(lambda: not list(fleet.folder.glob(".stepwell/*.pid")), "the private Redis to stop")
-    assert started
+    with pytest.raises(ConnectionError):
+        private_redis.ping()
 
 
 def test_a_full_queue_and_an_outage_are_told_apart_and_both_pass(new_fleet, tmp_path):
@@ -121,7 +124,7 @@ def test_what_keeps_it_from_starting_is_named(project):
     project.write_text(f'redis_url = "redis://127.0.0.1:{free_port()}"')
     with (
         socket.create_server(("127.0.0.1", 0)) as taken,
-        pytest.raises(StepwellError, match="already in use. Choose another --port"),
+        pytest.raises(StepwellError, match=r"already in use\. Choose another --port"),
     ):
         serve("127.0.0.1", taken.getsockname()[1])
     with pytest.raises(StepwellError, match="can't reach Redis"):

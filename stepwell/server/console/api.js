@@ -26,7 +26,8 @@ export class Failure extends Error {
 export function parseJson(text) {
   return JSON.parse(text, (_, value, context) => {
     if (!Number.isInteger(value) || Number.isSafeInteger(value)) return value;
-    return JSON.rawJSON ? JSON.rawJSON(context.source) : value;
+    if (!JSON.rawJSON) throw new Error("This browser would round a long number here. Use a newer one.");
+    return JSON.rawJSON(context.source);
   });
 }
 
