@@ -37,7 +37,7 @@ class Channel(redis.Channel):  # type: ignore[misc]
         key = self.global_keyprefix + self._q_for_pri(queue, message["properties"]["priority"])
         self._collected.append(("LPUSH", key, msgspec.json.encode(message)))
 
-    # A full Redis refuses these two when a worker connects, and steps need neither.
+    # A full Redis refuses these three, and steps need none of them.
     def _size(self, queue: str) -> int:
         with suppress(OutOfMemoryError):
             return int(super()._size(queue))
@@ -46,6 +46,10 @@ class Channel(redis.Channel):  # type: ignore[misc]
     def _queue_bind(self, *binding: Any) -> None:
         with suppress(OutOfMemoryError):
             super()._queue_bind(*binding)
+
+    def maybe_refresh_binding_expiry(self) -> None:
+        with suppress(OutOfMemoryError):
+            super().maybe_refresh_binding_expiry()
 
     @cached_property
     def _shared_client(self) -> Any:

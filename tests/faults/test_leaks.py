@@ -117,10 +117,10 @@ def test_tools_that_time_out_cost_a_worker_no_memory_threads_or_files(new_fleet)
         samples.append((worker.memory_info().rss / 2**20, worker.num_threads(), worker.num_fds()))
         print(done * RUNS_IN_A_ROUND, "runs: {:.1f} MiB, {} threads, {} files".format(*samples[-1]))
 
-    # A leak of one result would add 29 MiB over the last three rounds, and of one thread 300.
-    memory, threads, files = (
-        last - first for first, last in zip(samples[0], samples[-1], strict=True)
-    )
+    # The first quarter warms the allocator up. After it come 300 runs or more, in which leaking a
+    # result each would add 29 MiB, and a thread each 300.
+    warm = samples[ROUNDS // 4 - 1]
+    memory, threads, files = (last - first for first, last in zip(warm, samples[-1], strict=True))
     assert memory < 12
     assert threads < 100
     assert files < 2 * SLOTS
