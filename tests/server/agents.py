@@ -28,6 +28,13 @@ def wire(ctx: Context) -> str:
     return "wired"
 
 
+@define_tool(effects="write", timeout=0.05)
+def dawdle() -> dict:
+    """Answer long after the timeout."""
+    ledger.hold("dawdle")
+    return {"receipt": 91}
+
+
 @define_tool(effects="read", timeout=170, max_call_cost_micros=250_000)
 def costly(name: str, ctx: Context) -> str:
     """Hold a reservation until released."""
@@ -88,7 +95,7 @@ def refund_of(amount, account=7, **more):
 
 WIRE = plan(call("wire"))
 
-clerk = agent("clerk", tools=[refund, wire, costly, echo, elsewhere], on_doubt="ask")
+clerk = agent("clerk", tools=[refund, wire, dawdle, costly, echo, elsewhere], on_doubt="ask")
 manager = agent("manager", agents=["clerk"])
 chat = agent("team/chat", memory=Memory(scope="user"))
 writer = agent("writer", model=Streaming(), stream=True)

@@ -1,12 +1,14 @@
 """Who may call what, and what is turned away before a route sees it."""
 
 import json
+import re
 
 import httpx
 import pytest
 
 from tests.server.agents import refund_of
 from tests.server.deployment import ROLES, by, refusal, secret_of
+from tests.support.fleet import REPOSITORY
 
 RUN = "/v1/runs/{id}"
 APPROVAL = "/v1/approvals/{id}"
@@ -53,6 +55,14 @@ def test_the_table_above_is_every_route_with_its_documented_role(stranger):
     assert documented.pop(("GET", "/healthz")) is None
     assert documented == {
         route: [{"token": [role] if role else []}] for route, role in ROUTES.items()
+    }
+
+
+def test_the_docs_give_each_route_its_role():
+    page = (REPOSITORY / "docs/http-api.md").read_text()
+    rows = re.findall(r"^\| `([A-Z]+) (/\S+)` \| (?!no token)([a-z ]+) \|", page, re.M)
+    assert {(method, path): role for method, path, role in rows} == {
+        route: role or "any token" for route, role in ROUTES.items()
     }
 
 

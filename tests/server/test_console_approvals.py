@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from tests.server.agents import WIRE, refund_of
 from tests.server.deployment import by, secret_of
 from tests.support.agents import call, plan
+from tests.support.fleet import results_in
 
 PHONE = {"width": 360, "height": 740}
 
@@ -152,6 +153,17 @@ def test_a_doubt_is_resolved(api, visit, choice, confirmation, status, output):
     press(page, confirmation)
     outcome = api.outcome(run)
     assert (outcome["status"], outcome["output"]) == (status, output)
+
+
+def test_a_result_that_came_late_is_offered_as_the_result(api, visit):
+    run, doubt = api.waiting("clerk", plan(call("dawdle")))
+    page = visit(f"approvals/{doubt}")
+    api.fleet.release("dawdle")
+    expect(request_on(page)).to_contain_text("It returned in the end:receipt91")
+    press(page, "It happened")
+    press(page, "Use this result")
+    assert api.outcome(run)["status"] == "succeeded"
+    assert results_in(run) == ['{"receipt":91}']
 
 
 def test_a_reader_is_offered_nothing_that_it_may_not_do(api, visit):

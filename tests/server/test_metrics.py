@@ -1,5 +1,6 @@
 """Prometheus metrics, checked against what the runs themselves record."""
 
+import re
 from collections import Counter
 from functools import partial
 
@@ -10,6 +11,7 @@ from stepwell import Limits
 from tests.server.agents import refund_of
 from tests.server.deployment import by
 from tests.support.agents import call, plan
+from tests.support.fleet import REPOSITORY
 from tests.support.waiting import PATIENCE, wait_for
 
 CAPPED = {"limits": {"max_cost_micros": 1_000_000}}
@@ -110,6 +112,13 @@ def test_an_autoscaler_sees_the_depth_and_age_of_a_queue_with_no_worker(api):
         run.cancel()
     last = Scrape(api)
     assert last("queue_depth") == last("queue_oldest_step_seconds") == 0
+
+
+def test_the_docs_name_exactly_the_metrics_that_are_served(api):
+    documented = re.findall(
+        r"^\| `(stepwell_\w+)`", (REPOSITORY / "docs/metrics.md").read_text(), re.M
+    )
+    assert set(documented) == set(re.findall(r"^# TYPE (\w+)", Scrape(api).text, re.M))
 
 
 def test_pending_approvals_and_waiting_runs_are_gauged(api):

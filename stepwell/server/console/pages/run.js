@@ -68,7 +68,7 @@ export function runPage(view) {
       ["Cost", figure(exactDollars(run.cost_micros), unconfirmed || (run.budgets.length ? spelt(run.budgets.join(", ")) : "no named budget"))],
       ["Tokens", figure(count(tokens(usage)), `${count(tokens(usage) - usage.output_tokens)} in, ${count(usage.output_tokens)} out`)],
       ["Calls", figure(count(models + tools), `${count(models)} to models, ${count(tools)} to tools`)],
-      ["Duration", figure(end ? duration(end - Date.parse(run.created_at)) : "…", ["from ", when(run.created_at)])],
+      ["Duration", figure(end ? duration(end - Date.parse(run.created_at)) : "…", ["submitted ", when(run.created_at)])],
     ], "figures");
   }
 
