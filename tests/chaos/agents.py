@@ -15,7 +15,7 @@ from stepwell_workers.logs import current_step
 from tests.support.agents import agent
 from tests.support.ledger import FOLDER
 
-CEILING, FEE = 40, 7
+CEILING, FEE = 20, 7
 WORLD_PORT, UNFENCED, AMBUSH = "CHAOS_WORLD_PORT", "CHAOS_UNFENCED", "ambush"
 
 

@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 
 from tests.chaos.agents import FEE
-from tests.chaos.jobs import TENANTS
+from tests.chaos.jobs import TIGHT
 
 
 def tree(report):
@@ -61,7 +61,7 @@ def _ending(job, report):
             pass
         case "CANCELLED" if job.is_cancelled:
             pass
-        case "BUDGET_EXCEEDED" if job.tenant == "tight":
+        case "BUDGET_EXCEEDED" if job.limit == TIGHT:
             pass
         case "OUTCOME_UNKNOWN" if job.effects:
             pass
@@ -101,7 +101,7 @@ def _histories(report):
 
 
 def _money(fleet, jobs, reports, effects, models):
-    for tenant in TENANTS:
+    for tenant in {job.tenant for job in jobs}:
         budget = fleet.client.budgets.get(tenant)
         own = [job for job in jobs if job.tenant == tenant]
         recorded = sum(reports[job.name].cost_micros for job in own)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from stepwell import Run
 
-TENANTS = ("north", "south", "east", "tight")
+# A tight budget pays for about two runs, and eight reach for it at once.
+ROOMY, TIGHT = 10**9, 70
 KINDS = ("read", "write", "approval", "upsert", "delegate", "turn")
 
 
@@ -30,6 +31,10 @@ class Job:
     def input(self):
         return json.dumps({"job": self.name, "tenant": self.tenant, "batches": self.batches})
 
+    @property
+    def limit(self):
+        return TIGHT if self.tenant.startswith("tight") else ROOMY
+
     def calls(self, *tools):
         """Add one batch for each tool."""
         self.batches += [[(tool, {"job": self.name})] for tool in tools]
@@ -43,7 +48,8 @@ def endless_jobs(seed):
 
 
 def _job(number, dice):
-    job = Job(f"job-{number}", dice.choice(KINDS), dice.choices(TENANTS, (3, 3, 3, 1))[0])
+    tenant = f"tight-{number // 100}" if number % 100 < 8 else dice.choice(("north", "south"))
+    job = Job(f"job-{number}", dice.choice(KINDS), tenant)
     job.is_cancelled = dice.random() < 0.02
     match job.kind:
         case "read":

@@ -10,7 +10,7 @@ from stepwell import StepwellError
 from stepwell_broker.fleet import count_runs
 from tests.chaos import agents
 from tests.chaos.audit import audit
-from tests.chaos.jobs import TENANTS, endless_jobs
+from tests.chaos.jobs import endless_jobs
 from tests.chaos.monkey import FAULTS, Monkey
 from tests.chaos.world import Effects, Models
 from tests.support.forked_fleet import ForkedFleet
@@ -68,9 +68,6 @@ def weather(folder, options, progress=lambda submitted: None):
         env = {agents.WORLD_PORT: str(effects.port), agents.UNFENCED: "" if options.fenced else "1"}
         fleet = ForkedFleet(folder, redis, agents.__name__, settings, timing, env)
         stack.enter_context(fleet).start_workers(options.workers, concurrency=options.concurrency)
-        for tenant in TENANTS:
-            # The tight one has about half of what its runs would spend.
-            fleet.client.budgets.set(tenant, 3 * options.runs if tenant == "tight" else 10**9, None)
 
         monkey = Monkey(fleet, effects, options)
         producer, began = _Producer(fleet, options, monkey), time.monotonic()
@@ -118,6 +115,7 @@ class _Producer:
             time.sleep(0.1)
 
     def _submit(self, job):
+        self._fleet.client.budgets.set(job.tenant, job.limit)
         options = {"session_id": job.session, "budgets": [job.tenant]}
         job.run = self._fleet.submit(job.agent, job.input, **options)
         self.jobs[job.name] = job
