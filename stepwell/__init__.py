@@ -8,10 +8,13 @@ if TYPE_CHECKING:
     from stepwell.client.blocking import Client
     from stepwell.client.runs import Run
     from stepwell_broker.budgets import Budget
-    from stepwell_broker.reports import RunReport
+    from stepwell_broker.pages import Page
+    from stepwell_broker.reports import RunReport, RunSummary, StepReport
+    from stepwell_broker.sessions import SessionInfo
     from stepwell_shared.agent_options import Delegate, Memory, Stream
     from stepwell_shared.agents import Agent, define_agent, is_agent_definition
-    from stepwell_shared.approvals import Approval
+    from stepwell_shared.approvals import Approval, Decision
+    from stepwell_shared.catalogue import AgentInfo, ToolInfo
     from stepwell_shared.context import Context
     from stepwell_shared.errors import StepwellError, ToolError
     from stepwell_shared.guards import Allow, Block, Rewrite, blocklist, redact_personal_data
@@ -24,14 +27,16 @@ if TYPE_CHECKING:
         ModelError,
         ModelReply,
         ModelRequest,
+        ToolSpec,
         Usage,
     )
     from stepwell_shared.money import usd
-    from stepwell_shared.outcomes import Event, Outcome
+    from stepwell_shared.outcomes import Event, Outcome, RunError, Status
     from stepwell_shared.tools import Tool, define_tool, is_tool_definition
 
 __all__ = [
     "Agent",
+    "AgentInfo",
     "Allow",
     "Approval",
     "AsyncClient",
@@ -40,6 +45,7 @@ __all__ = [
     "Budget",
     "Client",
     "Context",
+    "Decision",
     "Delegate",
     "Event",
     "HookEvent",
@@ -53,14 +59,22 @@ __all__ = [
     "ModelReply",
     "ModelRequest",
     "Outcome",
+    "Page",
     "Rewrite",
     "Run",
+    "RunError",
     "RunReport",
+    "RunSummary",
+    "SessionInfo",
+    "Status",
+    "StepReport",
     "StepwellError",
     "Stream",
     "Tool",
     "ToolCall",
     "ToolError",
+    "ToolInfo",
+    "ToolSpec",
     "Usage",
     "blocklist",
     "define_agent",
@@ -80,19 +94,24 @@ _HOMES = {
     "stepwell.client.blocking": "Client",
     "stepwell.client.runs": "Run",
     "stepwell_broker.budgets": "Budget",
-    "stepwell_broker.reports": "RunReport",
+    "stepwell_broker.pages": "Page",
+    "stepwell_broker.reports": "RunReport RunSummary StepReport",
+    "stepwell_broker.sessions": "SessionInfo",
     "stepwell_shared.agent_options": "Delegate Memory Stream",
     "stepwell_shared.agents": "Agent define_agent is_agent_definition",
-    "stepwell_shared.approvals": "Approval",
+    "stepwell_shared.approvals": "Approval Decision",
+    "stepwell_shared.catalogue": "AgentInfo ToolInfo",
     "stepwell_shared.context": "Context",
     "stepwell_shared.errors": "StepwellError ToolError",
     "stepwell_shared.guards": "Allow Block Rewrite blocklist redact_personal_data",
     "stepwell_shared.hooks": "HookEvent Hooks",
     "stepwell_shared.limits": "Limits has_tool_call step_count_is total_tool_calls_is",
     "stepwell_shared.messages": "Message ToolCall",
-    "stepwell_shared.models": "Model ModelAdapter ModelError ModelReply ModelRequest Usage",
+    "stepwell_shared.models": (
+        "Model ModelAdapter ModelError ModelReply ModelRequest ToolSpec Usage"
+    ),
     "stepwell_shared.money": "usd",
-    "stepwell_shared.outcomes": "Event Outcome",
+    "stepwell_shared.outcomes": "Event Outcome RunError Status",
     "stepwell_shared.tools": "Tool define_tool is_tool_definition",
 }
 

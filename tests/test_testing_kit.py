@@ -48,6 +48,13 @@ def test_a_model_for_an_unknown_agent_is_refused(stepwell_client):
         stepwell_client(agent("one"), models={"ones": scripted_model(["hi"])})
 
 
+def test_a_model_that_is_none_or_two_agents_of_one_name_are_refused(stepwell_client):
+    with pytest.raises(StepwellError, match=r"models\['one'\]: give a Model"):
+        stepwell_client(agent("one"), models={"one": "gpt-4o"})
+    with pytest.raises(StepwellError, match="2 agents are named 'one'"):
+        stepwell_client(agent("one"), agent("one"))
+
+
 def test_a_script_goes_on_across_turns_and_starts_again_when_it_is_used_up(stepwell_client):
     client = stepwell_client(agent("talker", ["one", "two"]))
     runs = [client.submit("talker", "go", session_id="s") for _ in range(3)]

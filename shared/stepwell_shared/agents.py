@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Generic, Literal, TypeGuard
 
 from pydantic import PydanticUserError
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from stepwell_shared.agent_options import Delegate, Memory, Stream, checked_guards
 from stepwell_shared.checks import (
@@ -82,8 +82,8 @@ def define_agent(
     fallbacks: Iterable[Model | ModelAdapter] = (),
     instructions: str | None = None,
     instructions_file: str | PathLike[str] | None = None,
-    input: type[In] = str,  # type: ignore[assignment]
-    output: type[Out] = str,  # type: ignore[assignment]
+    input: TypeForm[In] | type[In] = str,  # type: ignore[assignment]
+    output: TypeForm[Out] | type[Out] = str,  # type: ignore[assignment]
     output_json_schema: Mapping[str, Any] | None = None,
     output_retries: int = 0,
     tools: Iterable[Tool[..., Any] | RemoteTool] = (),
@@ -163,6 +163,8 @@ def _check_instructions(text: object, file: object) -> None:
 
 
 def _shape(option: str, annotation: Any) -> Shape[Any]:
+    if isinstance(annotation, Mapping):
+        raise invalid_config(option, "give a type, such as a Pydantic model, and not a schema.")
     try:
         shape: Shape[Any] = Shape(annotation)
         shape.schema  # noqa: B018 - raises now if the type has no JSON schema
@@ -170,6 +172,8 @@ def _shape(option: str, annotation: Any) -> Shape[Any]:
         raise invalid_config(
             option, f"give a type that Pydantic can validate as JSON ({first_sentence(error)})."
         ) from None
+    if shape.alias_fault:
+        raise invalid_config(option, shape.alias_fault)
     return shape
 
 
@@ -199,11 +203,11 @@ def _models(model: Any, auth: str | None, fallbacks: object) -> tuple[Model | Mo
     models = (model, *checked_items("fallbacks", fallbacks, object, "Model(...) or adapters"))
     for index, one in enumerate(models):
         if not isinstance(one, Model):
-            _check_adapter("fallbacks" if index else "model", one)
+            check_adapter("fallbacks" if index else "model", one)
     return models
 
 
-def _check_adapter(option: str, adapter: Any) -> None:
+def check_adapter(option: str, adapter: Any) -> None:
     needed = ("id", "capabilities", "max_call_cost_micros", "generate")
     if missing := [member for member in needed if not hasattr(adapter, member)]:
         raise invalid_config(

@@ -13,7 +13,9 @@ MAX_SECONDS = 100 * 365 * 86_400
 
 
 def check_name(place: str, value: object) -> None:
-    if not isinstance(value, str) or not _NAME.fullmatch(value):
+    if not isinstance(value, str):
+        raise invalid_config(place, f"give a name, as text, not {value!r:.200}.")
+    if not _NAME.fullmatch(value):
         raise invalid_config(
             place,
             f"{value!r} is not allowed. Use up to 128 letters, digits and ._/-, "

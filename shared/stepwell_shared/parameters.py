@@ -42,8 +42,10 @@ def parameters_of(
         if name not in hints:
             raise invalid_config(f"{place}: parameter {name!r}", "give it a type annotation.")
         hint = hints[name]
-        choices = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+        choices = _choices(hint)
         if Context in choices:
+            if context:
+                raise invalid_config(f"{place}: parameter {name!r}", "take only one Context.")
             context, context_is_optional = name, NoneType in choices
         else:
             fields[name] = (
@@ -57,6 +59,15 @@ def parameters_of(
     return Parameters(
         signature, Shape(model), tuple(fields), lone_model, context, context_is_optional
     )
+
+
+def _choices(hint: Any) -> list[Any]:
+    """See through `Annotated`, or a model would be asked to write the context, user and all."""
+    if get_origin(hint) is Annotated:
+        return _choices(get_args(hint)[0])
+    if get_origin(hint) in (Union, UnionType):
+        return [choice for member in get_args(hint) for choice in _choices(member)]
+    return [hint]
 
 
 def _model_of(place: str, tool: str, fields: dict[str, Any]) -> type[BaseModel]:

@@ -67,7 +67,7 @@ class Tool(Generic[P, R]):
         effect = [f"effect:{self.effects}"] if self.effects not in (None, "none") else []
         return (f"tool:{self.name}", *effect, *self.capabilities)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> R:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> R:
         parameters = self.parameters
         ctx = kwargs.pop(parameters.context, None) if parameters.context else None
         ctx = next((arg for arg in args if isinstance(arg, Context)), ctx)
@@ -212,6 +212,8 @@ def _build(
         check_name(f"{place}: queue", queue)
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise invalid_config(place, "a tool returns one result. Use return, not yield.")
+    if not (inspect.isroutine(inspect.unwrap(function)) or inspect.isclass(function)):
+        raise invalid_config(place, "give a function or a method. Wrap a partial or object in one.")
     try:
         hints = get_type_hints(function, include_extras=True)
         parameters = parameters_of(place, name, inspect.signature(function), hints)

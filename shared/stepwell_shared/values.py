@@ -10,6 +10,8 @@ import msgspec
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
+from stepwell_shared.round_trip import one_way_fields
+
 T = TypeVar("T")
 
 MAX_NESTING = 64
@@ -111,6 +113,16 @@ class Shape(Generic[T]):
         return self._adapter.json_schema()
 
     @cached_property
+    def alias_fault(self) -> str | None:
+        """Why `load` would refuse or lose a field that `dump` wrote, if it would."""
+        for name, written in one_way_fields(self._adapter.core_schema):
+            return (
+                f"field {name!r} would be stored as {written!r}, and could not be read back. "
+                "Give it one alias= for both ways."
+            )
+        return None
+
+    @cached_property
     def is_text(self) -> bool:
         return self.annotation is str or (
             get_args(self.annotation)[:1] == (str,) and get_origin(self.annotation) is Annotated
@@ -131,7 +143,8 @@ class Shape(Generic[T]):
             stored = self._adapter.dump_python(
                 value, mode="json", by_alias=True, round_trip=True, warnings="error"
             )
-        except ValueError:
+        except Exception:
+            # Not only Pydantic's errors: a lazy value raises its own as it is read.
             raise BadValue("it can't be written as JSON of its declared type.") from None
         check_json(stored)
         if isinstance(value, float | dict | list | tuple) or hasattr(value, "__dict__"):

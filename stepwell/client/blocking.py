@@ -14,12 +14,14 @@ from stepwell_broker.pages import Page
 from stepwell_broker.store import Store
 from stepwell_shared.agents import Agent
 from stepwell_shared.catalogue import AgentInfo
-from stepwell_shared.errors import invalid_input
+from stepwell_shared.errors import invalid_input, suggest
 from stepwell_shared.settings import load_settings
 from stepwell_shared.values import BadValue
 
 In = TypeVar("In")
 Out = TypeVar("Out")
+
+_OPTIONS = ("session_id", "idempotency_key", *Terms.__annotations__)
 
 
 class Agents:
@@ -112,6 +114,8 @@ class Client:
         inputs: Iterable[tuple[str, object]],
         options: Mapping[str, Any],
     ) -> list[Run[Any]]:
+        for name in options.keys() - _OPTIONS:
+            raise invalid_input("submit", f"it takes no {name!r}.{suggest(name, _OPTIONS)}")
         output = None
         if isinstance(agent, Agent):
             inputs, output, agent = _validated(agent, inputs), agent.output, agent.name

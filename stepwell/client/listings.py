@@ -22,6 +22,8 @@ class Listing(Generic[T]):
     def page(self, cursor: str | None = None, limit: int = PAGE_SIZE) -> Page[T]:
         if type(limit) is not int or not 1 <= limit <= MAX_PAGE_SIZE:
             raise invalid_input("limit", f"give a whole number from 1 to {MAX_PAGE_SIZE}.")
+        if not isinstance(cursor, str | None):
+            raise invalid_input("cursor", "give the `next` of an earlier page.")
         return self._read(cursor, limit)
 
     def __iter__(self) -> Iterator[T]:

@@ -3,6 +3,7 @@
 import dataclasses
 import secrets
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
@@ -11,7 +12,7 @@ from pydantic import SecretStr
 
 from stepwell.client.blocking import Client
 from stepwell_broker.celery_app import make_app
-from stepwell_shared.agents import is_agent_definition
+from stepwell_shared.agents import check_adapter, is_agent_definition
 from stepwell_shared.errors import invalid_config, suggest
 from stepwell_shared.models import Model, ModelAdapter
 from stepwell_shared.settings import DEFAULT_QUEUE, AgentSessions, load_settings
@@ -52,6 +53,12 @@ def _with_models(
     if not all(map(is_agent_definition, agents)):
         raise invalid_config("stepwell_client", "give agents made by define_agent, or none.")
     names = [agent.name for agent in agents]
+    for name, count in Counter(agent.name for agent in set(agents)).items():
+        if count > 1:
+            raise invalid_config("stepwell_client", f"{count} agents are named {name!r}. Drop one.")
+    for name, model in models.items():
+        if not isinstance(model, Model):
+            check_adapter(f"models[{name!r}]", model)
     for name in models.keys() - names:
         raise invalid_config("models", f"no agent is {name!r}.{suggest(name, names)}")
     return [

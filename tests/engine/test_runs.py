@@ -190,6 +190,15 @@ def test_one_bad_input_keeps_all_from_being_queued(fleet, bad):
     assert len(list(fleet.client.runs.list(agent="sloppy"))) == before
 
 
+def test_a_misspelt_option_or_an_argument_of_the_wrong_kind_names_its_cure(fleet):
+    with pytest.raises(StepwellError, match=r"INVALID_INPUT.*Did you mean 'session_id'"):
+        fleet.client.submit("adder", "go", sesion_id="s")
+    with pytest.raises(StepwellError, match="INVALID_INPUT: cursor"):
+        fleet.client.runs.list().page(cursor=2)
+    with pytest.raises(StepwellError, match="INVALID_INPUT: agent: give a name"):
+        fleet.client.runs.list(agent=adder)
+
+
 def test_a_misspelt_agent_or_run_is_refused(fleet):
     with pytest.raises(StepwellError, match=r"NOT_FOUND.*Did you mean 'adder'"):
         fleet.submit("addr")

@@ -3,10 +3,12 @@
 import asyncio
 import json
 import sys
+from itertools import count
 
 import pytest
+from pydantic import BaseModel, Field
 
-from stepwell import Context, Limits, ToolCall, ToolError, define_tool
+from stepwell import Context, Limits, ToolCall, ToolError, define_tool, redact_personal_data
 from tests.support import ledger
 from tests.support.agents import agent, call, plan
 from tests.support.fleet import results_in
@@ -90,7 +92,47 @@ def anything(kind: str):
     return {"nan": [float("nan")], "object": object(), "large": "x" * 3000}[kind]
 
 
+class UnspeakableError(Exception):
+    def __str__(self):
+        return self.never_set
+
+
+@define_tool(effects="read")
+def mumble() -> int:
+    """Raise an error that has no message to give."""
+    raise UnspeakableError
+
+
+@define_tool(effects="read", timeout=5)
+async def exit_in_a_task() -> int:
+    """Have a task of its own try to end the process."""
+
+    async def leave():
+        sys.exit(3)
+
+    return await asyncio.create_task(leave())
+
+
+def lazily(how: str, ctx: Context):
+    """Return an iterator that does the work."""
+    return count() if how == "goes on" else (misbehave(how, ctx) for _ in range(2))
+
+
+class Invoice(BaseModel):
+    email: str
+    total: int = Field(0, serialization_alias="Total")
+
+
+@define_tool(effects="read")
+def invoice() -> Invoice:
+    """Return a type that is written under one name and read by another."""
+    return Invoice(email="ada@example.com", total=5)
+
+
 TOOLS = [
+    define_tool(lazily, effects="write"),
+    define_tool(lazily, name="brief_lazily", effects="write", timeout=0.2),
+    *(mumble, exit_in_a_task),
     *(define_tool(misbehave, name=row, **options) for row, options in ROWS.items()),
     *(define_tool(misbehave, name=f"brief_{row}", timeout=0.2, **ROWS[row]) for row in ROWS),
     define_tool(misbehave_async, name="async_read", effects="read"),
@@ -100,6 +142,7 @@ TOOLS = [
 tolerant = agent("tolerant", tools=TOOLS)
 strict = agent("strict", tools=TOOLS, on_tool_error="fail")
 serial = agent("serial", tools=TOOLS, parallel_tools=False)
+redacting = agent("redacting", tools=[invoice], output_guards=[redact_personal_data])
 garbled = agent("garbled", [ToolCall("look", '{"name": '), "done"], tools=TOOLS)
 
 ERROR, AGAIN, DOUBT = ("succeeded", 1), ("outcome_unknown", 3), ("outcome_unknown", 1)
@@ -130,6 +173,33 @@ def test_the_failure_table(fleet, row, column, how):
 
 def test_an_idempotent_tool_may_succeed_on_its_last_try(fleet):
     assert fleet.run("tolerant", plan(call("idempotent", how="falters"))).output == '["1"]'
+
+
+def test_an_exit_in_a_task_does_not_stop_the_loop_that_async_tools_share(fleet):
+    outcome = fleet.run("tolerant", plan(call("exit_in_a_task"), call("async_read", how="well")))
+    assert json.loads(outcome.output) == ["RuntimeError: SystemExit(3)", "1"]
+
+
+def test_an_error_whose_message_raises_is_a_tool_error_and_no_death(fleet):
+    assert fleet.run("tolerant", plan(call("mumble"))).output == '["UnspeakableError"]'
+
+
+def test_a_returned_iterator_is_read_as_part_of_the_call(fleet):
+    def run(tool, how):
+        return fleet.run(
+            "tolerant", plan(call(tool, how=how)), limits=Limits(max_output_bytes=2000)
+        )
+
+    assert run("lazily", "well").output == '["[1,1]"]'
+    assert "over 2,000 bytes" in run("lazily", "goes on").output
+    assert "inner detail" in run("lazily", "raises").error.message
+    assert "timed out" in run("brief_lazily", "hangs").error.message
+
+
+def test_a_rewrite_does_not_reset_an_aliased_field_to_its_default(fleet):
+    error = fleet.run("redacting", plan(call("invoice"))).error
+    assert error.code == "INVALID_OUTPUT"
+    assert "field 'total'" in error.message
 
 
 def test_a_traceback_is_for_the_operator_and_not_the_model(fleet):

@@ -2,9 +2,12 @@
 
 import asyncio
 import dataclasses
+from functools import partial
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, create_model
+from pydantic.alias_generators import to_camel
 
 from stepwell import (
     Allow,
@@ -46,6 +49,7 @@ def undocumented(a: int): ...
 def unannotated(a): ...
 def variadic(*a: int): ...
 def unserialisable(a: asyncio.Lock): ...
+def two_contexts(one: Context, other: Context): ...
 def yielding(a: int):
     yield a
 
@@ -72,6 +76,7 @@ TOOLLESS = dataclasses.replace(scripted_model(["x"]), capabilities=frozenset())
         ({"agents": "helper"}, "agents"),
         ({"agents": ["a-b", "a_b"]}, "agent_a_b"),
         ({"output": asyncio.Lock}, "output"),
+        ({"output": {"type": "object"}}, "not a schema"),
         ({"output_retries": -1}, "output_retries"),
         ({"limits": {"max_iterations": 1}}, "Limits"),
         ({"on_doubt": "retry"}, "on_doubt"),
@@ -96,6 +101,8 @@ def test_a_bad_agent_is_refused_by_name_with_the_field(change, words):
         (unannotated, {}, "annotation"),
         (variadic, {}, "name each parameter"),
         (unserialisable, {}, "annotations"),
+        (two_contexts, {}, "only one Context"),
+        (partial(undocumented), {"name": "part"}, "Wrap a partial"),
         (yielding, {}, "yield"),
         (undocumented, {"name": "1st"}, "letter"),
         (undocumented, {"effects": "writes"}, "effects"),
@@ -162,3 +169,61 @@ def test_a_lone_model_is_the_input_and_the_context_is_no_field():
     assert asyncio.run(refund.execute(given, Context(user_id="u"))) == "3 by u"
     with pytest.raises(StepwellError, match="needs a Context"):
         refund(Refund(**given))
+
+
+def test_an_annotated_context_is_not_the_model_s_to_write():
+    @define_tool
+    def whoami(ctx: Annotated[Context | None, "the caller"]) -> str | None:
+        """Name the user."""
+        return ctx.user_id
+
+    assert whoami.spec.input_schema["properties"] == {}
+    assert whoami.execute({}, Context(user_id="u")) == "u"
+
+
+def holders(name="total", config=None, **aliases):
+    """A model, a list of it and a dataclass, each with one field."""
+    field, config = Annotated[int, Field(**aliases)], ConfigDict(**config or {})
+    model = create_model("Bill", __config__=config, **{name: (field, 0)})
+    namespace = {"__pydantic_config__": config}
+    return (
+        model,
+        list[model],
+        dataclasses.make_dataclass("Row", [(name, field)], namespace=namespace),
+    )
+
+
+@pytest.mark.parametrize("side", ["input", "output"])
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        *holders(serialization_alias="Total"),
+        *holders("default", validation_alias="Total"),
+        *holders(validation_alias=AliasPath("total", 0)),
+        *holders(config={"validate_by_name": True}, serialization_alias="Total"),
+    ],
+)
+def test_a_type_that_would_not_read_back_from_storage_is_refused(side, annotation):
+    with pytest.raises(StepwellError, match=rf"{side}: field '\w+' would be stored as"):
+        define_agent(**GOOD, **{side: annotation})
+
+
+@pytest.mark.parametrize(
+    ("annotation", "key"),
+    [
+        *(
+            (holder, "Total")
+            for options in (
+                {"alias": "Total"},
+                {"validation_alias": AliasChoices("Total", "total")},
+                {"validation_alias": "Total", "config": {"populate_by_name": True}},
+            )
+            for holder in holders(**options)[::2]
+        ),
+        (holders("grand_total", {"alias_generator": to_camel})[0], "grandTotal"),
+        *((holders(name)[0], name) for name in ("type", "config", "name")),
+    ],
+)
+def test_aliases_that_read_back_are_taken(annotation, key):
+    shape = define_agent(**GOOD, output=annotation).output
+    assert [*vars(shape.load(shape.dump(shape.load({key: 7})))).values()] == [7]

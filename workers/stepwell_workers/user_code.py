@@ -135,5 +135,12 @@ def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
 def _event_loop() -> asyncio.AbstractEventLoop:
     # One for the process, so that an async client made at import works in every call.
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="stepwell-async", daemon=True).start()
+    threading.Thread(target=_keep_running, args=(loop,), name="stepwell-async", daemon=True).start()
     return loop
+
+
+def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
+    # These stop a loop if any task raises one, and no async function would ever run again.
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()

@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from contextlib import suppress
 from typing import Any
 
 from stepwell_shared.errors import ToolError
@@ -40,7 +41,10 @@ def edit_notice(work: Work) -> str:
 
 def words_of(work: Work, error: Exception) -> str:
     """Return an error's message. Guards see it too, since it may quote what they look for."""
-    words = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+    words = type(error).__name__
+    # An exception's own __str__ may raise.
+    with suppress(Exception):
+        words = str(error) if isinstance(error, ToolError) else f"{words}: {error}"
     words = printable(scrub(words))[:_MAX_ERROR] or "The call failed."
     return as_text(guard(work, work.agent.output_guards, words, ANYTHING, "output"))
 

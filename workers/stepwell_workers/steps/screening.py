@@ -35,6 +35,8 @@ def guard(
                 pass
             case Rewrite(rewritten):
                 try:
+                    if shape.alias_fault:
+                        raise BadValue(shape.alias_fault)
                     value = shape.load(plain(rewritten))
                 except BadValue as problem:
                     message = f"what {name} wrote doesn't fit the type: {unquoted(problem, shape)}"

@@ -1,7 +1,9 @@
 """A tool step: check, record the start, call, and report how it went."""
 
 import logging
+from collections.abc import Awaitable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -97,7 +99,7 @@ class _Attempt:
                 work.lease.interrupted.calling(ctx.cancellation.cancel),
                 tracing.tool_call(work.order, tool.name, ctx.call_id),
             ):
-                errand = Errand(lambda: tool.invoke(value, ctx), self._keep_late)
+                errand = Errand(lambda: self._invoke(value), self._keep_late)
                 result = errand.wait(tool.timeout, work.lease.lost)
         except Overdue:
             ctx.cancellation.cancel()
@@ -111,6 +113,13 @@ class _Attempt:
         else:
             fault_point("called", work.lease)
             self._report(self._returned(result))
+
+    def _invoke(self, value: Any) -> Any:
+        result = self._tool.invoke(value, self._ctx)
+        # An iterator does its work as it is read, which must be within the tool's timeout.
+        if isinstance(result, Iterator) and not isinstance(result, Awaitable):
+            return list(islice(result, self._work.bounds.max_output_bytes))
+        return result
 
     def _report(self, fact: f.CallReturned | f.ToolBroke) -> None:
         try:
