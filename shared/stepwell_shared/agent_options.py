@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from stepwell_shared.checks import (
+    Options,
     check_choice,
     check_count,
     check_instance,
@@ -19,7 +20,7 @@ from stepwell_shared.limits import Limits
 
 
 @dataclass(frozen=True, kw_only=True)
-class Memory:
+class Memory(Options):
     """Whose a session is, how much of it the model is sent, and how many idle seconds it lasts."""
 
     scope: Literal["project", "user"] = "project"
@@ -34,7 +35,7 @@ class Memory:
 
 
 @dataclass(frozen=True)
-class Delegate:
+class Delegate(Options):
     """An agent to hand work to, with what it and all below it are narrowed to."""
 
     name: str
@@ -56,7 +57,7 @@ class Delegate:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stream:
+class Stream(Options):
     """Stream the answer's text, or the string `field` of a typed answer, past `guards`."""
 
     field: str | None = None

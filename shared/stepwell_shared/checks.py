@@ -4,7 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stepwell_shared.errors import invalid_config, suggest
 
@@ -61,6 +61,16 @@ def refuse_unknown_options(place: str, options: Iterable[str], taker: Callable[.
     for option in options:
         if option not in known:
             raise invalid_config(place, f"unknown option {option!r}.{suggest(option, known)}")
+
+
+class Options:
+    """A dataclass of options, which answers a misspelt one as every other definition does."""
+
+    if not TYPE_CHECKING:
+
+        def __new__(cls, *args, **options):
+            refuse_unknown_options(cls.__name__, options, cls.__init__)
+            return super().__new__(cls)
 
 
 def first_sentence(error: Exception) -> str:

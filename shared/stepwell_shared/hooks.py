@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepwell_shared.approvals import Approval
-from stepwell_shared.checks import check_takes_two
+from stepwell_shared.checks import Options, check_takes_two
 from stepwell_shared.context import Context
 from stepwell_shared.messages import Message
 from stepwell_shared.outcomes import Outcome
@@ -32,7 +32,7 @@ Hook = Callable[[HookEvent, Context], object | Awaitable[object]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hooks:
+class Hooks(Options):
     """The `before_` hooks may return `Block(reason)`. The `on_` hooks only observe."""
 
     before_run: Hook | None = None

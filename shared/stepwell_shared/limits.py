@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from stepwell_shared.checks import check_count, check_seconds, check_text
+from stepwell_shared.checks import Options, check_count, check_seconds, check_text
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.money import check_micros
 from stepwell_shared.values import MAX_VALUE_BYTES
@@ -19,7 +19,7 @@ _MAY_BE_ZERO = ("max_tool_calls", "max_depth", "max_descendants")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
+class Limits(Options):
     """Limits for a project, an agent, a delegate or one submit. The lowest of those set wins."""
 
     max_iterations: int | None = None

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct
 
 from stepwell_shared.cancellation import Cancellation
-from stepwell_shared.checks import check_name, check_seconds, check_text
+from stepwell_shared.checks import Options, check_name, check_seconds, check_text
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.messages import Message, Opaque, ToolCall
 from stepwell_shared.money import check_micros
@@ -24,7 +24,7 @@ PASSING_REASONS: frozenset[Reason] = frozenset(
 
 
 @dataclass(frozen=True)
-class Model:
+class Model(Options):
     """A model at the provider whose alias is `auth`. `settings` go into each request as given."""
 
     id: str

@@ -9,8 +9,6 @@ import click
 
 from stepwell_shared.errors import StepwellError, suggest
 
-__all__ = ["main"]
-
 INTERRUPTED = 130
 
 # Section, then command: the module that defines it, and its line in the help.

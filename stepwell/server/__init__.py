@@ -2,8 +2,6 @@
 
 from stepwell_shared.errors import invalid_config
 
-__all__ = ["serve"]
-
 
 def serve(host: str, port: int, flower_url: str | None = None) -> None:
     """Serve until SIGTERM or Ctrl-C. The console links to `flower_url`, if there is one."""

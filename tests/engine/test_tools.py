@@ -4,9 +4,10 @@ import asyncio
 import json
 import sys
 from itertools import count
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from stepwell import Context, Limits, ToolCall, ToolError, define_tool, redact_personal_data
 from tests.support import ledger
@@ -26,7 +27,9 @@ ROWS = {
 def misbehave(how: str, ctx: Context) -> int:
     """Go wrong as told."""
     ledger.record("try", ctx, key=ctx.idempotency_key)
-    if how == "refuses":
+    if how == "relents" and len(ledger.entries("try", ctx.run_id)) < 2:
+        raise ConnectionError("the reply was lost")
+    if how in ("refuses", "relents"):
         raise ToolError("no such account")
     if how == "hangs":
         wait_for(lambda: ctx.cancelled)
@@ -129,7 +132,14 @@ def invoice() -> Invoice:
     return Invoice(email="ada@example.com", total=5)
 
 
+@define_tool(effects="write", timeout=1)
+def stubborn() -> Annotated[str, AfterValidator(lambda _: ledger.hold("validator"))]:
+    """Return what is never validated."""
+    return "done"
+
+
 TOOLS = [
+    stubborn,
     define_tool(lazily, effects="write"),
     define_tool(lazily, name="brief_lazily", effects="write", timeout=0.2),
     *(mumble, exit_in_a_task),
@@ -200,6 +210,18 @@ def test_a_rewrite_does_not_reset_an_aliased_field_to_its_default(fleet):
     error = fleet.run("redacting", plan(call("invoice"))).error
     assert error.code == "INVALID_OUTPUT"
     assert "field 'total'" in error.message
+
+
+def test_a_refusal_cannot_vouch_for_an_earlier_try(fleet):
+    run = fleet.submit("tolerant", plan(*[call("idempotent", how="relents")] * 2))
+    outcome = run.result(PATIENCE)
+    assert outcome.status == "outcome_unknown" and "no such account" in outcome.error.message
+    assert len({one["key"] for one in fleet.ledger("try", run)}) == 1
+
+
+def test_a_validator_that_hangs_on_a_write_s_result_cannot_keep_the_run_from_ending(fleet):
+    assert "was carried out" in fleet.run("tolerant", plan(call("stubborn"))).output
+    fleet.release("validator")
 
 
 def test_a_traceback_is_for_the_operator_and_not_the_model(fleet):

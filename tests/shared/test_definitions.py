@@ -126,6 +126,8 @@ def test_a_bad_tool_is_refused_by_name_with_the_field(function, options, words):
         lambda: Limits(max_duration=float("nan")),
         lambda: Limits(max_tool_calls=True),
         lambda: Memory(scope="team"),
+        lambda: Limits(max_iteration=3),
+        lambda: Model("m", auth="openai", temperature=0),
         lambda: Delegate("a", permissions="tool:add"),
         lambda: Model("m", auth="openai", settings={"seed": object()}),
         lambda: Hooks(on_finish="notify"),

@@ -73,6 +73,11 @@ def finish(draft: Draft, fact: f.CallReturned) -> None:
     call = draft.run.calls[fact.step]
     if fact.trace:
         draft.do(e.Keep("trace", fact.step, fact.trace))
+    if fact.code == "TOOL_FAILED" and call.phase == "started" and call.uncertain and call.tries > 1:
+        # Told only of this refusal, the model would ask again, under a new key.
+        why = f"an earlier try gave no result, and the last was refused ({fact.content})"
+        give_up(draft, fact.step, why, fact.bill, in_doubt=True)
+        return
     # A child's end has its own event. A delegate that was refused has no child.
     if not call.delegate or call.phase == "owed":
         draft.emit_call_end(fact.step, "error" if fact.is_error else "ok", fact.bill)

@@ -165,8 +165,12 @@ class Play:
             else:
                 self._know(call)
             return [f.ToolBroke(name, how, "broke", self._bill(step), "trace")]
-        self._know(call)
         code = "TOOL_FAILED" if self._chance(0.1) else None
+        if code and run.calls[name].tries > 1:
+            # A refusal tells nothing of the tries before it.
+            self.running.discard(call)
+        else:
+            self._know(call)
         return [f.CallReturned(name, "done", self._bill(step), code, is_error=bool(code))]
 
     def _know(self, call):

@@ -13,11 +13,12 @@ from stepwell_broker.faults import fault_point
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.context import StepContext
 from stepwell_shared.errors import StepwellError, ToolError
+from stepwell_shared.guards import GUARD_TIMEOUT
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Call, Hazard
 from stepwell_shared.tools import Tool
 from stepwell_shared.values import BadValue
-from stepwell_workers import tracing
+from stepwell_workers import tracing, user_code
 from stepwell_workers.steps import results, spending
 from stepwell_workers.steps.replies import needs_approval
 from stepwell_workers.steps.screening import run_hook
@@ -112,7 +113,7 @@ class _Attempt:
             self._report(self._raised(error))
         else:
             fault_point("called", work.lease)
-            self._report(self._returned(result))
+            self._report(self._checked_in_time(result))
 
     def _invoke(self, value: Any) -> Any:
         result = self._tool.invoke(value, self._ctx)
@@ -136,15 +137,30 @@ class _Attempt:
         reported = self._ctx.reported or 0
         return f.Bill(reported if reported > self._tool.max_call_cost_micros else None)
 
+    def _checked_in_time(self, result: Any) -> f.CallReturned:
+        # Validators are users' code too, and a run can't end while a write holds its lease.
+        allowed = self._tool.timeout + GUARD_TIMEOUT * (1 + len(self._work.agent.output_guards))
+        try:
+            fact: f.CallReturned = user_code.call(
+                lambda: self._returned(result), allowed, Cancellation()
+            )
+        except Overdue:
+            return self._unusable(f"checking it took over {allowed:g} s.")
+        return fact
+
+    def _unusable(self, fault: str) -> f.CallReturned:
+        done = "The result is invalid" if self._harmless else _DONE_BUT_UNUSABLE
+        bill = self._bill(self._tool.max_call_cost_micros)
+        content = f"{self._preface}{done}: {fault}"
+        return f.CallReturned(self._work.name, content, bill, "INVALID_OUTPUT", self._harmless)
+
     def _returned(self, result: Any) -> f.CallReturned:
         work, shape = self._work, self._tool.output
         bill = self._bill(self._tool.max_call_cost_micros)
         try:
             content = results.content_of(work, shape, shape.validate(result))
         except BadValue as problem:
-            done = "The result is invalid" if self._harmless else _DONE_BUT_UNUSABLE
-            content = f"{self._preface}{done}: {results.fault_in(work, shape, problem)}"
-            return f.CallReturned(work.name, content, bill, "INVALID_OUTPUT", self._harmless)
+            return self._unusable(results.fault_in(work, shape, problem))
         except Halted as halted:
             work.note(f.Halt(halted.code, halted.message))
             return f.CallReturned(work.name, results.WITHHELD, bill)
