@@ -1,5 +1,6 @@
 """Kombu's Redis transport, for messages that are only hints."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -12,11 +13,14 @@ from redis.exceptions import OutOfMemoryError
 
 from stepwell_broker.connections import Command
 
+_PAUSE_BEFORE_SUBSCRIBING_AGAIN = 2.0
+
 
 class Channel(redis.Channel):  # type: ignore[misc]
     # The dispatcher resends what a worker held. Kombu would dump it to a pickle file.
     do_restore = False
     _collected: list[Command] | None = None
+    _subscribe_at = 0.0
 
     @contextmanager
     def collecting(self) -> Iterator[list[Command]]:
@@ -50,6 +54,19 @@ class Channel(redis.Channel):  # type: ignore[misc]
     def maybe_refresh_binding_expiry(self) -> None:
         with suppress(OutOfMemoryError):
             super().maybe_refresh_binding_expiry()
+
+    def _receive_one(self, subscription: Any) -> Any:
+        try:
+            return super()._receive_one(subscription)
+        except OutOfMemoryError:
+            # A full Redis 8 refuses a subscription too. Only remote control needs it.
+            self._in_listen = None
+            self._subscribe_at = time.monotonic() + _PAUSE_BEFORE_SUBSCRIBING_AGAIN
+            return None
+
+    def _subscribe(self) -> None:
+        if time.monotonic() >= self._subscribe_at:
+            super()._subscribe()
 
     @cached_property
     def _shared_client(self) -> Any:

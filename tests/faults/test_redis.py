@@ -114,6 +114,7 @@ def test_past_maxmemory_a_new_worker_starts_and_accepted_runs_end(new_fleet, own
         fleet.submit("clerk")
     own_redis.raw.config_set("maxmemory", 0)
     assert fleet.run("clerk").status == "succeeded"
+    wait_for(own_redis.raw.pubsub_numpat, "the worker to listen for remote control")
     assert worker.alive
     assert "Traceback" not in worker.log
 
