@@ -58,7 +58,7 @@ class Deployment:
             worker.wait_until(lambda: self._consumers() >= len(self.workers), "start")
 
     def _consumers(self) -> int:
-        return sum(client["cmd"] == "brpop" for client in self.redis.client_list())
+        return sum(client["cmd"] == "blmpop" for client in self.redis.client_list())
 
     def stop_workers(self) -> None:
         self._running.close()

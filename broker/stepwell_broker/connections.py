@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.connection import AbstractConnection
@@ -110,7 +111,8 @@ class Connections:
         except IndexError:
             connection = self._connect()
         try:
-            connection.send_packed_command(connection.pack_commands(commands), check_health=False)  # type: ignore[no-untyped-call]
+            packed = b"".join([hiredis.pack_command(tuple(one)) for one in commands])  # type: ignore[arg-type]
+            connection.send_packed_command([packed], check_health=False)  # type: ignore[no-untyped-call]
             self.has_connected = True
             replies = [connection.read_response() for _ in commands]
         except BaseException as error:

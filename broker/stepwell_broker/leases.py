@@ -1,5 +1,6 @@
 """A worker's hold on a step, and the thread that keeps its holds alive."""
 
+import itertools
 import logging
 import secrets
 import threading
@@ -106,12 +107,14 @@ class Leases:
         self.milliseconds = round(store.settings.timing.lease * 1000)
         # Far more often than renewing needs, because it is also how a cancel is noticed.
         self._interval = min(store.settings.timing.lease / 5, 0.5)
+        # A token is the two together. Asking for random bytes at each claim gives up the GIL.
+        self._mark, self._claims = secrets.token_hex(8), itertools.count()
         self._held: set[Lease] = set()
         self._stopped = threading.Event()
 
     def claim(self, step_id: str, lane: str, sent_at: int) -> Lease | None:
         """Return the step's lease, or None if this message is a duplicate."""
-        token = secrets.token_hex(8)
+        token = f"{self._mark}{next(self._claims):x}"
         claimed = self._store.run(scripts.CLAIM, step_id, token, self.milliseconds, lane, sent_at)
         if claimed is None:
             return None

@@ -1,21 +1,21 @@
 """One process's handle on a namespace of Redis."""
 
+import logging
 import time
 from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from redis.exceptions import NoScriptError
 
 from stepwell_broker.connections import Command, Connections
 from stepwell_broker.keys import Keys
+from stepwell_broker.messages import push_command
 from stepwell_broker.private_redis import PrivateRedis
 from stepwell_broker.scripts import Script
-from stepwell_shared.errors import invalid_config
+from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.settings import AGENTS_FOLDER, PROJECT_FILE, Settings, check_redis_url
 
-if TYPE_CHECKING:
-    from stepwell_broker.celery_app import Publisher
+log = logging.getLogger(__name__)
 
 PRODUCER_PATIENCE = 15
 WORKER_PATIENCE = 300
@@ -89,20 +89,21 @@ class Store:
         return round((self._clock_offset or 0) + time.monotonic() * 1000)
 
     def publish(self, now: int, sent: Sequence[bytes]) -> None:
+        """Publish what a script lists as sent: step id, record, step id, record..."""
         self.set_clock(now)
-        if sent:
-            self._publisher.publish(sent, now)
-
-    @cached_property
-    def _publisher(self) -> "Publisher":
-        # Imported here so that a process that only reads never loads Celery.
-        from stepwell_broker.celery_app import Publisher, make_app
-
-        return Publisher(make_app(self.url, self.settings), self.connections)
+        if not sent:
+            return
+        pushes = [
+            push_command(self.keys, step_id.decode(), record.decode(), now)
+            for step_id, record in zip(sent[::2], sent[1::2], strict=True)
+        ]
+        try:
+            self.connections.send(pushes, patience=0)
+        except StepwellError as error:
+            # A message is only a hint.
+            log.warning("Steps were not published, and will be resent: %s", error)
 
     def close(self) -> None:
-        if "_publisher" in vars(self):
-            self._publisher.close()
         self.connections.close()
         if self._private:
             self._private.stop()

@@ -1,45 +1,55 @@
 """Kombu's Redis transport, for messages that are only hints."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
+from queue import Empty
 from typing import Any
 
 import kombu
-import msgspec
 from kombu.transport import redis
+from kombu.utils.json import loads
 from redis.exceptions import OutOfMemoryError
 
-from stepwell_broker.connections import Command
-
+# More gains nothing: the steps would only queue for the GIL.
+_MESSAGES_AT_ONCE = 8
 _PAUSE_BEFORE_SUBSCRIBING_AGAIN = 2.0
 
 
 class Channel(redis.Channel):  # type: ignore[misc]
     # The dispatcher resends what a worker held. Kombu would dump it to a pickle file.
     do_restore = False
-    _collected: list[Command] | None = None
     _subscribe_at = 0.0
 
-    @contextmanager
-    def collecting(self) -> Iterator[list[Command]]:
-        """Yield the commands for what is published meanwhile, for the caller to send.
-
-        That takes one round trip, and a fraction of the CPU of redis-py's client.
-        """
-        self._collected = []
-        try:
-            yield self._collected
-        finally:
-            self._collected = None
-
-    def _put(self, queue: str, message: dict[str, Any], **options: Any) -> None:
-        if self._collected is None:
-            super()._put(queue, message, **options)
+    def _brpop_start(self, timeout: float | None = None) -> None:
+        """Ask for a few messages, where Kombu takes a turn of its event loop for each."""
+        queues = self._queue_cycle.consume(len(self.active_queues))
+        if not queues:
             return
-        key = self.global_keyprefix + self._q_for_pri(queue, message["properties"]["priority"])
-        self._collected.append(("LPUSH", key, msgspec.json.encode(message)))
+        keys = [
+            self.global_keyprefix + self._q_for_pri(queue, priority)
+            for priority in self.priority_steps
+            for queue in queues
+        ]
+        # Never more than there are free slots, or steps would wait here and not for any worker.
+        count = min(_MESSAGES_AT_ONCE, self.qos.can_consume_max_estimate() or 1)
+        wait = self.brpop_timeout if timeout is None else timeout
+        self._in_poll, self._brpop_sent_at = self.client.connection, time.monotonic()
+        self._in_poll.send_command("BLMPOP", wait or 0, len(keys), *keys, "RIGHT", "COUNT", count)
+
+    def _brpop_read(self, **options: Any) -> bool:
+        try:
+            popped = self.client.connection.read_response()
+        finally:
+            self._in_poll = None
+        if not popped:
+            raise Empty
+        key, messages = popped
+        queue = key.decode().removeprefix(self.global_keyprefix).rsplit(self.sep, 1)[0]
+        self._queue_cycle.rotate(queue)
+        for message in messages:
+            self.connection._deliver(loads(message), queue)
+        return True
 
     # A full Redis refuses these three, and steps need none of them.
     def _size(self, queue: str) -> int:

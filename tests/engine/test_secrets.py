@@ -108,7 +108,7 @@ def fleet(provider, tmp_path_factory):
 
 
 def with_bodies(text):
-    """Celery wraps each message's body in base64, where a plain search would miss it."""
+    """Celery wraps the body of what it sends in base64, where a plain search would miss it."""
     bodies = re.findall(r'"body": ?"([A-Za-z0-9+/=]+)"', text)
     return "\n".join([text, *(base64.b64decode(body).decode() for body in bodies)])
 
@@ -146,7 +146,7 @@ def traces(fleet, last):
         "logs": fleet.logs,
     }
     # A search that could find nothing would prove nothing.
-    assert f'["{last.id}:m1"' in found["every write to Redis"]
+    assert rf'"body":"[[\"{last.id}:m1' in found["every write to Redis"]
     assert SEEN in found["Redis"]
     assert "Serving" in found["logs"]
     return found

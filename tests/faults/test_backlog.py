@@ -6,9 +6,12 @@ import time
 import pytest
 
 from stepwell import StepwellError, define_tool
+from stepwell_broker.celery_app import make_app
 from stepwell_broker.dispatcher import Dispatcher
 from stepwell_broker.fleet import count_runs
+from stepwell_shared.settings import DEFAULT_QUEUE
 from tests.support.agents import agent, call, plan
+from tests.support.ledger import hold, record
 from tests.support.waiting import PATIENCE, wait_for
 
 QUEUED = 100_000 if os.environ.get("SOAK") else 500
@@ -26,7 +29,15 @@ def skip() -> str:
     return "skipped"
 
 
-clerk = agent("clerk", tools=[ask, skip])
+@define_tool(effects="none", timeout=120)
+def linger() -> str:
+    """Return when the test says so."""
+    record("linger")
+    hold("linger")
+    return "done"
+
+
+clerk = agent("clerk", tools=[ask, skip, linger])
 
 
 def messages(fleet):
@@ -72,6 +83,31 @@ def test_a_backlog_gains_no_duplicates_and_started_runs_go_first(new_fleet):
     print(f"Resent {resent}")
     # A message that a slow worker has taken and not yet claimed looks lost.
     assert resent < QUEUED / 50
+
+
+def test_a_worker_takes_no_more_messages_than_it_has_free_slots(new_fleet):
+    fleet = new_fleet()
+    runs = fleet.client.submit_many("clerk", [plan(call("linger"))] * 20)
+
+    fleet.start_worker(concurrency=3)
+    fleet.wait_for_entries("linger", count=3)
+
+    assert messages(fleet) == 17
+    fleet.release("linger")
+    assert {run.result(PATIENCE).status for run in runs} == {"succeeded"}
+
+
+def test_a_message_that_celery_puts_back_is_still_done(new_fleet):
+    # So late that the dispatcher can't be what delivers it.
+    fleet = new_fleet(timing={"resend_grace": 3600})
+    run = fleet.submit("clerk")
+    app = make_app(fleet.store.url, fleet.store.settings)
+    with app.connection_for_read() as connection:
+        connection.channel().basic_get(DEFAULT_QUEUE).requeue()
+
+    fleet.start_worker()
+
+    assert run.result(PATIENCE).status == "succeeded"
 
 
 def test_past_max_queued_runs_a_submit_is_refused_whole(new_fleet, monkeypatch):

@@ -11,8 +11,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from stepwell_broker import faults
-from stepwell_broker.celery_app import STEP_TASK, make_app
+from stepwell_broker.celery_app import make_app
 from stepwell_broker.commits import load
+from stepwell_broker.messages import STEP_TASK
 from stepwell_broker.store import Store
 from stepwell_shared.settings import DEFAULT_QUEUE, load_settings
 from stepwell_workers.logs import current_step

@@ -10,7 +10,8 @@ from celery.concurrency.thread import TaskPool
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
-from stepwell_broker.celery_app import STEP_TASK, SUBMIT_TASK, make_app
+from stepwell_broker.celery_app import SUBMIT_TASK, make_app
+from stepwell_broker.messages import STEP_TASK
 from stepwell_broker.orders import place_order
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
 from stepwell_shared.settings import Settings, limits_from
