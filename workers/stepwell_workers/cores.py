@@ -9,8 +9,8 @@ import random
 import sys
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -19,22 +19,34 @@ _INTERVAL = 0.5
 _WORTH_MOVING = 0.15
 
 _allowed: set[int] = set()
+_core = 0
 
 
 def keep_to_one_core() -> None:
     """Pin this thread, and so the threads that it starts from now on. Only Linux can."""
+    global _core
     if sys.platform == "linux" and len(allowed := os.sched_getaffinity(0)) > 1:
         _allowed.update(allowed)
-        core = random.choice(sorted(allowed))
+        _core = random.choice(sorted(allowed))
         with suppress(OSError):
-            os.sched_setaffinity(0, {core})
-            threading.Thread(target=_watch, args=(core,), name="stepwell-core", daemon=True).start()
+            os.sched_setaffinity(0, {_core})
+            threading.Thread(target=_watch, name="stepwell-core", daemon=True).start()
 
 
-def use_every_core() -> None:
+@contextmanager
+def on_every_core() -> Iterator[None]:
+    """Unpin this thread for a while. Pinned again, it is woken on the core that holds the GIL."""
+    _confine(_allowed)
+    try:
+        yield
+    finally:
+        _confine({_core})
+
+
+def _confine(cores: set[int]) -> None:
     if sys.platform == "linux" and _allowed:
         with suppress(OSError):
-            os.sched_setaffinity(0, _allowed)
+            os.sched_setaffinity(0, cores)
 
 
 def roomier_core(idle: Mapping[int, float], core: int, used: float) -> int:
@@ -43,18 +55,19 @@ def roomier_core(idle: Mapping[int, float], core: int, used: float) -> int:
     return best if idle.get(best, 0) > idle.get(core, 0) + used + _WORTH_MOVING else core
 
 
-def _watch(core: int) -> None:
+def _watch() -> None:
+    global _core
     psutil.cpu_percent(percpu=True)
     while True:
         before = time.process_time()
         time.sleep(_INTERVAL)
         busy = enumerate(psutil.cpu_percent(percpu=True))
         idle = {one: 1 - percent / 100 for one, percent in busy if one in _allowed}
-        better = roomier_core(idle, core, (time.process_time() - before) / _INTERVAL)
+        better = roomier_core(idle, _core, (time.process_time() - before) / _INTERVAL)
         # By a coin toss, or two workers on one core would move together for ever.
-        if better != core and random.random() < 0.5:
-            _move(core, better)
-            core = better
+        if better != _core and random.random() < 0.5:
+            old, _core = _core, better
+            _move(old, better)
 
 
 def _move(old: int, new: int) -> None:

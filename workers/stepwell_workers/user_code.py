@@ -16,7 +16,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from stepwell_shared.cancellation import Cancellation
-from stepwell_workers.cores import use_every_core
+from stepwell_workers.cores import on_every_core
 
 _SPARE_THREAD_LIFE = 10.0
 
@@ -116,7 +116,6 @@ def _on_a_thread(job: Callable[[], Any]) -> None:
 
 
 def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
-    use_every_core()
     while True:
         try:
             job = inbox.get(timeout=_SPARE_THREAD_LIFE)
@@ -126,7 +125,8 @@ def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
                 _spare_threads.remove(inbox)
                 return
             continue
-        job()
+        with on_every_core():
+            job()
         del job
         _spare_threads.append(inbox)
 

@@ -31,6 +31,8 @@ IDLE_SECONDS = 4.0
 # What a stream gets, after its last event, to end cleanly and so keep its connection.
 LINGER_SECONDS = 0.25
 _WRITE_BYTES = 64 * 1024
+# Every call that waits for a model holds a buffer of this size.
+_READ_BYTES = 8 * 1024
 
 BROKEN = (
     httpcore2.NetworkError,
@@ -110,7 +112,7 @@ class Connection(httpcore2.NetworkBackend, httpcore2.NetworkStream):
         assert self._stream is not None
         if self._unsent:
             self._send(self._stream)
-        return self._stream.read(max_bytes, self._seconds_left())
+        return self._stream.read(min(max_bytes, _READ_BYTES), self._seconds_left())
 
     def _send(self, stream: httpcore2.NetworkStream) -> None:
         request = b"".join(self._unsent)

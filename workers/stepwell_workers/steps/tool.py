@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Iterator
 from contextlib import suppress
 from itertools import islice
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -138,6 +139,8 @@ class _Attempt:
         return f.Bill(reported if reported > self._tool.max_call_cost_micros else None)
 
     def _checked_in_time(self, result: Any) -> f.CallReturned:
+        if self._is_plain(result):
+            return self._returned(result)
         # Validators are users' code too, and a run can't end while a write holds its lease.
         allowed = self._tool.timeout + GUARD_TIMEOUT * (1 + len(self._work.agent.output_guards))
         try:
@@ -147,6 +150,15 @@ class _Attempt:
         except Overdue:
             return self._unusable(f"checking it took over {allowed:g} s.")
         return fact
+
+    def _is_plain(self, result: Any) -> bool:
+        """Whether checking it runs none of the user's code, and so needs no thread of its own."""
+        declared = self._tool.output.annotation
+        return (
+            type(result) in (str, int, float, bool, NoneType)
+            and declared in (type(result), Any, None)
+            and not self._work.agent.output_guards
+        )
 
     def _unusable(self, fault: str) -> f.CallReturned:
         done = "The result is invalid" if self._harmless else _DONE_BUT_UNUSABLE
