@@ -76,7 +76,9 @@ def try_commit(
 
     Signals that come of it are delivered, or added to `signals` for the caller to deliver.
     """
-    now, run_id = store.now(), snapshot.run.order.id
+    run_id = snapshot.run.order.id
+    # The clock is an estimate that can slip back, and no step may end before it began.
+    now = max([store.now(), *(step.began for step in snapshot.run.steps.values())])
     run, effects = decide(snapshot.run, facts, now)
     plan = Plan(store.keys, store.settings, snapshot.run, run, now)
     plan.add(effects)
