@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 from stepwell_shared.models import Usage
+from tests.support.background import InBackground
 from tests.support.provider_server import Failure, Raw, Reply
 
 USAGE = Usage(10, 5)
@@ -16,7 +17,7 @@ PRICE_OF_A_REPLY = 15
 ERROR_RATE = 0.03
 
 
-class Effects(ThreadingTCPServer):
+class Effects(InBackground, ThreadingTCPServer):
     """Counts side effects. `seen[kind, job]` has the idempotency key of each request."""
 
     daemon_threads = True
@@ -38,14 +39,6 @@ class Effects(ThreadingTCPServer):
             ambush.taken_over.set()
             ambush.over.wait(60)
         time.sleep(0.1)
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
 
     def handle_error(self, request, client_address):
         """A killed worker hangs up."""

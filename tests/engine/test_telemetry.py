@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -11,6 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from stepwell import ModelReply, Usage, define_tool
 from tests.support.agents import agent, call, plan
+from tests.support.background import in_background
 from tests.support.waiting import PATIENCE, wait_for
 
 PRODUCER = """
@@ -58,11 +58,9 @@ def collector():
             self.send_response(200)
             self.end_headers()
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with in_background(HTTPServer(("127.0.0.1", 0), Handler)) as server:
         endpoint = f"http://127.0.0.1:{server.server_port}"
         yield spans, {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_BSP_SCHEDULE_DELAY": "50"}
-        server.shutdown()
 
 
 def edges(spans, count):

@@ -3,12 +3,12 @@
 import random
 import select
 import socket
-import threading
 from collections import Counter
 from contextlib import suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 from stepwell_broker import scripts
+from tests.support.background import InBackground
 
 _NAMES = {
     script.sha.encode(): script.name
@@ -17,7 +17,7 @@ _NAMES = {
 }
 
 
-class Link(ThreadingTCPServer):
+class Link(InBackground, ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 256
 
@@ -33,14 +33,6 @@ class Link(ThreadingTCPServer):
 
     def loses(self, request, reply):
         return False
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
 
 
 class LossyLink(Link):

@@ -1,7 +1,6 @@
 """Signing in and deciding, in Chromium."""
 
 import re
-import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,6 +10,7 @@ from playwright.sync_api import expect
 from tests.server.agents import WIRE, refund_of
 from tests.server.deployment import by, secret_of
 from tests.support.agents import call, plan
+from tests.support.background import in_background
 from tests.support.fleet import results_in
 
 PHONE = {"width": 360, "height": 740}
@@ -190,11 +190,9 @@ def test_another_site_cannot_act_for_an_operator_who_is_signed_in(api, visit, tm
 
     (tmp_path / "index.html").write_text("<title>Another site</title>")
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as site:
-        threading.Thread(target=site.serve_forever, args=[0.01], daemon=True).start()
+    with in_background(ThreadingHTTPServer(("127.0.0.1", 0), handler)) as site:
         other = page.context.new_page()
         other.goto(f"http://127.0.0.1:{site.server_port}/")
-        site.shutdown()
     target = f"{api.url}/v1/approvals/{approval}/approve"
     with_a_header = "([url, headers]) => fetch(url, {method: 'POST', headers}).catch(e => e.name)"
     assert other.evaluate(with_a_header, [target, by("root")]) == "TypeError"

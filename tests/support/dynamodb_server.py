@@ -14,6 +14,8 @@ from moto.server import create_backend_app
 from werkzeug.serving import WSGIRequestHandler, make_server
 from werkzeug.wrappers import Request, Response
 
+from tests.support.background import in_background
+
 REGION, TABLE = "us-east-1", "sessions"
 # Nothing of the machine's own AWS setup is read, and no address but the server's is asked.
 ENVIRONMENT = {
@@ -101,12 +103,12 @@ class DynamoServer:
         return reply
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        self._serving = in_background(self._server)
+        self._serving.__enter__()
         return self
 
     def __exit__(self, *exception):
-        self._server.shutdown()
-        self._server.server_close()
+        self._serving.__exit__(*exception)
         dynamodb_backends[DEFAULT_ACCOUNT_ID][REGION].reset()
 
 

@@ -20,6 +20,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.background import InBackground
 from tests.support.provider_formats import FORMATS, Reply
 
 __all__ = ["APIS", "Failure", "ProviderServer", "Raw", "Reply", "Request"]
@@ -85,7 +86,7 @@ class Request:
         return sum(now and not before for before, now in zip([False, *spoke], spoke, strict=False))
 
 
-class ProviderServer(ThreadingHTTPServer):
+class ProviderServer(InBackground, ThreadingHTTPServer):
     request_queue_size = 2048
 
     def __init__(self, tls=None, default=None):
@@ -101,14 +102,9 @@ class ProviderServer(ThreadingHTTPServer):
         self._requests = []
         self._changed = threading.Condition()
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
+    def __exit__(self, *exception):
         self.stopping = True
-        self.shutdown()
-        self.server_close()
+        super().__exit__(*exception)
 
     def script(self, model, *steps):
         """Answer `model` with these: each a Reply, Failure, Raw or a function of the Request."""
