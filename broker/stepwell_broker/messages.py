@@ -4,10 +4,9 @@ They are written here, in version 2 of Celery's protocol and Kombu's envelope. C
 would take a round trip for each, and several times the CPU.
 """
 
-import msgspec
-
 from stepwell_broker.connections import Command
 from stepwell_broker.keys import Keys
+from stepwell_shared.values import to_json
 
 STEP_TASK = "stepwell.step"
 
@@ -17,7 +16,7 @@ def push_command(keys: Keys, step_id: str, record: str, at: int) -> Command:
     lane, parent_id, root_id, label = record.split(" ", 3)
     queue, _, priority = lane.partition(":")
     message = {
-        "body": msgspec.json.encode(((step_id, lane, at), {}, {})).decode(),
+        "body": to_json(((step_id, lane, at), {}, {})),
         "content-encoding": "utf-8",
         "content-type": "application/json",
         "headers": {
@@ -36,4 +35,4 @@ def push_command(keys: Keys, step_id: str, record: str, at: int) -> Command:
             "priority": int(priority or 0),
         },
     }
-    return "LPUSH", keys.celery + lane, msgspec.json.encode(message)
+    return "LPUSH", keys.celery + lane, to_json(message)

@@ -1,6 +1,6 @@
 """What a producer asks for, checked and turned into runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from typing import Any, TypedDict
 
@@ -9,7 +9,7 @@ from stepwell_broker.catalogue import WAIT_FOR_A_WORKER, Catalogue
 from stepwell_broker.store import Store
 from stepwell_shared.catalogue import AgentInfo
 from stepwell_shared.checks import check_name
-from stepwell_shared.errors import StepwellError, invalid_input
+from stepwell_shared.errors import StepwellError, invalid_input, suggest
 from stepwell_shared.limits import Bounds, Limits, lowest, set_in
 from stepwell_shared.machine.state import Order, Session
 from stepwell_shared.values import (
@@ -95,6 +95,12 @@ def check_agent_name(name: object) -> None:
         check_name("agent", name[:200] if isinstance(name, str) else name)
     except StepwellError as error:
         raise StepwellError("INVALID_INPUT", error.message) from None
+
+
+def check_option_names(place: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise invalid_input(place, f"it takes no {name!r}.{suggest(name, known)}")
 
 
 def check_label(place: str, text: object, most: int = MAX_LABEL) -> None:

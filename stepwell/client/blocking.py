@@ -9,12 +9,12 @@ from stepwell.client.listings import Listing
 from stepwell.client.runs import Run, Runs
 from stepwell.client.sessions import Sessions
 from stepwell_broker.catalogue import Catalogue
-from stepwell_broker.orders import Terms, place_order
+from stepwell_broker.orders import Terms, check_option_names, place_order
 from stepwell_broker.pages import Page
 from stepwell_broker.store import Store
 from stepwell_shared.agents import Agent
 from stepwell_shared.catalogue import AgentInfo
-from stepwell_shared.errors import invalid_input, suggest
+from stepwell_shared.errors import invalid_input
 from stepwell_shared.settings import load_settings
 from stepwell_shared.values import BadValue
 
@@ -114,8 +114,7 @@ class Client:
         inputs: Iterable[tuple[str, object]],
         options: Mapping[str, Any],
     ) -> list[Run[Any]]:
-        for name in options.keys() - _OPTIONS:
-            raise invalid_input("submit", f"it takes no {name!r}.{suggest(name, _OPTIONS)}")
+        check_option_names("submit", options, _OPTIONS)
         output = None
         if isinstance(agent, Agent):
             inputs, output, agent = _validated(agent, inputs), agent.output, agent.name

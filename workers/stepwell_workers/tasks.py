@@ -12,8 +12,8 @@ from celery.worker.request import Request
 
 from stepwell_broker.celery_app import SUBMIT_TASK, make_app
 from stepwell_broker.messages import STEP_TASK
-from stepwell_broker.orders import place_order
-from stepwell_shared.errors import StepwellError, invalid_input, suggest
+from stepwell_broker.orders import check_option_names, place_order
+from stepwell_shared.errors import StepwellError, invalid_input
 from stepwell_shared.settings import Settings, limits_from
 from stepwell_workers.cores import keep_to_one_core
 from stepwell_workers.engine import Engine
@@ -100,8 +100,7 @@ def worker_app(url: str, settings: Settings, open_engine: Callable[[], Engine]) 
 
 
 def _submit(engine: Engine, agent: str, input: Any, options: dict[str, Any]) -> str:
-    for name in options.keys() - _SUBMIT_OPTIONS:
-        raise invalid_input(SUBMIT_TASK, f"it takes no {name!r}.{suggest(name, _SUBMIT_OPTIONS)}")
+    check_option_names(SUBMIT_TASK, options, _SUBMIT_OPTIONS)
     try:
         options["limits"] = limits_from(options.get("limits"))
     except ValueError as problem:
