@@ -11,28 +11,39 @@ if TYPE_CHECKING:
     from stepwell_broker.pages import Page
     from stepwell_broker.reports import RunReport, RunSummary, StepReport
     from stepwell_broker.sessions import SessionInfo
-    from stepwell_shared.agent_options import Delegate, Memory, Stream
-    from stepwell_shared.agents import Agent, define_agent, is_agent_definition
-    from stepwell_shared.approvals import Approval, Decision
-    from stepwell_shared.catalogue import AgentInfo, ToolInfo
-    from stepwell_shared.context import Context
-    from stepwell_shared.errors import StepwellError, ToolError
-    from stepwell_shared.guards import Allow, Block, Rewrite, blocklist, redact_personal_data
-    from stepwell_shared.hooks import HookEvent, Hooks
-    from stepwell_shared.limits import Limits, has_tool_call, step_count_is, total_tool_calls_is
-    from stepwell_shared.messages import Message, ToolCall
-    from stepwell_shared.models import (
+    from stepwell_shared.definitions.agent_options import Delegate, Memory, Stream
+    from stepwell_shared.definitions.agents import Agent, define_agent, is_agent_definition
+    from stepwell_shared.definitions.catalogue import AgentInfo, ToolInfo
+    from stepwell_shared.definitions.context import Context
+    from stepwell_shared.definitions.guards import (
+        Allow,
+        Block,
+        Rewrite,
+        blocklist,
+        redact_personal_data,
+    )
+    from stepwell_shared.definitions.hooks import HookEvent, Hooks
+    from stepwell_shared.definitions.limits import (
+        Limits,
+        has_tool_call,
+        step_count_is,
+        total_tool_calls_is,
+    )
+    from stepwell_shared.definitions.models import (
         Model,
         ModelAdapter,
         ModelError,
         ModelReply,
         ModelRequest,
         ToolSpec,
-        Usage,
     )
+    from stepwell_shared.definitions.tools import Tool, define_tool, is_tool_definition
+    from stepwell_shared.errors import StepwellError, ToolError
     from stepwell_shared.money import usd
-    from stepwell_shared.outcomes import Event, Outcome, RunError, Status
-    from stepwell_shared.tools import Tool, define_tool, is_tool_definition
+    from stepwell_shared.records.approvals import Approval, Decision
+    from stepwell_shared.records.messages import Message, ToolCall
+    from stepwell_shared.records.outcomes import Event, Outcome, RunError, Status
+    from stepwell_shared.records.usage import Usage
 
 __all__ = [
     "Agent",
@@ -97,22 +108,23 @@ _HOMES = {
     "stepwell_broker.pages": "Page",
     "stepwell_broker.reports": "RunReport RunSummary StepReport",
     "stepwell_broker.sessions": "SessionInfo",
-    "stepwell_shared.agent_options": "Delegate Memory Stream",
-    "stepwell_shared.agents": "Agent define_agent is_agent_definition",
-    "stepwell_shared.approvals": "Approval Decision",
-    "stepwell_shared.catalogue": "AgentInfo ToolInfo",
-    "stepwell_shared.context": "Context",
+    "stepwell_shared.definitions.agent_options": "Delegate Memory Stream",
+    "stepwell_shared.definitions.agents": "Agent define_agent is_agent_definition",
+    "stepwell_shared.records.approvals": "Approval Decision",
+    "stepwell_shared.definitions.catalogue": "AgentInfo ToolInfo",
+    "stepwell_shared.definitions.context": "Context",
     "stepwell_shared.errors": "StepwellError ToolError",
-    "stepwell_shared.guards": "Allow Block Rewrite blocklist redact_personal_data",
-    "stepwell_shared.hooks": "HookEvent Hooks",
-    "stepwell_shared.limits": "Limits has_tool_call step_count_is total_tool_calls_is",
-    "stepwell_shared.messages": "Message ToolCall",
-    "stepwell_shared.models": (
-        "Model ModelAdapter ModelError ModelReply ModelRequest ToolSpec Usage"
+    "stepwell_shared.definitions.guards": "Allow Block Rewrite blocklist redact_personal_data",
+    "stepwell_shared.definitions.hooks": "HookEvent Hooks",
+    "stepwell_shared.definitions.limits": "Limits has_tool_call step_count_is total_tool_calls_is",
+    "stepwell_shared.records.messages": "Message ToolCall",
+    "stepwell_shared.definitions.models": (
+        "Model ModelAdapter ModelError ModelReply ModelRequest ToolSpec"
     ),
+    "stepwell_shared.records.usage": "Usage",
     "stepwell_shared.money": "usd",
-    "stepwell_shared.outcomes": "Event Outcome RunError Status",
-    "stepwell_shared.tools": "Tool define_tool is_tool_definition",
+    "stepwell_shared.records.outcomes": "Event Outcome RunError Status",
+    "stepwell_shared.definitions.tools": "Tool define_tool is_tool_definition",
 }
 
 if not TYPE_CHECKING:

@@ -9,9 +9,9 @@ from celery import Celery, signals
 from stepwell_broker.store import Store
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.settings import load_settings
-from stepwell_workers.engine import Engine
-from stepwell_workers.logs import configure_logging
-from stepwell_workers.tasks import worker_app
+from stepwell_workers.runtime.engine import Engine
+from stepwell_workers.runtime.tasks import worker_app
+from stepwell_workers.telemetry.logs import configure_logging
 
 __all__ = ["app"]
 

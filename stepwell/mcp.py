@@ -11,11 +11,11 @@ from stepwell_shared.checks import (
     check_text,
     checked_items,
 )
+from stepwell_shared.definitions.tools import Effects, NeedsApproval, RemoteTool, Tool, define_tool
 from stepwell_shared.errors import invalid_config
-from stepwell_shared.tools import Effects, NeedsApproval, RemoteTool, Tool, define_tool
 
 if TYPE_CHECKING:
-    from stepwell_workers.mcp_session import Session
+    from stepwell_workers.mcp.session import Session
 
 __all__ = ["McpServer"]
 
@@ -99,7 +99,7 @@ class McpServer:
 
         def load() -> Tool[..., Any]:
             session = self._session
-            from stepwell_workers.mcp_tools import connected
+            from stepwell_workers.mcp.tools import connected
 
             return connected(declared, session, remote_name, description, errors_change_nothing)
 
@@ -108,7 +108,7 @@ class McpServer:
     @cached_property
     def _session(self) -> "Session":
         try:
-            from stepwell_workers.mcp_session import Session
+            from stepwell_workers.mcp.session import Session
         except ModuleNotFoundError:
             raise invalid_config(
                 "McpServer", 'install Stepwell with its extra "mcp" where the worker runs.'

@@ -12,10 +12,10 @@ from stepwell_broker.keys import check_format
 from stepwell_broker.pages import Page, read_index
 from stepwell_broker.store import Store
 from stepwell_shared import ids
-from stepwell_shared.approvals import PAST_TENSE, Action, Approval, Decision
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.facts import Decided
-from stepwell_shared.outcomes import moment
+from stepwell_shared.records.approvals import PAST_TENSE, Action, Approval, Decision
+from stepwell_shared.records.outcomes import moment
 
 _decode_approval = msgspec.json.Decoder(Approval).decode
 decode_decision = msgspec.json.Decoder(tuple[Decision, str]).decode

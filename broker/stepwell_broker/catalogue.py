@@ -7,7 +7,7 @@ import msgspec
 
 from stepwell_broker.keys import FORMAT, check_format
 from stepwell_broker.store import Store
-from stepwell_shared.catalogue import AgentInfo
+from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.errors import StepwellError, suggest
 from stepwell_shared.values import to_json
 

@@ -30,7 +30,7 @@ from stepwell_broker.sessions import (
 from stepwell_broker.store import Store
 from stepwell_shared.errors import Code, StepwellError
 from stepwell_shared.machine.state import Session
-from stepwell_shared.messages import Message
+from stepwell_shared.records.messages import Message
 from stepwell_shared.settings import AgentSessions
 
 Item = dict[str, Any]

@@ -10,7 +10,7 @@ from stepwell_broker.connections import OUTAGES, Command
 from stepwell_broker.keys import newer_format
 from stepwell_broker.plans import OUTCOME_ENTRY
 from stepwell_broker.store import Store
-from stepwell_shared.outcomes import Event, Outcome, moment
+from stepwell_shared.records.outcomes import Event, Outcome, moment
 
 # Reading after this number skips every event, and waits for the outcome alone.
 PAST_ALL_EVENTS = 2**64 - 1

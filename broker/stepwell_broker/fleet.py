@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from stepwell_broker.store import Store
-from stepwell_shared.outcomes import STATUSES, Status
+from stepwell_shared.records.outcomes import STATUSES, Status
 from stepwell_shared.values import to_json
 
 

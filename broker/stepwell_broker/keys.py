@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote
 
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import Session
-from stepwell_shared.outcomes import Status
+from stepwell_shared.records.outcomes import Status
 from stepwell_shared.values import to_json
 
 # The version of every stored record, in its field `v`. Also in lua/base.lua.

@@ -7,10 +7,10 @@ from typing import Any, TypedDict
 from stepwell_broker import submissions, tracing
 from stepwell_broker.catalogue import WAIT_FOR_A_WORKER, Catalogue
 from stepwell_broker.store import Store
-from stepwell_shared.catalogue import AgentInfo
 from stepwell_shared.checks import check_name
+from stepwell_shared.definitions.catalogue import AgentInfo
+from stepwell_shared.definitions.limits import Bounds, Limits, lowest, set_in
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
-from stepwell_shared.limits import Bounds, Limits, lowest, set_in
 from stepwell_shared.machine.state import Order, Session
 from stepwell_shared.values import (
     MAX_VALUE_BYTES,

@@ -14,11 +14,11 @@ from stepwell_broker.keys import check_format
 from stepwell_broker.pages import Page, read_index
 from stepwell_broker.sessions import decode_message
 from stepwell_broker.store import Store
-from stepwell_shared.approvals import Decision
 from stepwell_shared.machine.state import Run
-from stepwell_shared.messages import Message, in_call_order
-from stepwell_shared.models import Usage
-from stepwell_shared.outcomes import STATUSES, Event, Outcome, Status, moment
+from stepwell_shared.records.approvals import Decision
+from stepwell_shared.records.messages import Message, in_call_order
+from stepwell_shared.records.outcomes import STATUSES, Event, Outcome, Status, moment
+from stepwell_shared.records.usage import Usage
 
 
 class RunSummary(Struct, frozen=True):

@@ -13,8 +13,8 @@ from stepwell_broker.pages import Page, check_cursor, read_index
 from stepwell_broker.store import Store
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import Session
-from stepwell_shared.messages import Message
-from stepwell_shared.outcomes import moment
+from stepwell_shared.records.messages import Message
+from stepwell_shared.records.outcomes import moment
 from stepwell_shared.settings import AgentSessions
 
 # A DynamoDB item holds 400 KiB, which leaves room for the key.

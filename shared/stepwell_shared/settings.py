@@ -29,8 +29,8 @@ from pydantic_settings import (
 )
 
 from stepwell_shared.checks import MAX_SECONDS
+from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.errors import StepwellError, invalid_config, suggest
-from stepwell_shared.limits import Limits
 
 PROJECT_FILE = "stepwell.toml"
 AGENTS_FOLDER = "agents"

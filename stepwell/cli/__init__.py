@@ -14,25 +14,25 @@ INTERRUPTED = 130
 # Section, then command: the module that defines it, and its line in the help.
 SECTIONS = {
     "Get started": {
-        "init": ("init", "Create a project with one agent."),
-        "demo": ("demo", "Watch an example agent work. Needs no key."),
-        "run": ("run", "Run an agent, and follow it to its answer."),
-        "dev": ("dev", "Start Redis, a worker that reloads, Flower and the console."),
-        "doctor": ("doctor", "Check Redis, workers, agents, keys and prices."),
+        "init": ("project.init", "Create a project with one agent."),
+        "demo": ("project.demo", "Watch an example agent work. Needs no key."),
+        "run": ("commands.run", "Run an agent, and follow it to its answer."),
+        "dev": ("services.dev", "Start Redis, a worker that reloads, Flower and the console."),
+        "doctor": ("project.doctor", "Check Redis, workers, agents, keys and prices."),
     },
     "Operate": {
-        "submit": ("submit", "Queue one run, or one for each line of a file."),
-        "runs": ("runs", "List, show, watch and cancel runs."),
-        "approvals": ("approvals", "Decide the calls that wait for a person."),
-        "budgets": ("budgets", "Set and read named budgets."),
-        "sessions": ("sessions", "List, read and delete conversations."),
-        "agent": ("agent", "List agents and the grants that they need."),
+        "submit": ("commands.submit", "Queue one run, or one for each line of a file."),
+        "runs": ("commands.runs", "List, show, watch and cancel runs."),
+        "approvals": ("commands.approvals", "Decide the calls that wait for a person."),
+        "budgets": ("commands.budgets", "Set and read named budgets."),
+        "sessions": ("commands.sessions", "List, read and delete conversations."),
+        "agent": ("commands.agent", "List agents and the grants that they need."),
     },
     "Services": {
-        "worker": ("services", "Do model calls and tool calls."),
-        "dispatcher": ("services", "Fire timers and recover lost steps."),
-        "serve": ("services", "Serve the HTTP API and the console."),
-        "flower": ("flower", "Show tasks and workers in Flower, read-only."),
+        "worker": ("services.processes", "Do model calls and tool calls."),
+        "dispatcher": ("services.processes", "Fire timers and recover lost steps."),
+        "serve": ("services.processes", "Serve the HTTP API and the console."),
+        "flower": ("services.flower", "Show tasks and workers in Flower, read-only."),
     },
 }
 MODULES = {name: entry[0] for section in SECTIONS.values() for name, entry in section.items()}
@@ -62,7 +62,7 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except StepwellError as error:
-            from stepwell.cli.terminal import report
+            from stepwell.cli.display.terminal import report
 
             report(error, as_json=ctx.meta.get("stepwell.json", False))
             ctx.exit(1)

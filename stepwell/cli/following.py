@@ -8,15 +8,22 @@ import click
 from msgspec.structs import asdict
 
 from stepwell.cli.connection import store_of
-from stepwell.cli.narration import Narration
+from stepwell.cli.display.narration import Narration
+from stepwell.cli.display.reports import cost, tokens
+from stepwell.cli.display.terminal import (
+    can_ask,
+    is_one_screen,
+    note,
+    show_json,
+    show_value,
+    status_text,
+)
+from stepwell.cli.display.tree_events import TreeEvents
 from stepwell.cli.questions import Question, Unanswered, approval_lines, how_to_decide
-from stepwell.cli.reports import cost, tokens
-from stepwell.cli.terminal import can_ask, is_one_screen, note, show_json, show_value, status_text
-from stepwell.cli.tree_events import TreeEvents
 from stepwell.client.blocking import Client
-from stepwell_shared.approvals import Approval
 from stepwell_shared.errors import StepwellError
-from stepwell_shared.outcomes import Outcome
+from stepwell_shared.records.approvals import Approval
+from stepwell_shared.records.outcomes import Outcome
 
 # Children are looked at this often, while the run's own events wake the reader at once.
 TICK = 0.2

@@ -6,7 +6,7 @@ from typing import Self, get_args
 
 from stepwell.cli.child import Child
 from stepwell.cli.connection import is_private
-from stepwell.cli.terminal import counted, err, note, styled
+from stepwell.cli.display.terminal import counted, err, note, styled
 from stepwell_broker import fleet
 from stepwell_broker.catalogue import Catalogue
 from stepwell_broker.fleet import WorkerInfo

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import click
 
-from stepwell.cli.terminal import note
+from stepwell.cli.display.terminal import note
+from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
-from stepwell_shared.limits import Limits
 from stepwell_shared.money import usd
 
 T = TypeVar("T")

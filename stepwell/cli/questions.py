@@ -11,11 +11,11 @@ from typing import Any
 
 from rich.text import Text
 
+from stepwell.cli.display.terminal import err, labelled, local_time, note, report, styled
 from stepwell.cli.inputs import parse_json
-from stepwell.cli.terminal import err, labelled, local_time, note, report, styled
 from stepwell.client.approvals import Approvals
-from stepwell_shared.approvals import Approval
 from stepwell_shared.errors import StepwellError
+from stepwell_shared.records.approvals import Approval
 
 LOOK_EVERY = 0.5
 

@@ -13,9 +13,9 @@ from stepwell_broker.catalogue import Catalogue
 from stepwell_broker.commits import load
 from stepwell_broker.orders import check_agent_name, check_label, checked_value
 from stepwell_broker.store import Store
-from stepwell_shared.approvals import Approval, Decision
+from stepwell_shared.definitions.limits import Bounds
 from stepwell_shared.errors import invalid_input
-from stepwell_shared.limits import Bounds
+from stepwell_shared.records.approvals import Approval, Decision
 
 Resolution = Literal["result", "retry", "end"]
 

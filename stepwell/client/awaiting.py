@@ -16,8 +16,8 @@ from stepwell_broker.events import PAST_ALL_EVENTS
 from stepwell_broker.orders import Terms
 from stepwell_broker.pages import Page
 from stepwell_broker.reports import RunReport
-from stepwell_shared.agents import Agent
-from stepwell_shared.outcomes import Event, Outcome, Status
+from stepwell_shared.definitions.agents import Agent
+from stepwell_shared.records.outcomes import Event, Outcome, Status
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -12,8 +12,8 @@ from stepwell_broker.catalogue import Catalogue
 from stepwell_broker.orders import Terms, check_option_names, place_order
 from stepwell_broker.pages import Page
 from stepwell_broker.store import Store
-from stepwell_shared.agents import Agent
-from stepwell_shared.catalogue import AgentInfo
+from stepwell_shared.definitions.agents import Agent
+from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.errors import invalid_input
 from stepwell_shared.settings import load_settings
 from stepwell_shared.values import BadValue

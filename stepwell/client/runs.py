@@ -16,7 +16,7 @@ from stepwell_broker.store import Store
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
 from stepwell_shared.ids import is_run_id
 from stepwell_shared.machine.facts import Halt
-from stepwell_shared.outcomes import STATUSES, Event, Outcome, Status
+from stepwell_shared.records.outcomes import STATUSES, Event, Outcome, Status
 from stepwell_shared.values import BadValue, Shape
 
 Out = TypeVar("Out")

@@ -7,8 +7,8 @@ from stepwell_broker.catalogue import Catalogue
 from stepwell_broker.orders import check_agent_name, owner_of, session_of
 from stepwell_broker.sessions import SessionInfo, SessionStore, open_sessions
 from stepwell_broker.store import Store
-from stepwell_shared.catalogue import AgentInfo
-from stepwell_shared.messages import Message
+from stepwell_shared.definitions.catalogue import AgentInfo
+from stepwell_shared.records.messages import Message
 from stepwell_shared.settings import AgentSessions
 
 

@@ -9,7 +9,7 @@ from fastapi.staticfiles import StaticFiles
 
 from stepwell.server.backend import Backend
 from stepwell.server.errors import answer_errors, documented
-from stepwell.server.gate import Gate
+from stepwell.server.middleware import RequestChecks
 from stepwell.server.routes import agents, approvals, budgets, fleet, runs, sessions
 from stepwell.server.tokens import Keyring
 
@@ -29,7 +29,7 @@ def make_app(backend: Backend, keyring: Keyring, max_body_bytes: int) -> FastAPI
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.backend = backend
-    app.add_middleware(Gate, keyring=keyring, max_body_bytes=max_body_bytes)
+    app.add_middleware(RequestChecks, keyring=keyring, max_body_bytes=max_body_bytes)
     answer_errors(app)
     for part in (runs, approvals, sessions, budgets, agents, fleet):
         app.include_router(part.router, prefix="/v1", responses=documented(401, 403, 422, 503))

@@ -13,7 +13,7 @@ from stepwell_broker import approvals, fleet
 from stepwell_broker.store import Store
 from stepwell_broker.tallies import BUCKET_NAMES, Series, read_tallies
 from stepwell_shared.money import MICROS_PER_DOLLAR
-from stepwell_shared.outcomes import moment
+from stepwell_shared.records.outcomes import moment
 
 Tallies = Mapping[Series, Counter[str]]
 

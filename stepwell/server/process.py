@@ -15,7 +15,7 @@ from stepwell.server.backend import Backend
 from stepwell.server.tokens import ADMIN, Keyring
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.settings import load_settings
-from stepwell_workers import tracing
+from stepwell_workers.telemetry import tracing
 
 log = logging.getLogger("stepwell.server")
 

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from stepwell_shared.approvals import Action
+from stepwell_shared.definitions.tools import Effects
 from stepwell_shared.errors import Code
-from stepwell_shared.outcomes import FinalStatus, Status
+from stepwell_shared.records.approvals import Action
+from stepwell_shared.records.outcomes import FinalStatus, Status
 from stepwell_shared.settings import Role
-from stepwell_shared.tools import Effects
 
 
 class Error(BaseModel):

@@ -6,10 +6,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from stepwell_shared.definitions.models import (
+    ModelAdapter,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    OnText,
+)
 from stepwell_shared.errors import invalid_config
-from stepwell_shared.messages import Message, ToolCall
-from stepwell_shared.models import ModelAdapter, ModelError, ModelReply, ModelRequest, OnText
 from stepwell_shared.money import check_micros
+from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.values import as_text, plain
 
 _CHUNK = 8

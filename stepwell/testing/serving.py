@@ -12,13 +12,13 @@ from pydantic import SecretStr
 
 from stepwell.client.blocking import Client
 from stepwell_broker.celery_app import make_app
-from stepwell_shared.agents import check_adapter, is_agent_definition
+from stepwell_shared.definitions.agents import check_adapter, is_agent_definition
+from stepwell_shared.definitions.models import Model, ModelAdapter
 from stepwell_shared.errors import invalid_config, suggest
-from stepwell_shared.models import Model, ModelAdapter
 from stepwell_shared.settings import DEFAULT_QUEUE, AgentSessions, load_settings
-from stepwell_workers.discovery import discover
-from stepwell_workers.engine import Engine
-from stepwell_workers.project import AnyAgent, assemble
+from stepwell_workers.project.discovery import discover
+from stepwell_workers.project.loading import AnyAgent, assemble
+from stepwell_workers.runtime.engine import Engine
 
 
 @contextmanager
@@ -71,7 +71,7 @@ def _consume(engine: Engine, queues: Sequence[str], stopped: threading.Event) ->
     # A Celery worker would take over the process's signals and global state.
     def on_message(body: Any, message: Any) -> None:
         message.ack()
-        threading.Thread(target=engine.performer.perform, args=body[0], daemon=True).start()
+        threading.Thread(target=engine.steps.run, args=body[0], daemon=True).start()
 
     app = make_app(engine.store.url, engine.store.settings)
     app.amqp.queues.select(queues)

@@ -11,7 +11,7 @@ from pathlib import Path
 from stepwell import Context, Memory, Model, define_tool
 from stepwell_broker import faults, scripts
 from stepwell_shared.machine.facts import ToolStarted
-from stepwell_workers.logs import current_step
+from stepwell_workers.telemetry.logs import current_step
 from tests.support.agents import agent
 from tests.support.ledger import FOLDER
 

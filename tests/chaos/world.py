@@ -7,7 +7,7 @@ import time
 from collections import Counter, defaultdict
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
-from stepwell_shared.models import Usage
+from stepwell_shared.records.usage import Usage
 from tests.support.background import InBackground
 from tests.support.provider_server import Failure, Raw, Reply
 

@@ -1,6 +1,6 @@
 import pytest
 
-from stepwell.cli.demo import REAL_MODEL
+from stepwell.cli.project.demo import REAL_MODEL
 from tests.cli.shell import as_json, stepwell
 from tests.support.redis_server import RedisServer
 

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from stepwell.cli import MODULES
-from stepwell.cli.init import TEMPLATES
+from stepwell.cli.project.init import TEMPLATES
 from tests.cli.shell import Terminal, as_json, processes_in, refusal, stepwell
 from tests.support.redis_server import free_port
 from tests.support.waiting import wait_for

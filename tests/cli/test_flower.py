@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from stepwell import StepwellError
-from stepwell.cli.flower import logins_for
+from stepwell.cli.services.flower import logins_for
 from tests.support.fleet import Fleet
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import PATIENCE, wait_for

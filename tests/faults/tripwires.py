@@ -16,7 +16,7 @@ from stepwell_broker.commits import load
 from stepwell_broker.messages import STEP_TASK
 from stepwell_broker.store import Store
 from stepwell_shared.settings import DEFAULT_QUEUE, load_settings
-from stepwell_workers.logs import current_step
+from stepwell_workers.telemetry.logs import current_step
 from tests.support import ledger
 
 

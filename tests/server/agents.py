@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from stepwell import Context, Memory, ModelError, ModelReply, ToolError, Usage, define_tool
 from stepwell.testing import scripted_model
-from stepwell_shared.messages import Opaque
+from stepwell_shared.records.messages import Opaque
 from tests.support import ledger
 from tests.support.agents import agent, call, obey, plan
 

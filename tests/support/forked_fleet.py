@@ -18,7 +18,7 @@ _forks.set_forkserver_preload(
         "pytest",
         "stepwell.testing",
         "stepwell_workers.providers",
-        "stepwell_workers.worker",
+        "stepwell_workers.runtime.worker",
         __name__,
     ]
 )
@@ -27,8 +27,8 @@ _polling = threading.Lock()
 
 
 def _work(folder, env, log_file, concurrency, queues):
-    from stepwell_workers.logs import configure_logging
-    from stepwell_workers.worker import run_worker
+    from stepwell_workers.runtime.worker import run_worker
+    from stepwell_workers.telemetry.logs import configure_logging
 
     os.chdir(folder)
     os.environ.clear()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from stepwell_shared.models import Usage
+from stepwell_shared.records.usage import Usage
 
 
 @dataclass

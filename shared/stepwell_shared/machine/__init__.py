@@ -17,7 +17,7 @@ from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.effects import Effect
 from stepwell_shared.machine.state import Run
-from stepwell_shared.outcomes import RunError
+from stepwell_shared.records.outcomes import RunError
 
 
 def decide(run: Run, facts: Iterable[f.Fact], now: int) -> tuple[Run, Sequence[Effect]]:

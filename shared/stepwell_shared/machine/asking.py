@@ -3,12 +3,12 @@
 from typing import Literal
 
 from stepwell_shared import ids
-from stepwell_shared.approvals import Approval, Decision
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.state import Question, Step
-from stepwell_shared.outcomes import RunError, moment
+from stepwell_shared.records.approvals import Approval, Decision
+from stepwell_shared.records.outcomes import RunError, moment
 
 ENGINE = "stepwell"
 

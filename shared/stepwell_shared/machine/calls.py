@@ -3,13 +3,13 @@
 from typing import Literal
 
 from stepwell_shared import ids
-from stepwell_shared.limits import StopCondition
+from stepwell_shared.definitions.limits import StopCondition
 from stepwell_shared.machine import asking, turns
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.state import MAX_TRIES, Call, Hazard, Step
-from stepwell_shared.outcomes import RunError
+from stepwell_shared.records.outcomes import RunError
 
 Mishap = Literal["raised", "timed out", "lost its worker"]
 Remedy = Literal["tool error", "run again", "in doubt"]

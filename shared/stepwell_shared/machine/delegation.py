@@ -1,13 +1,13 @@
 """A call that is another run."""
 
 from stepwell_shared import ids
-from stepwell_shared.limits import lowest
+from stepwell_shared.definitions.limits import lowest
 from stepwell_shared.machine import calls
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.state import Ancestor, Order, Step
-from stepwell_shared.outcomes import RunError
+from stepwell_shared.records.outcomes import RunError
 from stepwell_shared.values import as_text
 
 TOO_DEEP = '{"error": "delegation_depth_exceeded"}'

@@ -8,9 +8,9 @@ from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine.facts import Bill, Halt
 from stepwell_shared.machine.state import Ancestor, Call, Ending, Rules, Run, Step
-from stepwell_shared.messages import Message
 from stepwell_shared.money import MAX_MICROS, format_usd
-from stepwell_shared.outcomes import RunError, status_for
+from stepwell_shared.records.messages import Message
+from stepwell_shared.records.outcomes import RunError, status_for
 
 _RULES_BEFORE_THE_FIRST_STEP = Rules()
 

@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from stepwell_shared.approvals import Approval, Decision
 from stepwell_shared.machine.facts import Signal
 from stepwell_shared.machine.state import Order, Step
-from stepwell_shared.messages import Message
-from stepwell_shared.outcomes import Outcome
+from stepwell_shared.records.approvals import Approval, Decision
+from stepwell_shared.records.messages import Message
+from stepwell_shared.records.outcomes import Outcome
 
 # Values that are kept beside the state, because they can be large.
 Slot = Literal["input", "result", "late", "trace"]

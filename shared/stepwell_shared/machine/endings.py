@@ -6,8 +6,8 @@ from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.state import Step
-from stepwell_shared.messages import Message
-from stepwell_shared.outcomes import Outcome, RunError
+from stepwell_shared.records.messages import Message
+from stepwell_shared.records.outcomes import Outcome, RunError
 
 DEADLINE = "deadline"
 

@@ -4,12 +4,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from stepwell_shared.approvals import Action
+from stepwell_shared.definitions.models import Reason
 from stepwell_shared.errors import Code
 from stepwell_shared.machine.state import Call, Hazard, Rules
-from stepwell_shared.messages import Message
-from stepwell_shared.models import Reason, Usage
-from stepwell_shared.outcomes import Outcome, RunError
+from stepwell_shared.records.approvals import Action
+from stepwell_shared.records.messages import Message
+from stepwell_shared.records.outcomes import Outcome, RunError
+from stepwell_shared.records.usage import Usage
 
 
 class Tagged(Struct, frozen=True, tag=True):

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from stepwell_shared.definitions.limits import Bounds, StopCondition
 from stepwell_shared.ids import FIRST_STEP
-from stepwell_shared.limits import Bounds, StopCondition
-from stepwell_shared.models import Usage
-from stepwell_shared.outcomes import FinalStatus, RunError, Status
+from stepwell_shared.records.outcomes import FinalStatus, RunError, Status
+from stepwell_shared.records.usage import Usage
 from stepwell_shared.settings import DEFAULT_QUEUE
 
 MAX_TRIES = 3

@@ -6,7 +6,7 @@ from stepwell_shared.machine import calls, turns
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.state import MAX_TRIES
-from stepwell_shared.outcomes import RunError
+from stepwell_shared.records.outcomes import RunError
 
 MAX_NOTIFY_TRIES = 20
 MAX_CHORE_DELAY = 300

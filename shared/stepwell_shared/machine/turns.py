@@ -7,8 +7,8 @@ from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.state import Ending, Step
-from stepwell_shared.messages import Message
-from stepwell_shared.outcomes import RunError
+from stepwell_shared.records.messages import Message
+from stepwell_shared.records.outcomes import RunError
 from stepwell_shared.values import as_text
 
 RETRIES_FOR_A_MODEL = 2

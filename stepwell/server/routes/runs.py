@@ -17,9 +17,9 @@ from stepwell.server.errors import documented
 from stepwell.server.requests import AgentName, Cursor, PageSize, Submission
 from stepwell.server.tokens import Reader, Submitter
 from stepwell_broker.orders import MAX_LABEL
+from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.errors import StepwellError
-from stepwell_shared.limits import Limits
-from stepwell_shared.outcomes import FINAL_STATUSES, Status
+from stepwell_shared.records.outcomes import FINAL_STATUSES, Status
 
 LONGEST_WAIT = 300
 LAST_EVENT = 2**53 - 1

@@ -3,12 +3,12 @@
 from collections import Counter
 
 from stepwell_shared import ids
-from stepwell_shared.limits import Bounds, StopCondition, lowest
+from stepwell_shared.definitions.limits import Bounds, StopCondition, lowest
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.delegation import child_result
 from stepwell_shared.machine.state import Call, Order, Rules, Session
-from stepwell_shared.messages import Message, ToolCall
-from stepwell_shared.outcomes import RunError
+from stepwell_shared.records.messages import Message, ToolCall
+from stepwell_shared.records.outcomes import RunError
 from tests.shared.machine.world import World
 
 ROOT = "run_" + "0" * 20

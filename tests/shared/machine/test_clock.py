@@ -3,10 +3,10 @@
 import pytest
 
 from stepwell_shared import ids
-from stepwell_shared.limits import Bounds
+from stepwell_shared.definitions.limits import Bounds
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Call, Order, Rules
-from stepwell_shared.messages import Message, ToolCall
+from stepwell_shared.records.messages import Message, ToolCall
 from tests.shared.machine.play import ROOT
 from tests.shared.machine.world import World
 

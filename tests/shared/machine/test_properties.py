@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from stepwell_shared.machine import asking, calls, endings
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
-from stepwell_shared.outcomes import FINAL_STATUSES
+from stepwell_shared.records.outcomes import FINAL_STATUSES
 from tests.shared.machine.play import Play
 
 

@@ -12,7 +12,7 @@ from stepwell_shared.machine import decide
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Run, new_run
-from stepwell_shared.outcomes import Outcome
+from stepwell_shared.records.outcomes import Outcome
 from stepwell_shared.values import to_json
 
 decode_run = msgspec.json.Decoder(Run).decode

@@ -7,7 +7,7 @@ import pytest
 
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.errors import StepwellError
-from stepwell_shared.messages import Message
+from stepwell_shared.records.messages import Message
 from stepwell_workers.providers import connections
 from tests.support.provider_server import Failure, ProviderServer, Raw, Reply
 from tests.workers.providers.wire import call, failure, model, request

@@ -9,7 +9,7 @@ import msgspec
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from stepwell_shared.models import Model, ModelError
+from stepwell_shared.definitions.models import Model, ModelError
 from stepwell_shared.settings import Provider
 from stepwell_workers.providers.bodies import Body
 from stepwell_workers.providers.http_model import _APIS

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from stepwell_shared.models import Usage
+from stepwell_shared.records.usage import Usage
 from tests.support.provider_server import Raw
 from tests.workers.providers.sdk_types import check_request
 from tests.workers.providers.wire import HELLO, call, failure, model, request, stored

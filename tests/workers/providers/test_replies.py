@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from stepwell_shared.models import Usage
+from stepwell_shared.records.usage import Usage
 from tests.support.provider_server import Raw, Reply
 from tests.workers.providers.wire import ADD, call, failure, model, request
 

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stepwell_shared.definitions.models import Model, ToolSpec
 from stepwell_shared.errors import StepwellError
-from stepwell_shared.messages import Message, ToolCall
-from stepwell_shared.models import Model, ToolSpec
+from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.settings import Provider
-from stepwell_workers.providers.anthropic import Anthropic
+from stepwell_workers.providers.apis.anthropic import Anthropic
+from stepwell_workers.providers.apis.openai_chat import OpenAIChat
 from stepwell_workers.providers.names import ToolNames
-from stepwell_workers.providers.openai_chat import OpenAIChat
 from tests.support.provider_server import APIS, Raw, Reply
 from tests.workers.providers.sdk_types import check_request
 from tests.workers.providers.wire import ADD, HELLO, call, model, request, stored

@@ -5,8 +5,8 @@ import jsonschema
 import pytest
 from pydantic import BaseModel, Field, TypeAdapter
 
+from stepwell_shared.definitions.models import Model, ToolSpec
 from stepwell_shared.errors import StepwellError
-from stepwell_shared.models import Model, ToolSpec
 from stepwell_shared.settings import Provider
 from stepwell_workers.providers import connect
 from stepwell_workers.providers.http_model import _APIS as APIS_BY_NAME

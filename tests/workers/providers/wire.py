@@ -3,8 +3,8 @@
 import pytest
 
 from stepwell_shared.cancellation import Cancellation
-from stepwell_shared.messages import Message, ToolCall
-from stepwell_shared.models import Model, ModelError, ModelRequest, ToolSpec
+from stepwell_shared.definitions.models import Model, ModelError, ModelRequest, ToolSpec
+from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.settings import Provider
 from stepwell_workers.providers import connect
 

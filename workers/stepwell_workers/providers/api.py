@@ -7,8 +7,8 @@ from typing import ClassVar, Literal
 
 import httpx2
 
+from stepwell_shared.definitions.models import Model, ModelRequest, OnText, ToolSpec
 from stepwell_shared.errors import invalid_config
-from stepwell_shared.models import Model, ModelRequest, OnText, ToolSpec
 from stepwell_shared.settings import Provider
 from stepwell_workers.providers.names import ToolNames
 from stepwell_workers.providers.parts import Json, Turn

@@ -8,7 +8,7 @@ import httpcore2
 import httpx2
 import msgspec
 
-from stepwell_shared.models import ModelError
+from stepwell_shared.definitions.models import ModelError
 
 T = TypeVar("T")
 

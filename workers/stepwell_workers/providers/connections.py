@@ -22,8 +22,8 @@ import httpcore2
 import httpx2
 
 from stepwell_shared.cancellation import Cancellation
+from stepwell_shared.definitions.models import ModelError
 from stepwell_shared.errors import invalid_config
-from stepwell_shared.models import ModelError
 
 CONNECT_SECONDS = 10.0
 # Below the 5 s after which uvicorn and llama.cpp hang up, so that no request races their close.

@@ -11,7 +11,8 @@ from typing import Any
 
 import msgspec
 
-from stepwell_shared.models import ModelError, Reason, Usage
+from stepwell_shared.definitions.models import ModelError, Reason
+from stepwell_shared.records.usage import Usage
 
 MAX_ERROR_BYTES = 1024 * 1024
 _MAX_MESSAGE = 400

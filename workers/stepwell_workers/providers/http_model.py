@@ -9,19 +9,26 @@ import httpcore2
 import msgspec
 from msgspec.structs import replace
 
+from stepwell_shared.definitions.models import (
+    Model,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    OnText,
+    ToolSpec,
+)
 from stepwell_shared.errors import invalid_config
-from stepwell_shared.messages import ToolCall
-from stepwell_shared.models import Model, ModelError, ModelReply, ModelRequest, OnText, ToolSpec
+from stepwell_shared.records.messages import ToolCall
 from stepwell_shared.settings import Provider
 from stepwell_shared.values import BadValue, check_json
-from stepwell_workers.providers.anthropic import Anthropic
 from stepwell_workers.providers.api import Api
+from stepwell_workers.providers.apis.anthropic import Anthropic
+from stepwell_workers.providers.apis.openai_chat import OpenAIChat
+from stepwell_workers.providers.apis.openai_responses import OpenAIResponses
 from stepwell_workers.providers.bodies import Body, unexpected
 from stepwell_workers.providers.connections import BROKEN, Endpoint
 from stepwell_workers.providers.failures import MAX_ERROR_BYTES, scrubbed, status_failure
 from stepwell_workers.providers.offer import AnswerStream, Offer
-from stepwell_workers.providers.openai_chat import OpenAIChat
-from stepwell_workers.providers.openai_responses import OpenAIResponses
 from stepwell_workers.providers.parts import Call, Json, Part, Text, Turn, layout
 
 _APIS: dict[str, type[Api]] = {

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
+from stepwell_shared.definitions.models import OnText, ToolSpec
 from stepwell_shared.errors import invalid_config
-from stepwell_shared.models import OnText, ToolSpec
 from stepwell_workers.providers import schemas
 from stepwell_workers.providers.api import Api
 from stepwell_workers.providers.names import ToolNames

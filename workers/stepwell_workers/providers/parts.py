@@ -9,8 +9,8 @@ from typing import Annotated, Any, TypeAlias
 
 from msgspec import Meta, Struct
 
-from stepwell_shared.messages import Message, Opaque
-from stepwell_shared.models import Usage
+from stepwell_shared.records.messages import Message, Opaque
+from stepwell_shared.records.usage import Usage
 from stepwell_shared.values import as_text
 
 Json: TypeAlias = dict[str, Any]

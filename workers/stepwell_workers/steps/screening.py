@@ -9,11 +9,11 @@ from typing import Any, Literal
 from pydantic import PydanticUserError
 
 from stepwell_shared.cancellation import Cancellation
-from stepwell_shared.guards import GUARD_TIMEOUT, Allow, Block, Guard, Rewrite
+from stepwell_shared.definitions.guards import GUARD_TIMEOUT, Allow, Block, Guard, Rewrite
 from stepwell_shared.values import BadValue, Shape, plain, printable, to_json
-from stepwell_workers import user_code
-from stepwell_workers.secrets import scrub
 from stepwell_workers.steps.work import Halted, Work
+from stepwell_workers.telemetry.secrets import scrub
+from stepwell_workers.user_code import threads
 
 log = logging.getLogger(__name__)
 
@@ -73,8 +73,8 @@ def consult(
     """Return a guard's or hook's verdict, unless it blocks or fails."""
     ctx = work.context(work.lease.interrupted)
     try:
-        verdict = user_code.call(lambda: function(value, ctx), GUARD_TIMEOUT, Cancellation())
-    except user_code.Overdue:
+        verdict = threads.call(lambda: function(value, ctx), GUARD_TIMEOUT, Cancellation())
+    except threads.Overdue:
         problem = f"{name} took over {GUARD_TIMEOUT:g} s. Speed it up, or take it out of {setting}."
         raise Halted("GUARD_UNAVAILABLE", problem) from None
     except Exception as error:

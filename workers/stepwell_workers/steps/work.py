@@ -8,12 +8,12 @@ from stepwell_broker.leases import Lease
 from stepwell_broker.plans import Write
 from stepwell_shared import ids
 from stepwell_shared.cancellation import Cancellation
-from stepwell_shared.context import StepContext
+from stepwell_shared.definitions.context import StepContext
+from stepwell_shared.definitions.hooks import HookEvent
 from stepwell_shared.errors import Code
-from stepwell_shared.hooks import HookEvent
 from stepwell_shared.machine.facts import Fact
 from stepwell_shared.machine.state import Rules
-from stepwell_workers.project import Served
+from stepwell_workers.project.loading import Served
 
 
 class Halted(Exception):

@@ -1,0 +1,264 @@
+"""`define_agent`: a model, its instructions and what it may use."""
+
+import inspect
+import sys
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeGuard
+
+from pydantic import PydanticUserError
+from typing_extensions import TypeForm, TypeVar
+
+from stepwell_shared.checks import (
+    check_choice,
+    check_count,
+    check_instance,
+    check_name,
+    check_text,
+    checked_items,
+    first_sentence,
+    refuse_unknown_options,
+)
+from stepwell_shared.definitions.agent_options import Delegate, Memory, Stream, checked_guards
+from stepwell_shared.definitions.guards import Guard
+from stepwell_shared.definitions.hooks import Hooks
+from stepwell_shared.definitions.limits import Limits, StopCondition
+from stepwell_shared.definitions.models import Model, ModelAdapter
+from stepwell_shared.definitions.tools import RemoteTool, Tool
+from stepwell_shared.errors import StepwellError, invalid_config, suggest
+from stepwell_shared.money import check_micros
+from stepwell_shared.values import BadValue, Shape, plain
+
+In = TypeVar("In", default=str)
+Out = TypeVar("Out", default=str)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Agent(Generic[In, Out]):
+    """An agent, as `define_agent` checked it. `models` is the model and then its fallbacks."""
+
+    name: str
+    description: str
+    version: str
+    models: tuple[Model | ModelAdapter, ...]
+    instructions: str | None
+    instructions_file: Path | None
+    input: Shape[In]
+    output: Shape[Out]
+    output_json_schema: dict[str, Any] | None
+    output_retries: int
+    tools: tuple[Tool[..., Any] | RemoteTool, ...]
+    agents: tuple[Delegate, ...]
+    memory: Memory
+    limits: Limits
+    stop_when: tuple[StopCondition, ...]
+    input_guards: tuple[Guard, ...]
+    output_guards: tuple[Guard, ...]
+    hooks: Hooks
+    stream: Stream | None
+    on_tool_error: Literal["report", "fail"]
+    on_doubt: Literal["stop", "ask"]
+    parallel_tools: bool
+    defined_in: Path
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name!r}>"
+
+
+def is_agent_definition(value: object) -> TypeGuard[Agent[Any, Any]]:
+    return isinstance(value, Agent)
+
+
+def define_agent(
+    *,
+    name: str = "",
+    description: str = "",
+    version: str = "1",
+    model: str | Model | ModelAdapter = "",
+    auth: str | None = None,
+    fallbacks: Iterable[Model | ModelAdapter] = (),
+    instructions: str | None = None,
+    instructions_file: str | PathLike[str] | None = None,
+    input: TypeForm[In] | type[In] = str,  # type: ignore[assignment]
+    output: TypeForm[Out] | type[Out] = str,  # type: ignore[assignment]
+    output_json_schema: Mapping[str, Any] | None = None,
+    output_retries: int = 0,
+    tools: Iterable[Tool[..., Any] | RemoteTool] = (),
+    agents: Iterable[str | Delegate] = (),
+    memory: Memory | None = None,
+    limits: Limits | None = None,
+    stop_when: StopCondition | Iterable[StopCondition] = (),
+    input_guards: Iterable[Guard] = (),
+    output_guards: Iterable[Guard] = (),
+    hooks: Hooks | None = None,
+    stream: bool | Stream = False,
+    on_tool_error: Literal["report", "fail"] = "report",
+    on_doubt: Literal["stop", "ask"] = "stop",
+    parallel_tools: bool = True,
+    **unknown: None,
+) -> Agent[In, Out]:
+    """Define an agent. `name`, `description`, `model` and one kind of instructions are required."""
+    defined_in = Path(sys._getframe(1).f_globals.get("__file__", "agent.py")).absolute()
+    try:
+        refuse_unknown_options("options", unknown, define_agent)
+        check_name("name", name)
+        check_text("description", description)
+        check_name("version", version)
+        _check_instructions(instructions, instructions_file)
+        check_count("output_retries", output_retries, 0)
+        check_instance("memory", memory, Memory)
+        check_instance("limits", limits, Limits)
+        check_instance("hooks", hooks, Hooks)
+        check_choice("on_tool_error", on_tool_error, ("report", "fail"))
+        check_choice("on_doubt", on_doubt, ("stop", "ask"))
+        check_choice("parallel_tools", parallel_tools, (True, False))
+        if not isinstance(stream, Stream):
+            check_choice("stream", stream, (True, False))
+        answer = _shape("output", output)
+        delegates = checked_items("agents", agents, str | Delegate, "agent names or Delegate(...)")
+        stop_when = [stop_when] if isinstance(stop_when, StopCondition) else stop_when
+        agent = Agent[In, Out](
+            name=name,
+            description=description,
+            version=version,
+            models=_models(model, auth, fallbacks),
+            instructions=instructions,
+            instructions_file=defined_in.parent / instructions_file if instructions_file else None,
+            input=_shape("input", input),
+            output=answer,
+            output_json_schema=_output_schema(answer, output_json_schema),
+            output_retries=output_retries,
+            tools=checked_items("tools", tools, Tool | RemoteTool, "tools made by define_tool"),
+            agents=tuple(Delegate(one) if isinstance(one, str) else one for one in delegates),
+            memory=memory or Memory(),
+            limits=limits or Limits(),
+            stop_when=checked_items("stop_when", stop_when, StopCondition, "stop conditions"),
+            input_guards=checked_guards("input_guards", input_guards),
+            output_guards=checked_guards("output_guards", output_guards),
+            hooks=hooks or Hooks(),
+            stream=Stream() if stream is True else stream or None,
+            on_tool_error=on_tool_error,
+            on_doubt=on_doubt,
+            parallel_tools=parallel_tools,
+            defined_in=defined_in,
+        )
+        _check_tools(agent)
+        _check_stream(agent)
+    except StepwellError as error:
+        raise invalid_config(f"agent {name!r}", error.message) from None
+    return agent
+
+
+def _check_instructions(text: object, file: object) -> None:
+    if (text is None) == (file is None):
+        both = ", not both" if text is not None else ""
+        raise StepwellError("INVALID_CONFIG", f"give instructions or instructions_file{both}.")
+    if file is None:
+        check_text("instructions", text)
+    elif not isinstance(file, PathLike):
+        check_text("instructions_file", file)
+
+
+def _shape(option: str, annotation: Any) -> Shape[Any]:
+    if isinstance(annotation, Mapping):
+        raise invalid_config(option, "give a type, such as a Pydantic model, and not a schema.")
+    try:
+        shape: Shape[Any] = Shape(annotation)
+        shape.schema  # noqa: B018 - raises now if the type has no JSON schema
+    except (TypeError, PydanticUserError) as error:
+        raise invalid_config(
+            option, f"give a type that Pydantic can validate as JSON ({first_sentence(error)})."
+        ) from None
+    if shape.alias_fault:
+        raise invalid_config(option, shape.alias_fault)
+    return shape
+
+
+def _output_schema(answer: Shape[Any], given: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    if given is None:
+        # Constrained text is still text: it is asked for plainly, and validated after.
+        return None if answer.is_text else answer.schema
+    if not isinstance(given, Mapping):
+        raise invalid_config("output_json_schema", "give a JSON schema, as a dict.")
+    if answer.is_text and given.get("type") != "string":
+        raise invalid_config("output_json_schema", "also give the output= type that it describes.")
+    try:
+        return dict(plain(dict(given)))
+    except BadValue as problem:
+        raise invalid_config("output_json_schema", str(problem)) from None
+
+
+def _models(model: Any, auth: str | None, fallbacks: object) -> tuple[Model | ModelAdapter, ...]:
+    if isinstance(model, str):
+        if not model or auth is None:
+            raise invalid_config(
+                "model", 'give an id and a provider alias: model="gpt-4o", auth="openai".'
+            )
+        model = Model(model, auth=auth)
+    elif auth is not None:
+        raise invalid_config("auth", "it goes with a model id. Leave it out here.")
+    models = (model, *checked_items("fallbacks", fallbacks, object, "Model(...) or adapters"))
+    for index, one in enumerate(models):
+        if not isinstance(one, Model):
+            check_adapter("fallbacks" if index else "model", one)
+    return models
+
+
+def check_adapter(option: str, adapter: Any) -> None:
+    needed = ("id", "capabilities", "max_call_cost_micros", "generate")
+    if missing := [member for member in needed if not hasattr(adapter, member)]:
+        raise invalid_config(
+            option, f"give a Model(id, auth=...) or an adapter; this lacks {', '.join(missing)}."
+        )
+    check_name(f"{option}: id", adapter.id)
+    check_micros(f"{option}: max_call_cost_micros", adapter.max_call_cost_micros)
+    if not isinstance(adapter.capabilities, Collection) or inspect.isclass(adapter):
+        raise invalid_config(option, 'give an instance whose capabilities is a set: {"tools"}.')
+
+
+def _check_tools(agent: Agent[Any, Any]) -> None:
+    names = [tool.name for tool in agent.tools] + [one.tool_name for one in agent.agents]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise invalid_config("tools", f"{count} tools are named {name!r}. Rename or drop one.")
+    for model in agent.models:
+        if names and not isinstance(model, Model) and "tools" not in model.capabilities:
+            raise invalid_config(
+                "tools", f'model {model.id!r} lacks the capability "tools". Use one that has it.'
+            )
+    for condition in agent.stop_when:
+        if condition.kind == "tool" and condition.value not in names:
+            wanted = str(condition.value)
+            raise invalid_config("stop_when", f"no tool is {wanted!r}.{suggest(wanted, names)}")
+
+
+def _check_stream(agent: Agent[Any, Any]) -> None:
+    if agent.stream is None:
+        return
+    if agent.output_guards and agent.stream.guards is None:
+        raise invalid_config(
+            "stream",
+            "streamed text goes out before the output guards see it. "
+            "Name its own guards: stream=Stream(guards=[...]).",
+        )
+    wanted, schema = agent.stream.field, agent.output_json_schema
+    if schema is None:
+        if wanted is not None:
+            raise invalid_config("stream", "a text answer has no field. Use stream=True.")
+        return
+    if "$ref" in schema:
+        schema = schema.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {})
+    strings = [
+        name
+        for name, member in schema.get("properties", {}).items()
+        if any(choice.get("type") == "string" for choice in member.get("anyOf", [member]))
+    ]
+    if wanted not in strings:
+        raise invalid_config(
+            "stream",
+            "name a string field of the typed answer: Stream(field=...)."
+            + suggest(wanted or "", strings),
+        )

@@ -1,0 +1,242 @@
+"""`define_tool`: a typed function that a model may call."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import (
+    Any,
+    Generic,
+    Literal,
+    ParamSpec,
+    TypeGuard,
+    TypeVar,
+    get_args,
+    get_type_hints,
+    overload,
+)
+
+from pydantic import BaseModel, PydanticUserError
+
+from stepwell_shared.checks import (
+    check_choice,
+    check_name,
+    check_seconds,
+    checked_items,
+    first_sentence,
+    refuse_unknown_options,
+)
+from stepwell_shared.definitions.context import Context, current_context
+from stepwell_shared.definitions.models import ToolSpec
+from stepwell_shared.definitions.parameters import Parameters, parameters_of
+from stepwell_shared.errors import StepwellError, invalid_config
+from stepwell_shared.money import check_micros
+from stepwell_shared.values import BadValue, Shape
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Effects = Literal["none", "read", "write", "host"]
+NeedsApproval = bool | Callable[[Any], bool | Awaitable[bool]]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Tool(Generic[P, R]):
+    """A tool. Calling it from plain code validates, and ignores approval and timeout."""
+
+    name: str
+    description: str
+    version: str
+    needs_approval: NeedsApproval
+    effects: Effects | None
+    idempotent: bool
+    capabilities: tuple[str, ...]
+    timeout: float
+    queue: str | None
+    max_call_cost_micros: int
+    function: Callable[P, R] = field(repr=False)
+    is_async: bool = field(repr=False)
+    parameters: Parameters = field(repr=False)
+    output: Shape[Any] = field(repr=False)
+
+    @property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self.parameters.input.schema)
+
+    @property
+    def grants(self) -> tuple[str, ...]:
+        effect = [f"effect:{self.effects}"] if self.effects not in (None, "none") else []
+        return (f"tool:{self.name}", *effect, *self.capabilities)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> R:
+        parameters = self.parameters
+        ctx = kwargs.pop(parameters.context, None) if parameters.context else None
+        ctx = next((arg for arg in args if isinstance(arg, Context)), ctx)
+        values = [arg for arg in args if not isinstance(arg, Context)]
+        given = dict(zip(parameters.fields, values, strict=False))
+        if len(values) > len(given) or given.keys() & kwargs.keys():
+            raise self._misfit(f"give each of these once: {', '.join(parameters.fields)}.")
+        given |= kwargs
+        if parameters.lone_model and tuple(given) == parameters.fields:
+            return self.execute(given[parameters.fields[0]], ctx)
+        return self.execute(given, ctx)
+
+    def execute(self, input: Mapping[str, Any] | BaseModel, ctx: Context | None = None) -> R:
+        """Call the tool on a mapping of its fields, or on its model, in the given context."""
+        try:
+            value = self.parameters.input.validate(input)
+        except BadValue as problem:
+            raise self._misfit(str(problem)) from None
+        ctx = ctx or current_context.get()
+        if ctx is None and self.parameters.context and not self.parameters.context_is_optional:
+            raise invalid_config(
+                f"tool {self.name!r}",
+                "it needs a Context, and no run is under way. Use tool.execute(input, Context()).",
+            )
+        result: Any = self.invoke(value, ctx)
+        return self._checked_later(result) if self.is_async else self._checked(result)  # type: ignore[return-value]
+
+    def invoke(self, value: Any, ctx: Context | None) -> Any:
+        """Call the function on validated input, leaving its result unchecked."""
+        bound = self.parameters.bind(value, ctx)
+        if self.is_async:
+            return self._invoke_async(bound, ctx)
+        token = current_context.set(ctx)
+        try:
+            return self.function(*bound.args, **bound.kwargs)
+        finally:
+            current_context.reset(token)
+
+    async def _invoke_async(self, bound: inspect.BoundArguments, ctx: Context | None) -> Any:
+        token = current_context.set(ctx)
+        try:
+            return await self.function(*bound.args, **bound.kwargs)  # type: ignore[misc]
+        finally:
+            current_context.reset(token)
+
+    def _checked(self, result: object) -> Any:
+        try:
+            return self.output.validate(result)
+        except BadValue as problem:
+            raise StepwellError("INVALID_OUTPUT", f"tool {self.name!r}: {problem}") from None
+
+    async def _checked_later(self, result: Awaitable[object]) -> Any:
+        return self._checked(await result)
+
+    def _misfit(self, problem: str) -> StepwellError:
+        return StepwellError("INVALID_INPUT", f"tool {self.name!r}: {problem}")
+
+
+@dataclass(frozen=True, eq=False)
+class RemoteTool:
+    """A tool that another system describes. Each worker calls `load` once, as it starts."""
+
+    name: str
+    load: Callable[[], Tool[..., Any]]
+
+
+def is_tool_definition(value: object) -> TypeGuard[Tool[..., Any]]:
+    return isinstance(value, Tool)
+
+
+@overload
+def define_tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    needs_approval: NeedsApproval = False,
+    effects: Effects | None = None,
+    idempotent: bool = False,
+    capabilities: Iterable[str] = (),
+    timeout: float = 30,
+    version: str = "1",
+    queue: str | None = None,
+    max_call_cost_micros: int = 0,
+) -> Tool[P, R]: ...
+@overload
+def define_tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    needs_approval: NeedsApproval = False,
+    effects: Effects | None = None,
+    idempotent: bool = False,
+    capabilities: Iterable[str] = (),
+    timeout: float = 30,
+    version: str = "1",
+    queue: str | None = None,
+    max_call_cost_micros: int = 0,
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def define_tool(function: Any = None, /, **options: Any) -> Any:
+    """Make a tool of a function, as a bare decorator or with options."""
+    if function is None:
+        return lambda decorated: define_tool(decorated, **options)
+    if not callable(function) or isinstance(function, Tool):
+        raise invalid_config("define_tool", f"decorate a plain function, not {function!r}.")
+    name = options.pop("name", None)
+    name = getattr(function, "__name__", "") if name is None else name
+    refuse_unknown_options(f"tool {name!r}", options, _build)
+    return _build(function, name, **options)
+
+
+def _build(
+    function: Callable[..., Any],
+    name: str,
+    *,
+    description: str | None = None,
+    needs_approval: NeedsApproval = False,
+    effects: Effects | None = None,
+    idempotent: bool = False,
+    capabilities: Iterable[str] = (),
+    timeout: float = 30,
+    version: str = "1",
+    queue: str | None = None,
+    max_call_cost_micros: int = 0,
+) -> Tool[..., Any]:
+    place = f"tool {name!r}"
+    check_name(f"{place}: name", name)
+    if not name[0].isalpha():
+        raise invalid_config(f"{place}: name", "start it with a letter.")
+    description = inspect.getdoc(function) if description is None else description
+    if not isinstance(description, str) or not description.strip():
+        raise invalid_config(f"{place}: description", "write a docstring, or give description=.")
+    if not callable(needs_approval):
+        check_choice(f"{place}: needs_approval", needs_approval, (True, False))
+    check_choice(f"{place}: effects", effects, (*get_args(Effects), None))
+    check_choice(f"{place}: idempotent", idempotent, (True, False))
+    check_seconds(f"{place}: timeout", timeout)
+    check_name(f"{place}: version", version)
+    check_micros(f"{place}: max_call_cost_micros", max_call_cost_micros)
+    if queue is not None:
+        check_name(f"{place}: queue", queue)
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise invalid_config(place, "a tool returns one result. Use return, not yield.")
+    if not (inspect.isroutine(inspect.unwrap(function)) or inspect.isclass(function)):
+        raise invalid_config(place, "give a function or a method. Wrap a partial or object in one.")
+    try:
+        hints = get_type_hints(function, include_extras=True)
+        parameters = parameters_of(place, name, inspect.signature(function), hints)
+        parameters.input.schema  # noqa: B018 - raises now if the input has no JSON schema
+        output: Shape[Any] = Shape(hints.get("return", Any))
+    except (NameError, TypeError, ValueError, PydanticUserError) as error:
+        raise invalid_config(
+            f"{place}: annotations",
+            f"use module-level types that Pydantic can validate as JSON ({first_sentence(error)}).",
+        ) from None
+    return Tool(
+        name=name,
+        description=description,
+        version=version,
+        needs_approval=needs_approval,
+        effects=effects,
+        idempotent=idempotent,
+        capabilities=checked_items(f"{place}: capabilities", capabilities, str, "strings"),
+        timeout=timeout,
+        queue=queue,
+        max_call_cost_micros=max_call_cost_micros,
+        function=function,
+        is_async=inspect.iscoroutinefunction(function),
+        parameters=parameters,
+        output=output,
+    )

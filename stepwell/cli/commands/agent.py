@@ -1,0 +1,82 @@
+"""`stepwell agent`"""
+
+import json
+import sys
+from contextlib import redirect_stdout
+
+import click
+
+from stepwell.cli.connection import connect, is_private
+from stepwell.cli.display.terminal import Piece, brief, note, show, show_json, show_table
+from stepwell.cli.inputs import sketch
+from stepwell.cli.local_worker import no_such_agent
+from stepwell.cli.options import json_option
+from stepwell_broker.catalogue import publish_agents
+from stepwell_broker.fleet import live_workers
+from stepwell_broker.store import Store
+from stepwell_shared.definitions.catalogue import AgentInfo
+from stepwell_shared.settings import AGENTS_FOLDER, Settings, load_settings
+
+
+@click.group()
+def agent() -> None:
+    """List agents and the grants that they need."""
+
+
+@agent.command("list")
+@click.option("--grants", is_flag=True, help="Print the permissions list that they need, as TOML.")
+@click.option("--published", is_flag=True, help="Ask Redis what workers have published.")
+@json_option
+def list_agents(grants: bool, published: bool, as_json: bool) -> None:
+    """List the agents in agents/ or, where there is no such folder, the published ones."""
+    settings = load_settings()
+    if published or not (settings.root / AGENTS_FOLDER).is_dir():
+        found = list(connect().agents.list())
+    else:
+        found = local_agents(settings)
+    if as_json:
+        show_json({one.name: one.grants for one in found} if grants else found)
+    elif grants:
+        _show_grants(found)
+    else:
+        headings = ("agent", "version", "model", "input", "tools", "delegates", "description")
+        show_table(headings, map(_row, found), "No worker has published an agent.")
+
+
+def local_agents(settings: Settings) -> list[AgentInfo]:
+    """Import the project's agents. No key is needed."""
+    from stepwell_workers.project.discovery import discover
+    from stepwell_workers.project.loading import check_delegates, describe
+
+    # What an agent's file prints as it is imported is not this command's result.
+    with redirect_stdout(sys.stderr):
+        discovery = discover(settings.root)
+        check_delegates(discovery.agents)
+        found = [describe(one, settings) for one in discovery.agents]
+    for warning in discovery.warnings:
+        note((warning, "yellow"))
+    return sorted(found, key=lambda one: one.name)
+
+
+def publish_local_agents(store: Store, wanted: str) -> None:
+    """On a private Redis that no worker is using, the files are newer than its catalogue."""
+    if is_private(store) and not live_workers(store):
+        agents = local_agents(store.settings)
+        if wanted not in (names := [one.name for one in agents]):
+            raise no_such_agent(wanted, names)
+        publish_agents(store, agents)
+
+
+def _row(one: AgentInfo) -> list[Piece]:
+    lists = (one.models, [sketch(one.input_schema)], [t.name for t in one.tools], one.delegates)
+    cells = [brief(", ".join(names), 40) or "-" for names in lists]
+    return [(one.name, "bold"), one.version, *cells, brief(one.description, 60)]
+
+
+def _show_grants(agents: list[AgentInfo]) -> None:
+    show("permissions = [")
+    for one in agents:
+        show((f"    # {one.name}", "dim"))
+        for grant in one.grants:
+            show(f"    {json.dumps(grant, ensure_ascii=False)},")
+    show("]")

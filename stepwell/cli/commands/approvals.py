@@ -1,0 +1,109 @@
+"""`stepwell approvals`"""
+
+from typing import Any
+
+import click
+
+from stepwell.cli.connection import connect, store_of
+from stepwell.cli.display.terminal import note, show, show_json
+from stepwell.cli.inputs import parse_json, typed_text
+from stepwell.cli.local_worker import warn_of_idle_queues
+from stepwell.cli.options import count_option, first, json_option
+from stepwell.cli.questions import approval_lines, login_name
+from stepwell.client.blocking import Client
+from stepwell_broker.catalogue import Catalogue
+from stepwell_shared.errors import invalid_input
+from stepwell_shared.records.approvals import PAST_TENSE, Decision
+
+actor_option = click.option(
+    "--actor", metavar="NAME", default=login_name, help="Who decides.  [default: your login]"
+)
+
+
+@click.group()
+def approvals() -> None:
+    """Decide the calls that wait for a person. The first decision wins."""
+
+
+@approvals.command("list")
+@click.option("--run", "run_id", metavar="RUN", help="Only those of this run and its children.")
+@click.option("--agent", metavar="NAME", help="Only those of this agent.")
+@count_option
+@json_option
+def list_approvals(run_id: str | None, agent: str | None, max_count: int, as_json: bool) -> None:
+    """List gated calls and calls in doubt, oldest first, each with its whole input."""
+    client = connect()
+    if run_id is not None:
+        # A mistyped id must not read as "nothing is waiting".
+        client.run(run_id).status()
+    found = first(client.approvals.list(run_id, agent), max_count)
+    if agent and not found:
+        Catalogue(store_of(client)).find(agent)
+    if as_json:
+        show_json(found)
+        return
+    if not found:
+        note(("Nothing is waiting for a person.", "dim"))
+    for index, approval in enumerate(found):
+        show("\n" if index else "", (approval.id, "bold"))
+        for line in approval_lines(approval):
+            show(line)
+
+
+@approvals.command()
+@click.argument("approval_id", metavar="APPROVAL")
+@click.option("--input", "edit", metavar="JSON", help="Run it with this whole input instead.")
+@actor_option
+@json_option
+def approve(approval_id: str, edit: str | None, actor: str, as_json: bool) -> None:
+    """Let a gated call run."""
+    input, cure = None, "Give an object with all of the tool's fields."
+    if edit is not None:
+        input = parse_json("--input", typed_text(edit), cure)
+        # Above all null, which would approve the call as the model wrote it.
+        if not isinstance(input, dict):
+            raise invalid_input("--input", f"it is not a JSON object. {cure}")
+    client = connect()
+    _show(client, client.approvals.approve(approval_id, actor=actor, input=input), as_json)
+
+
+@approvals.command()
+@click.argument("approval_id", metavar="APPROVAL")
+@click.option("--reason", default="", help="What the model is told.")
+@actor_option
+@json_option
+def reject(approval_id: str, reason: str, actor: str, as_json: bool) -> None:
+    """Refuse a gated call. The run goes on without it."""
+    client = connect()
+    _show(client, client.approvals.reject(approval_id, actor=actor, reason=reason), as_json)
+
+
+@approvals.command()
+@click.argument("approval_id", metavar="APPROVAL")
+@click.option("--result", metavar="JSON", help="It took effect, and this is what it returned.")
+@click.option("--retry", is_flag=True, help="It did not take effect: run it again.")
+@click.option("--end", is_flag=True, help="Nobody can tell: end the run as outcome_unknown.")
+@actor_option
+@json_option
+def resolve(
+    approval_id: str, result: str | None, retry: bool, end: bool, actor: str, as_json: bool
+) -> None:
+    """Settle a call in doubt, after looking at the system that it touches."""
+    given = {"result": result is not None, "retry": retry, "end": end}
+    actions: list[Any] = [action for action, is_given in given.items() if is_given]
+    if len(actions) != 1:
+        raise invalid_input("resolve", "give one of --result, --retry and --end.")
+    value = None
+    if result is not None:
+        value = parse_json("--result", typed_text(result), "Write text as '\"done\"'.")
+    client = connect()
+    decision = client.approvals.resolve(approval_id, actor=actor, action=actions[0], result=value)
+    _show(client, decision, as_json)
+
+
+def _show(client: Client, decision: Decision, as_json: bool) -> None:
+    if as_json:
+        show_json(decision)
+    else:
+        show(f"{decision.approval_id} was {PAST_TENSE[decision.action]} by {decision.actor}.")
+    warn_of_idle_queues(store_of(client))

@@ -1,0 +1,51 @@
+"""`stepwell run`"""
+
+from typing import Any
+
+import click
+
+from stepwell.cli.connection import connect, stop_as_on_ctrl_c, store_of
+from stepwell.cli.display.terminal import note
+from stepwell.cli.following import Follower
+from stepwell.cli.inputs import input_for, typed_text
+from stepwell.cli.local_worker import LocalWorker
+from stepwell.cli.options import json_option, terms_options
+from stepwell_broker.catalogue import Catalogue
+from stepwell_broker.orders import check_agent_name
+from stepwell_shared.checks import check_seconds
+
+
+@click.command()
+@click.argument("agent")
+@click.argument("input")
+@terms_options
+@click.option(
+    "--timeout", type=float, metavar="SECONDS", help="Give up waiting. It is not cancelled."
+)
+@json_option
+def run(
+    agent: str, input: str, terms: dict[str, Any], timeout: float | None, as_json: bool
+) -> None:
+    """Run an agent, and follow it to its answer. Ctrl-C cancels it.
+
+    INPUT is text, JSON for an agent with a typed input, or - for standard input. With no Redis
+    configured, this starts the private one and a worker, and stops both.
+    """
+    check_agent_name(agent)
+    if timeout is not None:
+        check_seconds("--timeout", timeout)
+    text = typed_text(input)
+    stop_as_on_ctrl_c()
+    client = connect()
+    store = store_of(client)
+    with LocalWorker(store) as worker:
+        worker.provide(agent)
+        started = client.submit(agent, input_for(Catalogue(store).find(agent), text), **terms)
+        try:
+            follower = Follower(client, started.id, worker.when_quiet)
+            outcome = follower.follow(timeout)
+        except KeyboardInterrupt:
+            if started.cancel():
+                note((f"Cancelled {started.id}.", "yellow"))
+            raise
+        follower.conclude(outcome, as_json)

@@ -1,0 +1,73 @@
+"""`stepwell sessions`"""
+
+import click
+
+from stepwell.cli.connection import connect
+from stepwell.cli.display.reports import message_lines
+from stepwell.cli.display.terminal import local_time, show, show_json, show_table
+from stepwell.cli.options import count_option, first, json_option, user_option
+from stepwell_shared.errors import StepwellError
+
+
+@click.group()
+def sessions() -> None:
+    """List, read and delete conversations. An agent that keeps them by user needs --user."""
+
+
+@sessions.command("list")
+@click.argument("agent")
+@user_option
+@count_option
+@json_option
+def list_sessions(agent: str, user_id: str | None, max_count: int, as_json: bool) -> None:
+    """List an agent's sessions, newest first."""
+    found = first(connect().sessions.list(agent, user_id), max_count)
+    if as_json:
+        show_json(found)
+        return
+    show_table(
+        ("session", "messages", "created", "updated"),
+        (
+            (one.id, f"{one.message_count:,}", *map(local_time, (one.created_at, one.updated_at)))
+            for one in found
+        ),
+        "No sessions. A run with --session starts one.",
+    )
+
+
+@sessions.command("show")
+@click.argument("agent")
+@click.argument("session_id", metavar="SESSION")
+@user_option
+@json_option
+def show_session(agent: str, session_id: str, user_id: str | None, as_json: bool) -> None:
+    """Print the messages of a session's finished turns."""
+    messages = list(connect().sessions.messages(agent, session_id, user_id))
+    if not messages:
+        raise _no_such_session(agent, f"finished turn in a session {session_id!r}")
+    if as_json:
+        show_json(messages)
+        return
+    for line in message_lines(messages):
+        show(line)
+
+
+@sessions.command("delete")
+@click.argument("agent")
+@click.argument("session_id", metavar="SESSION")
+@user_option
+@json_option
+def delete_session(agent: str, session_id: str, user_id: str | None, as_json: bool) -> None:
+    """Delete a session and its messages, for good."""
+    if not connect().sessions.delete(agent, session_id, user_id):
+        raise _no_such_session(agent, f"session {session_id!r}")
+    if as_json:
+        show_json({"id": session_id, "deleted": True})
+    else:
+        show(f"Deleted session {session_id!r}.")
+
+
+def _no_such_session(agent: str, what: str) -> StepwellError:
+    return StepwellError(
+        "NOT_FOUND", f"agent {agent!r} has no {what}. See `stepwell sessions list {agent}`."
+    )

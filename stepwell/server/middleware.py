@@ -1,0 +1,87 @@
+"""What every request passes before a route sees it, and every reply on its way out."""
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stepwell.server.errors import Refused, reply_to
+from stepwell.server.tokens import Keyring
+
+# With Trusted Types on and no policy, the browser refuses to parse any string as HTML.
+CONTENT_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_SAFEGUARDS = {
+    "Content-Security-Policy": CONTENT_POLICY,
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+# All else needs a token, so a route can't be left open by an oversight.
+_OPEN_PATHS = ("/", "/healthz", "/openapi.json")
+_OPEN_FOLDER = "/console/"
+
+
+class RequestChecks:
+    """Checks the token before it reads any of the body.
+
+    A token is taken from one header alone, never from a cookie or an address, and no other origin
+    is allowed to send that header. So another site can't make a request in an operator's name.
+    """
+
+    def __init__(self, app: ASGIApp, keyring: Keyring, max_body_bytes: int) -> None:
+        self._app = app
+        self._keyring = keyring
+        self._max_body_bytes = max_body_bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_open = scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDER)
+
+        async def send_safely(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_SAFEGUARDS)
+                headers["Cache-Control"] = "no-cache" if is_open else "no-store"
+            await send(message)
+
+        if not is_open:
+            request = Request(scope, receive)
+            try:
+                authorization = request.headers.get("authorization", "")
+                request.state.caller = self._keyring.identify(authorization)
+                receive = _replaying(await self._read_body(request), receive)
+            except Refused as refusal:
+                return await reply_to(refusal)(scope, receive, send_safely)
+            except ClientDisconnect:
+                return None
+        return await self._app(scope, receive, send_safely)
+
+    async def _read_body(self, request: Request) -> bytes:
+        self._check_size(int(request.headers.get("content-length", 0)))
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            self._check_size(len(body))
+        if body and _media_type(request.headers) != "application/json":
+            raise Refused(415, "send JSON, with the header `Content-Type: application/json`.")
+        return bytes(body)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_body_bytes:
+            problem = f"the body is over {self._max_body_bytes:,} bytes."
+            raise Refused(413, f"{problem} Send less, or raise server.max_body_bytes.")
+
+
+def _media_type(headers: Headers) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay

@@ -1,0 +1,153 @@
+"""What is particular to sessions in DynamoDB. test_sessions.py has what both stores share."""
+
+import json
+
+import pytest
+
+from stepwell import Limits, StepwellError
+from stepwell_broker.sessions import MAX_EXTERNAL_MESSAGE, open_sessions
+from stepwell_shared.machine.state import Session
+from stepwell_shared.records.messages import Message
+from stepwell_shared.values import to_json
+from tests.support import conversations, dynamodb_server
+from tests.support.agents import call, plan
+from tests.support.conversations import GATED, Talk
+from tests.support.fleet import Fleet
+from tests.support.waiting import PATIENCE, wait_for
+
+
+@pytest.fixture(scope="module")
+def server():
+    with dynamodb_server.running() as server:
+        yield server
+
+
+@pytest.fixture
+def dynamodb(server):
+    server.seen.clear()
+    yield server
+    server.refused, server.throttled = {}, False
+
+
+@pytest.fixture(scope="module")
+def fleet(server, redis_server, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fleet")
+    with Fleet(folder, redis_server, conversations.__name__, server.settings()) as fleet:
+        fleet.start_worker()
+        yield fleet
+
+
+def store_of(fleet, **changes):
+    config = fleet.store.settings.agent_sessions
+    return open_sessions(fleet.store, config.model_copy(update=changes))
+
+
+def test_a_window_that_comes_in_several_pages_is_read_whole(fleet, dynamodb):
+    talk = Talk(fleet)
+    largest = MAX_EXTERNAL_MESSAGE - len(to_json(Message("user", "x"))) + 1
+    for letter in "abcd":
+        talk.say(letter * largest)
+    assert talk.say("last") == [*(letter * 8 for letter in "abcd"), "last"]
+    assert dynamodb.seen["cut_pages"] > 0
+    assert [len(one.content) for one in talk.messages()][:8:2] == [largest] * 4
+    assert talk.delete() and dynamodb.items(talk.id) == []
+
+
+def test_an_input_over_the_item_limit_fails_its_turn_and_joins_no_session(fleet):
+    talk = Talk(fleet)
+    error = talk.submit("é" * 205_000).result(PATIENCE).error
+    assert error.code == "LIMIT_EXCEEDED" and "DynamoDB, whose items hold 400 KB" in error.message
+    assert talk.say("next") == ["next"]
+
+
+def test_a_result_over_the_item_limit_fails_its_turn_and_leaves_a_whole_history(fleet):
+    talk = Talk(fleet)
+    error = talk.submit(plan(call("fill", size=410_000))).result(PATIENCE).error
+    assert error.code == "LIMIT_EXCEEDED" and "400 KB" in error.message
+    assert talk.roles() == "user assistant tool assistant"
+    assert list(talk.messages())[2].content == "[Too large to store.]"
+    assert len(talk.say("next")) == 2
+
+
+def test_writes_that_the_table_leaves_unprocessed_are_sent_again(fleet, dynamodb):
+    dynamodb.throttled, talk = True, Talk(fleet)
+    talk.say(plan([call("fill")] * 27))
+    assert talk.roles() == f"user assistant {'tool ' * 27}assistant"
+    assert dynamodb.seen["BatchWriteItem"] > 2
+
+
+def test_a_copy_that_stops_half_way_is_repeated_and_the_next_turn_waits_for_it(fleet, dynamodb):
+    dynamodb.refused, talk = {"PutItem": "InternalServerError"}, Talk(fleet)
+    assert talk.say("one") == ["one"]
+    second = talk.submit("two")
+    wait_for(lambda: dynamodb.seen["refusals"] >= 3)
+    assert second.status() == "queued"
+    dynamodb.refused = {}
+    assert json.loads(second.result(PATIENCE).output) == ["one", "two"]
+    assert talk.roles() == "user assistant user assistant"
+    assert len(dynamodb.items(talk.id)) == 4 + 1
+
+
+def test_a_copy_repeated_long_after_adds_nothing(fleet, dynamodb):
+    talk = Talk(fleet)
+    first = talk.submit("one")
+    talk.say("two")
+    roles, session = talk.roles(), Session("chat", talk.id, external=True)
+    store_of(fleet).append(session, first.id)
+    assert talk.roles() == roles
+    talk.delete()
+    store_of(fleet).append(session, first.id)
+    assert dynamodb.items(talk.id) == []
+
+
+def test_the_next_turn_clears_away_an_expired_sessions_items(fleet, dynamodb):
+    talk = Talk(fleet, "fleeting")
+    talk.say(plan(call("fill")))
+    wait_for(lambda: not talk.roles())
+    talk.say("anew")
+    fleet.wait_until_at_rest()
+    assert len(dynamodb.items(talk.id)) == 2 + 1
+
+
+def test_a_turn_waits_out_an_outage(fleet, dynamodb):
+    talk = Talk(fleet)
+    talk.say("one")
+    fleet.wait_until_at_rest()
+    dynamodb.refused = {"Query": "InternalServerError"}
+    run = talk.submit("two")
+    wait_for(lambda: dynamodb.seen["refusals"])
+    with pytest.raises(StepwellError, match="UNAVAILABLE: DynamoDB table 'sessions'"):
+        store_of(fleet).tail(Session("chat", talk.id, external=True), 1, run.id)
+    dynamodb.refused = {}
+    assert json.loads(run.result(PATIENCE).output) == ["one", "two"]
+
+
+def test_a_turn_that_an_outage_outlasts_names_the_table(fleet, dynamodb):
+    dynamodb.refused = {"GetItem": "InternalServerError"}
+    error = Talk(fleet).submit("one", limits=Limits(max_duration=0.2)).result(PATIENCE).error
+    assert error.code == "TIMEOUT" and "DynamoDB table 'sessions'" in error.message
+
+
+def test_a_turn_that_is_denied_the_table_fails_at_once_and_says_why(fleet, dynamodb):
+    dynamodb.refused = {"GetItem": "AccessDeniedException"}
+    error = Talk(fleet).submit("one").result(PATIENCE).error
+    assert error.code == "INVALID_CONFIG" and "AccessDenied" in error.message
+
+
+def test_a_missing_table_wrong_keys_or_an_unknown_profile_are_refused_at_once(fleet, dynamodb):
+    dynamodb.create_table("by-id", keys=["id"])
+    for change in ({"table": "missing"}, {"table": "by-id"}, {"auth": "nobody"}):
+        with pytest.raises(StepwellError, match=r"INVALID_CONFIG.*Check \[agent_sessions\]"):
+            store_of(fleet, **change)
+
+
+def test_a_turn_stays_with_the_store_that_it_was_submitted_to(new_fleet, dynamodb):
+    fleet = new_fleet(module=conversations.__name__)
+    old, talk = fleet.start_worker(), Talk(fleet)
+    _, gated, last = map(talk.submit, ("one", GATED, "last"))
+    (approval,) = fleet.approvals(gated)
+    old.kill()
+    fleet.write("stepwell.toml", (fleet.folder / "stepwell.toml").read_text() + dynamodb.settings())
+    fleet.start_worker()
+    fleet.client.approvals.approve(approval.id, actor="ana")
+    assert json.loads(last.result(PATIENCE).output) == ["one", GATED[:8], "last"]

@@ -1,0 +1,190 @@
+"""One way to call and to price a model, whether a provider's or a user's adapter."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, get_args
+
+import msgspec
+
+from stepwell_shared.cancellation import Cancellation
+from stepwell_shared.checks import check_choice, check_seconds
+from stepwell_shared.definitions.models import (
+    DEFAULT_MODEL_TIMEOUT,
+    Model,
+    ModelAdapter,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    OnText,
+    Reason,
+    ToolSpec,
+)
+from stepwell_shared.errors import StepwellError, invalid_config, suggest
+from stepwell_shared.machine.facts import Bill
+from stepwell_shared.money import check_micros
+from stepwell_shared.records.usage import Usage
+from stepwell_shared.settings import PROJECT_FILE, Provider, Settings
+from stepwell_shared.values import check_json
+from stepwell_workers.models.prices import pricing
+from stepwell_workers.providers import connect
+from stepwell_workers.user_code import threads
+
+_TOO_MANY_TOKENS = 10**12
+_UNFIT = (TypeError, ValueError, RecursionError, msgspec.MsgspecError, StepwellError)
+
+
+class Backend(Protocol):
+    """`alias` is what the permission `model:` names. An adapter has no `provider`."""
+
+    id: str
+    alias: str
+    provider: Provider | None
+
+    def ceiling(self, request: ModelRequest) -> int: ...
+
+    def call(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
+        """Return the reply, or raise ModelError."""
+
+    def bill(self, usage: Usage | None, reported: int | None = None) -> Bill: ...
+
+    def cure(self, reason: Reason) -> str:
+        """What to do about a failure."""
+
+
+def alias_of(model: Model | ModelAdapter) -> str:
+    return model.auth if isinstance(model, Model) else model.id
+
+
+def open_backend(
+    model: Model | ModelAdapter,
+    settings: Settings,
+    tools: Sequence[ToolSpec],
+    output_schema: dict[str, Any] | None,
+) -> Backend:
+    if not isinstance(model, Model):
+        return _Adapter(model)
+    if model.auth not in settings.providers:
+        raise invalid_config(
+            "auth",
+            f"there is no provider {model.auth!r}.{suggest(model.auth, settings.providers)} "
+            f"Add [providers.{model.auth}] to {PROJECT_FILE}.",
+        )
+    backend = _Hosted(model, settings.providers[model.auth])
+    backend.http.check(tools, output_schema)
+    return backend
+
+
+class _Hosted:
+    def __init__(self, model: Model, provider: Provider) -> None:
+        self.id, self.alias = model.id, model.auth
+        self.provider: Provider | None = provider
+        self.http = connect(model, provider)
+        self._pricing = pricing(model, provider)
+        self._ceiling = model.max_call_cost_micros
+        if self._pricing and self._ceiling == 0:
+            raise invalid_config(
+                f"model {model.id!r}: max_call_cost_micros",
+                "0 would reserve nothing for a paid call. Raise it, or leave it out.",
+            )
+
+    def ceiling(self, request: ModelRequest) -> int:
+        if self._pricing is None:
+            return 0
+        return self._pricing.ceiling(request) if self._ceiling is None else self._ceiling
+
+    def call(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
+        return self.http.stream(request, on_text) if on_text else self.http.generate(request)
+
+    def bill(self, usage: Usage | None, reported: int | None = None) -> Bill:
+        if self._pricing is None:
+            return Bill(0, usage or Usage())
+        return Bill(self._pricing.cost(usage), usage) if usage else Bill(None)
+
+    def cure(self, reason: Reason) -> str:
+        table = f"[providers.{self.alias}]"
+        key = self.provider and self.provider.api_key_env
+        cures: dict[Reason, str] = {
+            "authentication": f"Check the key in {key}." if key else f"Set api_key_env in {table}.",
+            "rate limit": f"Set requests_per_minute in {table}, or add a fallback.",
+            "unavailable": f"Check the server and base_url in {table}, or add a fallback.",
+            "timeout": "Raise the Model's timeout, or add a fallback.",
+            "rejected": "Check the model's id and settings.",
+            "refused": "Change the input or the instructions, or add a fallback.",
+            "invalid reply": f"Check api and base_url in {table}, or add a fallback.",
+        }
+        return cures[reason]
+
+
+class _Adapter:
+    def __init__(self, adapter: ModelAdapter) -> None:
+        self.id = self.alias = adapter.id
+        self.provider: Provider | None = None
+        self._adapter = adapter
+        self._stream: Callable[..., Any] | None = getattr(adapter, "stream", None)
+        self._timeout: float = getattr(adapter, "timeout", DEFAULT_MODEL_TIMEOUT)
+        check_seconds(f"model {self.id!r}: timeout", self._timeout)
+
+    def ceiling(self, request: ModelRequest) -> int:
+        return self._adapter.max_call_cost_micros
+
+    def call(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
+        # Its own flag, so that a timeout can stop the adapter without voiding the lease.
+        own = msgspec.structs.replace(request, cancellation=Cancellation())
+
+        def attempt() -> Any:
+            if self._stream and on_text:
+                return self._stream(own, on_text)
+            return self._adapter.generate(own)
+
+        try:
+            reply = threads.call(attempt, self._timeout, request.cancellation)
+        except threads.Overdue:
+            own.cancellation.cancel()
+            raise ModelError("timeout", f"no reply in {self._timeout:g} s") from None
+        except ModelError as error:
+            raise _checked_error(error) from error.__cause__
+        except Exception as error:
+            raise ModelError("unavailable", f"its adapter raised {error!r}") from error
+        return _checked(reply)
+
+    def bill(self, usage: Usage | None, reported: int | None = None) -> Bill:
+        return Bill(reported, usage or Usage())
+
+    def cure(self, reason: Reason) -> str:
+        return "See the worker's log, or add a fallback."
+
+
+def _checked(reply: object) -> ModelReply:
+    try:
+        if not isinstance(reply, ModelReply):
+            raise TypeError(f"it is a {type(reply).__name__}")
+        stored = msgspec.json.decode(msgspec.json.encode(reply))
+        check_json(stored)
+        check_micros("cost_micros", reply.cost_micros or 0)
+        reply = msgspec.convert(stored, ModelReply)
+        _check_usage(reply.usage)
+    except _UNFIT as problem:
+        message = f"its adapter must return a ModelReply of plain JSON: {problem}"
+        raise ModelError("invalid reply", message, retryable=False) from None
+    return reply
+
+
+def _checked_error(error: ModelError) -> ModelError:
+    """What an adapter puts in an error is stored, and decides what the run does next."""
+    try:
+        check_choice("reason", error.reason, get_args(Reason))
+        if error.retry_after:
+            check_seconds("retry_after", error.retry_after)
+        _check_usage(error.usage)
+    except _UNFIT as problem:
+        why = problem.message if isinstance(problem, StepwellError) else problem
+        message = f"its adapter raised a ModelError ({error.message}) with a bad {why}"
+        return ModelError("invalid reply", message, retryable=False, billed=error.billed)
+    return error
+
+
+def _check_usage(usage: object) -> None:
+    if usage is None:
+        return
+    counts = msgspec.structs.astuple(usage) if isinstance(usage, Usage) else [None]
+    if not all(type(count) is int and 0 <= count < _TOO_MANY_TOKENS for count in counts):
+        raise ValueError("usage: give a Usage of whole numbers, 0 or more.")

@@ -1,0 +1,218 @@
+"""What a model call cost, and the most that it could cost.
+
+A rate in dollars for a million tokens is also micros for one token.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from fractions import Fraction
+from math import ceil
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from stepwell_shared.definitions.models import Model, ModelRequest
+from stepwell_shared.errors import StepwellError, invalid_config
+from stepwell_shared.records.usage import Usage
+from stepwell_shared.settings import Price, Provider
+from stepwell_workers.providers.api import base_url
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, ModelPrice
+
+# What providers add unseen: a chat template and a preamble, and a prompt that teaches tools.
+HIDDEN_TOKENS = 512
+HIDDEN_TOOL_TOKENS = 1024
+HIDDEN_MESSAGE_TOKENS = 16
+
+# Rates are kept as whole numbers of this part of a micro, so that sums are exact and quick.
+_SCALE = 10**18
+# Settings that change a model's rates, with the values that never raise them.
+_ORDINARY = {
+    "service_tier": ("auto", "default", "standard_only", "on_demand", "flex"),
+    "speed": ("standard",),
+    "inference_geo": ("global",),
+}
+_BILLED_APART = ("web_search_options", "plugins", "mcp_servers", "container", "audio")
+_SNAPSHOT = re.compile(r"[-@](latest|0|\d{4}|\d{8}|\d{4}-\d\d-\d\d)$")
+
+
+@dataclass(frozen=True)
+class Rates:
+    """The rates for a call of more than `above` input tokens."""
+
+    above: int
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+    call: int = 0
+
+
+class Pricing:
+    def __init__(
+        self, now: Callable[[], Sequence[Rates]], ever: Sequence[Rates], settings_bytes: int
+    ) -> None:
+        self._now = now
+        self._ever = ever
+        self._settings_bytes = settings_bytes
+
+    def cost(self, usage: Usage) -> int:
+        """Return micros, rounded up."""
+        prompt = usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens
+        rates = [tier for tier in self._now() if prompt > tier.above][-1]
+        return _micros(
+            usage.input_tokens * rates.input
+            + usage.output_tokens * rates.output
+            + usage.cache_read_tokens * rates.cache_read
+            + usage.cache_write_tokens * rates.cache_write
+            + rates.call
+        )
+
+    def ceiling(self, request: ModelRequest) -> int:
+        """Return micros that the call can't exceed: no token is shorter than a byte."""
+        prompt = (
+            len(msgspec.json.encode((request.instructions, request.messages)))
+            + HIDDEN_TOKENS
+            + HIDDEN_MESSAGE_TOKENS * len(request.messages)
+            + self._settings_bytes
+        )
+        if request.tools or request.output_schema is not None:
+            # Twice, because providers show schemas to the model in a longer form of their own.
+            schemas = msgspec.json.encode((request.tools, request.output_schema))
+            prompt += HIDDEN_TOOL_TOKENS + 2 * len(schemas)
+        return max(
+            _micros(
+                prompt * max(rates.input, rates.cache_read, rates.cache_write)
+                + request.max_output_tokens * rates.output
+                + rates.call
+            )
+            for rates in self._ever
+            if prompt > rates.above
+        )
+
+
+def pricing(model: Model, provider: Provider) -> Pricing | None:
+    """Return a model's prices, or None at a free provider. An unknown price is an error."""
+    if provider.free:
+        return None
+    for name in model.settings.keys() & _BILLED_APART:
+        raise invalid_config(
+            f"model {model.id!r}: settings",
+            f"remove {name!r}: it is billed apart from tokens, where no budget can hold it.",
+        )
+    settings_bytes = len(msgspec.json.encode(model.settings))
+    if price := provider.prices.get(model.id):
+        rates = [_written(price)]
+        return Pricing(lambda: rates, rates, settings_bytes)
+    return _published(model, provider, settings_bytes)
+
+
+def _micros(scaled: int) -> int:
+    return -(-scaled // _SCALE)
+
+
+def _scaled(rate: Decimal) -> int:
+    return ceil(Fraction(rate) * _SCALE)
+
+
+def _written(price: Price) -> Rates:
+    cache = [
+        price.input if rate is None else rate for rate in (price.cache_read, price.cache_write)
+    ]
+    return Rates(-1, *map(_scaled, (price.input, price.output, *cache)))
+
+
+def _published(model: Model, provider: Provider, settings_bytes: int) -> Pricing:
+    listed = _find(model, provider)
+    context = {
+        name: str(value)
+        for name, value in model.settings.items()
+        if name in _ORDINARY and value not in _ORDINARY[name]
+    }
+    variants = [variant for variant in listed.price_variants or () if variant.when == context]
+    if context and not variants:
+        raise _unpriced(model, f"with {' and '.join(context)} set")
+    match model.settings:
+        case {"cache_control": {"ttl": "1h"}}:
+            write_key = "cache_write_1h_mtok"
+        case _:
+            write_key = "cache_write_mtok"
+
+    # Prices can turn on the date and the hour, so the ceiling looks at every period.
+    periods = [p.prices for p in listed.prices] if isinstance(listed.prices, list) else None
+    tables = [_given(prices) for prices in periods or [listed.get_prices(datetime.now(UTC))]]
+    if not all({"input_mtok", "output_mtok"} <= table.keys() for table in tables):
+        raise _unpriced(model, "by the token")
+    tables += [table | _given(variant.prices) for table in tables for variant in variants]
+    ever = [rates for table in tables for rates in _tiers(table, write_key)]
+    if len(tables) == 1:
+        return Pricing(lambda: ever, ever, settings_bytes)
+
+    def now() -> list[Rates]:
+        return list(_tiers(_given(listed.get_prices(datetime.now(UTC), context)), write_key))
+
+    return Pricing(now, ever, settings_bytes)
+
+
+def _find(model: Model, provider: Provider) -> "ModelInfo":
+    from genai_prices.data_snapshot import get_snapshot  # Slow to import.
+
+    url = base_url(model, provider)
+    snapshot = get_snapshot()
+    try:
+        _, listed = snapshot.find_provider_model(model.id, None, None, str(url))
+    except LookupError:
+        raise _unpriced(model, f"at {url.host}") from None
+    # The library matches loosely, and would sell an unknown "claude-opus-4-1-max" as its prefix.
+    names = {listed.id, *_spellings(listed.match)}
+    if _stem(model.id) not in map(_stem, names):
+        raise _unpriced(model, f"at {url.host} (the nearest is {listed.id!r})")
+    return listed
+
+
+def _spellings(clause: Any) -> Iterator[str]:
+    for member in getattr(clause, "or_", ()):
+        yield from _spellings(member)
+    for kind in ("equals", "starts_with", "contains"):
+        if name := getattr(clause, kind, None):
+            yield name
+
+
+def _stem(name: str) -> str:
+    return _SNAPSHOT.sub("", name.lower())
+
+
+def _given(prices: "ModelPrice") -> dict[str, Any]:
+    return {key: rate for key, rate in vars(prices).items() if rate is not None}
+
+
+def _tiers(table: dict[str, Any], write_key: str) -> Iterator[Rates]:
+    def rate(above: int, *keys: str) -> int:
+        found = next((table[key] for key in keys if key in table), Decimal(0))
+        if isinstance(found, Decimal):
+            return _scaled(found)
+        return _scaled([found.base, *(t.price for t in found.tiers if t.start <= above)][-1])
+
+    starts = {tier.start for found in table.values() for tier in getattr(found, "tiers", ())}
+    for above in sorted({-1, *starts}):
+        yield Rates(
+            above,
+            input=rate(above, "input_mtok"),
+            output=max(rate(above, "output_mtok"), rate(above, "output_reasoning_mtok")),
+            cache_read=rate(above, "cache_read_mtok", "input_mtok"),
+            cache_write=rate(above, write_key, "cache_write_mtok", "input_mtok"),
+            call=rate(above, "requests_kcount") * 1000,
+        )
+
+
+def _unpriced(model: Model, how: str) -> StepwellError:
+    return invalid_config(
+        f"model {model.id!r}",
+        f"no price is known for it {how}. Under [providers.{model.auth}] in stepwell.toml, add "
+        f'prices."{model.id}" = {{ input = 0.25, output = 2 }} with your own dollars for a million '
+        "tokens, or free = true.",
+    )

@@ -1,0 +1,1 @@
+"""Finding a project's agents, and making them ready to serve."""

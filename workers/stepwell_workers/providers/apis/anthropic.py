@@ -1,0 +1,230 @@
+"""Anthropic's Messages API."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import httpx2
+import msgspec
+from msgspec import Struct, field
+from msgspec.json import Decoder
+
+from stepwell_shared.definitions.models import ModelError, ModelRequest, OnText, ToolSpec
+from stepwell_shared.records.messages import Message
+from stepwell_shared.records.usage import Usage
+from stepwell_workers.providers import schemas
+from stepwell_workers.providers.api import Api, OnArguments
+from stepwell_workers.providers.bodies import convert, decode, unexpected
+from stepwell_workers.providers.failures import cut_off, refusal, reported_failure
+from stepwell_workers.providers.names import ToolNames
+from stepwell_workers.providers.parts import (
+    Call,
+    Json,
+    Kept,
+    Part,
+    Text,
+    Tokens,
+    Turn,
+    arguments_text,
+    filled,
+    replay,
+)
+
+API_VERSION = "2026-10-21"
+
+
+class _Counts(Struct):
+    input_tokens: Tokens = None
+    output_tokens: Tokens = None
+    cache_read_input_tokens: Tokens = None
+    cache_creation_input_tokens: Tokens = None
+
+
+class _Block(Struct):
+    type: str
+    text: str = ""
+    id: str = ""
+    name: str = ""
+    input: Any = None
+
+
+class _Message(Struct):
+    content: list[Json] | None = None
+    stop_reason: str | None = None
+    stop_details: Json | None = None
+    usage: Json | None = None
+    error: Any = None
+
+
+class _Delta(Struct):
+    text: str | None = None
+    partial_json: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    stop_reason: str | None = None
+    stop_details: Json | None = None
+
+
+class _Event(Struct):
+    type: str = ""
+    index: int = 0
+    message: _Message | None = None
+    content_block: Json = field(default_factory=dict)
+    delta: _Delta = field(default_factory=_Delta)
+    usage: Json | None = None
+    error: Any = None
+
+
+_MESSAGE = Decoder(_Message)
+_EVENT = Decoder(_Event)
+
+
+class Anthropic(Api):
+    path = "/v1/messages"
+    schema_field = ("output_config", "format")
+
+    @property
+    def url(self) -> httpx2.URL:
+        # Anthropic's own base URL has no /v1, and everyone else's has.
+        stem = self.base_url.path.rstrip("/").removesuffix(self.path).removesuffix("/v1")
+        return self.base_url.copy_with(path=stem + self.path)
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"anthropic-version": API_VERSION} | ({"x-api-key": key} if key else {})
+
+    def tool_fields(self, tools: Sequence[ToolSpec]) -> Json:
+        return {"tools": [msgspec.structs.asdict(tool) for tool in tools]}
+
+    def schema_format(self, schema: Json) -> Json | None:
+        if not schemas.is_recursive(schema):
+            with suppress(schemas.NoStrictForm):
+                closed = schemas.strict(schema, require_all=False, keep_bounds=False)
+                return {"type": "json_schema", "schema": closed}
+        return None
+
+    def conversation(self, request: ModelRequest, names: ToolNames, stream: bool) -> Json:
+        messages: list[Json] = []
+        for message in request.messages:
+            role = "assistant" if message.role == "assistant" else "user"
+            blocks = list(self._blocks(message, names))
+            if messages and messages[-1]["role"] == role:
+                messages[-1]["content"] += blocks
+            else:
+                messages.append({"role": role, "content": blocks})
+        fields: Json = {"messages": messages, "max_tokens": request.max_output_tokens}
+        # Two marks: the one on the instructions serves every run, the other this conversation.
+        mark = self.model.settings.get("cache_control", {"type": "ephemeral"})
+        cached = {"cache_control": mark} if self.provider.prompt_cache else {}
+        if request.instructions.strip():
+            fields["system"] = [{"type": "text", "text": request.instructions, **cached}]
+        return fields | cached | ({"stream": True} if stream else {})
+
+    def _blocks(self, message: Message, names: ToolNames) -> Iterator[Json]:
+        if message.role == "tool":
+            result = {"tool_use_id": message.call_id, "content": filled(message.content)}
+            yield {"type": "tool_result", **result, "is_error": message.is_error}
+        elif message.role == "user" or not (message.calls or message.content.strip()):
+            yield {"type": "text", "text": filled(message.content)}
+        else:
+            for part in replay(message, self.origin):
+                match part:
+                    case Text(text):
+                        yield {"type": "text", "text": text}
+                    case Kept(block):
+                        yield block
+                    case Call(name, arguments, _, call_id):
+                        called = {"name": names.to_wire(name), "input": arguments}
+                        yield {"type": "tool_use", "id": call_id, **called}
+
+    def read(self, body: str) -> Turn:
+        message = decode(body, _MESSAGE)
+        if message.error:
+            raise reported_failure(message.error, begun=False)
+        if message.content is None:
+            raise unexpected("it has no content")
+        return _turn(message)
+
+    def read_stream(
+        self, events: Iterable[str], on_text: OnText, on_arguments: OnArguments
+    ) -> Turn:
+        message = _Message()
+        opening: Json = {}
+        blocks: dict[int, Json] = {}
+        pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        for data in events:
+            event = decode(data, _EVENT)
+            delta = event.delta
+            if event.error or event.type == "error":
+                raise reported_failure(event.error, begun=bool(opening or blocks))
+            if event.type == "content_block_delta":
+                if event.index not in blocks:
+                    raise unexpected("a block went on that had not begun")
+                block = blocks[event.index]
+                for key in ("text", "partial_json", "thinking", "signature"):
+                    if piece := getattr(delta, key):
+                        pieces[event.index, key].append(piece)
+                if delta.text and block.get("type") == "text":
+                    on_text(delta.text)
+                elif delta.partial_json and block.get("type") == "tool_use":
+                    on_arguments(event.index, str(block.get("name")), delta.partial_json)
+            elif event.type == "content_block_start":
+                if event.index in blocks:
+                    raise unexpected("a block began twice")
+                blocks[event.index] = event.content_block
+                if (begun := convert(event.content_block, _Block)).type == "text":
+                    on_text(begun.text)
+            elif event.type == "message_start" and event.message:
+                opening = event.message.usage or {}
+            elif event.type == "message_delta":
+                message.stop_reason = delta.stop_reason or message.stop_reason
+                message.stop_details = delta.stop_details
+                if event.usage:  # These replace the opening counts, which alone are too low.
+                    opening |= {name: n for name, n in event.usage.items() if n is not None}
+                    message.usage = opening
+            elif event.type == "message_stop":
+                break
+        else:
+            if not message.stop_reason:
+                raise cut_off()
+        for (index, key), texts in pieces.items():
+            _complete(blocks[index], key, "".join(texts))
+        message.content = list(blocks.values())
+        return _turn(message)
+
+
+def _complete(block: Json, key: str, text: str) -> None:
+    if key != "partial_json":
+        block[key] = f"{block.get(key) or ''}{text}"
+    elif block["type"] == "tool_use":
+        block["input"] = text
+    else:
+        with suppress(msgspec.DecodeError, RecursionError):
+            block["input"] = msgspec.json.decode(text)
+
+
+def _usage(counts: _Counts) -> Usage | None:
+    read, written = counts.cache_read_input_tokens or 0, counts.cache_creation_input_tokens or 0
+    if counts.output_tokens is None or not (counts.input_tokens or read or written):
+        return None
+    return Usage(counts.input_tokens or 0, counts.output_tokens, read, written)
+
+
+def _turn(message: _Message) -> Turn:
+    usage = _usage(convert(message.usage or {}, _Counts))
+    if message.stop_reason == "refusal":
+        raise refusal(str((message.stop_details or {}).get("explanation") or ""), usage)
+    if message.stop_reason in ("schema_enforcement_failed", "pause_turn"):
+        problem = f"the provider left it unfinished ({message.stop_reason})."
+        raise ModelError("invalid reply", problem, usage=usage)
+    parts: list[Part] = []
+    for raw in message.content or ():
+        block = convert(raw, _Block)
+        if block.type == "text":
+            parts.append(Text(block.text))
+        elif block.type == "tool_use":
+            parts.append(Call(block.name, arguments_text(block.input), None, block.id))
+        else:
+            parts.append(Kept(raw))
+    truncated = message.stop_reason in ("max_tokens", "model_context_window_exceeded")
+    return Turn(parts, usage, truncated)

@@ -1,0 +1,117 @@
+"""OpenAI's Chat Completions API, and the many servers that nearly speak it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
+
+from stepwell_shared.definitions.models import Model, ModelRequest, OnText, ToolSpec
+from stepwell_shared.records.messages import Message
+from stepwell_shared.settings import Provider
+from stepwell_shared.values import as_text
+from stepwell_workers.providers import schemas
+from stepwell_workers.providers.api import Api, OnArguments
+from stepwell_workers.providers.apis.chat_reply import ChatReply
+from stepwell_workers.providers.bodies import unexpected
+from stepwell_workers.providers.failures import cut_off
+from stepwell_workers.providers.names import ToolNames
+from stepwell_workers.providers.parts import EMPTY, Call, Json, Kept, Text, Turn, filled, replay
+
+# Gemini refuses a call without a signature, and takes this one for calls that it did not make.
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+
+
+class OpenAIChat(Api):
+    path = "/chat/completions"
+    schema_field = ("response_format",)
+
+    def __init__(self, model: Model, provider: Provider) -> None:
+        super().__init__(model, provider)
+        # Elsewhere the older field is the safe one: a server may ignore a cap that it doesn't know.
+        is_openai = self.vendor == "openai" or re.match(r"gpt-[5-9]|o\d", model.id)
+        usual = "max_completion_tokens" if is_openai else "max_tokens"
+        self._cap_field = provider.output_cap_field or usual
+        self._is_mistral = self.vendor == "mistral" or "stral" in model.id.lower()
+
+    def tool_fields(self, tools: Sequence[ToolSpec]) -> Json:
+        return {"tools": [{"type": "function", "function": function(tool)} for tool in tools]}
+
+    def schema_format(self, schema: Json) -> Json:
+        return {"type": "json_schema", "json_schema": named_schema(schema)}
+
+    def conversation(self, request: ModelRequest, names: ToolNames, stream: bool) -> Json:
+        messages: list[Json] = []
+        if request.instructions:
+            messages.append({"role": "system", "content": request.instructions})
+        for message in request.messages:
+            if message.role == "assistant":
+                messages.append(self._assistant(message, names))
+            elif message.role == "tool":
+                answered = {"role": "tool", "tool_call_id": self._call_id(message.call_id)}
+                messages.append(answered | {"content": filled(message.content)})
+            else:
+                if self._is_mistral and messages and messages[-1]["role"] == "tool":
+                    # A stopped turn ends on a result, which Mistral lets no user message follow.
+                    messages.append({"role": "assistant", "content": EMPTY})
+                messages.append({"role": "user", "content": filled(message.content)})
+        fields: Json = {"messages": messages, self._cap_field: request.max_output_tokens}
+        if stream:
+            fields["stream"] = True
+            if self.vendor != "mistral":  # It refuses the option, and sends usage anyway.
+                fields["stream_options"] = {"include_usage": True}
+        return fields
+
+    def _assistant(self, message: Message, names: ToolNames) -> Json:
+        sent: Json = {"role": "assistant"}
+        calls: list[Json] = []
+        for part in replay(message, self.origin):
+            match part:
+                case Text(text):
+                    sent["content"] = text
+                case Kept(block):
+                    sent |= block
+                case Call(name, arguments, extra, call_id):
+                    called = {"name": names.to_wire(name), "arguments": as_text(arguments)}
+                    call = {"id": self._call_id(call_id), "type": "function", "function": called}
+                    calls.append(call | (extra or {}))
+        if not calls:
+            return {"content": EMPTY} | sent
+        if self.vendor == "gemini":
+            calls[0] = _UNSIGNED | calls[0]
+        elif self.vendor == "deepseek":
+            sent.setdefault("reasoning_content", "")
+        return {"content": None} | sent | {"tool_calls": calls}
+
+    def _call_id(self, call_id: str) -> str:
+        """Mistral's models take exactly nine letters and digits, wherever they are served."""
+        return sha256(call_id.encode()).hexdigest()[:9] if self._is_mistral else call_id
+
+    def read(self, body: str) -> Turn:
+        reply = ChatReply(lambda _: None, lambda *_: None)
+        reply.add(body)
+        if not reply.begun:
+            raise unexpected("it has no choices")
+        return reply.turn()
+
+    def read_stream(
+        self, events: Iterable[str], on_text: OnText, on_arguments: OnArguments
+    ) -> Turn:
+        reply = ChatReply(on_text, on_arguments)
+        for event in events:
+            if event.startswith("[DONE]"):
+                return reply.turn()
+            reply.add(event)
+        if not reply.finish_reason:
+            raise cut_off()
+        return reply.turn()
+
+
+def function(tool: ToolSpec) -> Json:
+    return {"name": tool.name, "description": tool.description, "parameters": tool.input_schema}
+
+
+def named_schema(schema: Json) -> Json:
+    try:
+        closed = schemas.strict(schema, require_all=True, keep_bounds=True)
+    except schemas.NoStrictForm:
+        return {"name": "answer", "schema": schemas.loose(schema), "strict": False}
+    return {"name": "answer", "schema": closed, "strict": True}

@@ -1,0 +1,1 @@
+"""The worker process: its Celery tasks, its background threads and its shutdown."""

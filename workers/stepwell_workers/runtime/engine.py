@@ -1,0 +1,91 @@
+"""All that a worker process keeps going beside Celery: leases, a dispatcher, and its listing."""
+
+import logging
+import os
+import secrets
+import socket
+import threading
+from collections.abc import Iterable
+
+from stepwell_broker import fleet
+from stepwell_broker.catalogue import Catalogue, publish_agents
+from stepwell_broker.connections import without_password
+from stepwell_broker.dispatcher import Dispatcher
+from stepwell_broker.leases import Leases
+from stepwell_broker.store import WORKER_PATIENCE, Store
+from stepwell_shared.errors import StepwellError
+from stepwell_shared.settings import Settings
+from stepwell_workers.project.loading import Project, load_project
+from stepwell_workers.steps.runner import StepRunner
+from stepwell_workers.telemetry import tracing
+from stepwell_workers.telemetry.secrets import learn_secrets
+
+log = logging.getLogger(__name__)
+
+
+class Engine:
+    def __init__(self, settings: Settings, project: Project | None = None) -> None:
+        learn_secrets(settings)
+        self._project = project or load_project(settings)
+        for warning in self._project.warnings:
+            log.warning("%s", warning)
+        tracing.start()
+        self.id = f"{os.getpid()}-{secrets.token_hex(3)}@{socket.gethostname()}"
+        self.store = Store(settings, patience=WORKER_PATIENCE)
+        self.catalogue = Catalogue(self.store)
+        self._leases, self._dispatcher = Leases(self.store), Dispatcher(self.store)
+        self._leaving = threading.Event()
+        self._listing = threading.Lock()
+        try:
+            self.steps = StepRunner(self.store, self._project, self._leases)
+        except BaseException:
+            self.store.close()
+            raise
+
+    def start(self, queues: Iterable[str], concurrency: int) -> None:
+        info = fleet.WorkerInfo(self.id, tuple(queues), concurrency, self._project.serves)
+        self._publish_agents()
+        fleet.announce(self.store, info)
+        self._leases.start()
+        self._dispatcher.start()
+        threading.Thread(
+            target=self._stay_listed, args=(info,), name="stepwell-listing", daemon=True
+        ).start()
+        log.info(
+            "Serving %s on %s, %d steps at once, from %s",
+            ", ".join(sorted(self._project.agents)[:20]),
+            ", ".join(info.queues),
+            concurrency,
+            without_password(self.store.url),
+        )
+
+    def leave(self) -> None:
+        """Stop being counted on for new steps. Those under way keep their leases."""
+        self._leaving.set()
+        # If the lock is held for long Redis is away, and the listing runs out by itself.
+        if self._listing.acquire(timeout=1):
+            try:
+                fleet.withdraw(self.store, self.id)
+            except StepwellError as error:
+                log.warning("The worker is still listed: %s", error.message)
+            finally:
+                self._listing.release()
+
+    def close(self) -> None:
+        self._dispatcher.stop()
+        self._leases.stop()
+        tracing.stop()
+        self.store.close()
+
+    def _publish_agents(self) -> None:
+        publish_agents(self.store, (served.info for served in self._project.agents.values()))
+
+    def _stay_listed(self, info: fleet.WorkerInfo) -> None:
+        while not self._leaving.wait(self.store.settings.timing.lease / 4):
+            try:
+                with self._listing:
+                    forgotten = not self._leaving.is_set() and fleet.announce(self.store, info)
+                if forgotten and not self.store.call("EXISTS", self.store.keys.agents):
+                    self._publish_agents()
+            except StepwellError as error:
+                log.warning("The worker could not report in: %s", error.message)

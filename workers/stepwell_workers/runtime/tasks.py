@@ -1,0 +1,108 @@
+"""The Celery app of a worker: its two tasks, and the engine's place in its life."""
+
+import logging
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from celery import Celery, bootsteps
+from celery.concurrency.thread import TaskPool
+from celery.worker.consumer import Consumer
+from celery.worker.request import Request
+
+from stepwell_broker.celery_app import SUBMIT_TASK, make_app
+from stepwell_broker.messages import STEP_TASK
+from stepwell_broker.orders import check_option_names, place_order
+from stepwell_shared.errors import StepwellError, invalid_input
+from stepwell_shared.settings import Settings, limits_from
+from stepwell_workers.runtime.engine import Engine
+from stepwell_workers.user_code.cores import keep_to_one_core
+
+log = logging.getLogger(__name__)
+
+DEFAULT_CONCURRENCY = 256
+
+# Not `headers`: they hold secrets, which must not travel in a task message.
+_SUBMIT_OPTIONS = ("session_id", "user_id", "idempotency_key", "budgets", "limits", "permissions")
+
+
+class _Discreet(Request):  # type: ignore[misc]
+    """Keeps a submitted input out of task events, `celery inspect` and Flower."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._argsrepr, self._kwargsrepr = "(...)", "{...}"
+        self._request_dict.update(argsrepr=self._argsrepr, kwargsrepr=self._kwargsrepr)
+
+    def info(self, safe: bool = False) -> Any:
+        return super().info(safe=True)
+
+
+class _Consumer(Consumer):  # type: ignore[misc]
+    """Sends task events a few times a second. Celery sends each at once, which costs 15% more."""
+
+    def register_with_event_loop(self, hub: Any) -> None:
+        super().register_with_event_loop(hub)
+        if self.event_dispatcher:
+            self.event_dispatcher.buffer_limit = 300
+        hub.call_repeatedly(0.2, self._flush_events)
+
+    def on_send_event_buffered(self) -> None:
+        pass
+
+    def shutdown(self) -> None:
+        self._flush_events()
+        super().shutdown()
+
+
+def worker_app(url: str, settings: Settings, open_engine: Callable[[], Engine]) -> Celery:
+    """Return the app. `open_engine` is called only if a worker starts, not for Flower or beat."""
+    app = make_app(url, settings)
+    app.conf.update(worker_concurrency=DEFAULT_CONCURRENCY, worker_consumer=f"{__name__}:_Consumer")
+    engine: Engine
+
+    class EngineStep(bootsteps.StartStopStep):  # type: ignore[misc]
+        def __init__(self, worker: Any, **options: Any) -> None:
+            nonlocal engine
+            if worker.pool_cls is not TaskPool:
+                sys.exit("INVALID_CONFIG: Stepwell needs the threads pool. Leave out --pool.")
+            try:
+                engine = open_engine()
+            except StepwellError as error:
+                sys.exit(str(error))
+
+        def start(self, worker: Any) -> None:
+            if settings.one_core:
+                keep_to_one_core()
+            engine.start(app.amqp.queues.consume_from, worker.concurrency)
+
+        def close(self, worker: Any) -> None:
+            engine.leave()
+
+    def step(step_id: str, lane: str, sent_at: int) -> None:
+        engine.steps.run(step_id, lane, sent_at)
+
+    def submit(task: Any, agent: str, input: Any, **options: Any) -> str:
+        # The broker may deliver a message twice.
+        options.setdefault("idempotency_key", f"celery:{task.request.id}")
+        try:
+            return _submit(engine, agent, input, options)
+        except StepwellError as error:
+            log.error("Task %s submitted nothing: %s", task.request.id, error)
+            raise
+
+    app.steps["worker"].add(EngineStep)
+    app.task(name=STEP_TASK, shared=False)(step)
+    app.task(name=SUBMIT_TASK, shared=False, bind=True, Request=_Discreet, throws=(StepwellError,))(
+        submit
+    )
+    return app
+
+
+def _submit(engine: Engine, agent: str, input: Any, options: dict[str, Any]) -> str:
+    check_option_names(SUBMIT_TASK, options, _SUBMIT_OPTIONS)
+    try:
+        options["limits"] = limits_from(options.get("limits"))
+    except ValueError as problem:
+        raise invalid_input("limits", str(problem)) from None
+    return place_order(engine.store, engine.catalogue, agent, [("input", input)], **options)[0]

@@ -1,0 +1,53 @@
+"""A worker process, from its start to a shutdown that lets running steps finish."""
+
+import gc
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import closing
+
+from celery.app.trace import setup_worker_optimizations
+from celery.worker import state
+
+from stepwell_shared.checks import check_name
+from stepwell_shared.settings import DEFAULT_QUEUE, Settings
+from stepwell_workers.runtime.engine import Engine
+from stepwell_workers.runtime.tasks import DEFAULT_CONCURRENCY, worker_app
+
+__all__ = ["DEFAULT_CONCURRENCY", "run_worker"]
+
+
+def run_worker(
+    settings: Settings,
+    concurrency: int = DEFAULT_CONCURRENCY,
+    queues: Sequence[str] = (DEFAULT_QUEUE,),
+) -> int:
+    """Do steps until SIGTERM or Ctrl-C, and return the exit status."""
+    for queue in queues:
+        check_name("queues", queue)
+    with closing(Engine(settings)) as engine:
+        app = worker_app(engine.store.url, settings, lambda: engine)
+        setup_worker_optimizations(app, engine.id)
+        worker = app.WorkController(
+            hostname=engine.id,
+            concurrency=concurrency,
+            queues=list(queues),
+            without_gossip=True,
+            without_mingle=True,
+        )
+        signal.signal(signal.SIGTERM, _shut_down)
+        signal.signal(signal.SIGINT, _shut_down)
+        # What was imported lives as long as the process, so the collector need not go over it.
+        gc.freeze()
+        worker.start()
+    return int(worker.exitcode or 0)
+
+
+def _shut_down(number: int, frame: object) -> None:
+    if state.should_stop is None:
+        state.should_stop = os.EX_OK
+        # Not through logging, whose lock this very thread may hold.
+        if os.isatty(2):
+            os.write(2, b"\nFinishing the steps under way. Ctrl-C again abandons them.\n")
+    elif number == signal.SIGINT:
+        os._exit(130)

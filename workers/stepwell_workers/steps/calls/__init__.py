@@ -1,0 +1,1 @@
+"""The steps that carry out a call: to a tool, or to another agent."""

@@ -1,0 +1,54 @@
+"""The two ends of a call that no tool makes: starting a child, and taking in a result."""
+
+import msgspec
+
+from stepwell_shared.definitions.limits import set_in
+from stepwell_shared.machine import facts as f
+from stepwell_shared.machine.delegation import TOO_MANY, child_result
+from stepwell_shared.values import BadValue
+from stepwell_workers.steps.calls import results
+from stepwell_workers.steps.screening import run_hook
+from stepwell_workers.steps.work import Unserved, Work
+
+CONFIRMED = "An operator confirmed that this call took effect."
+
+
+def do_delegate_step(work: Work) -> None:
+    call = work.lease.run.calls[work.name]
+    if (delegate_tool := work.served.delegate_tools.get(call.tool)) is None:
+        raise Unserved(work.agent.name, call.tool)
+    work.require(delegate_tool.grants)
+    try:
+        value = delegate_tool.input_from(msgspec.json.decode(work.lease.input))
+    except BadValue as problem:
+        content = f"Invalid arguments: {problem}"
+        work.finish(f.CallReturned(work.name, content, code="INVALID_INPUT", is_error=True))
+        return
+    delegate = delegate_tool.delegate
+    run_hook(work, "before_delegate", delegate=delegate.name, input=value)
+    grants = None if delegate.permissions is None else tuple(delegate.permissions)
+    if work.finish(f.Delegated(work.name, value, set_in(delegate.limits), grants)):
+        work.finish(f.CallReturned(work.name, TOO_MANY, is_error=True))
+
+
+def do_collect_step(work: Work) -> None:
+    """Guard a child's answer, or check the result that an operator gave for a call in doubt."""
+    call, given = work.lease.run.calls[work.name], msgspec.json.decode(work.lease.result)
+    if call.delegate:
+        try:
+            content = results.content_of(work, results.ANYTHING, given["value"])
+        except BadValue as problem:
+            work.finish(child_result(work.name, f"The result is invalid: {problem}", True))
+        else:
+            work.finish(child_result(work.name, content, given["failed"]))
+    elif given is None:
+        work.finish(f.CallReturned(work.name, results.edit_notice(work) + CONFIRMED))
+    elif (tool := work.served.tools.get(call.tool)) is None:
+        raise Unserved(work.agent.name, call.tool)
+    else:
+        try:
+            content = results.content_of(work, tool.output, tool.output.load(given))
+        except BadValue as problem:
+            work.finish(f.AskAgain(work.name, f"That result is invalid: {problem}"))
+        else:
+            work.finish(f.CallReturned(work.name, results.edit_notice(work) + content))

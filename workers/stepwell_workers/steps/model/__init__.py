@@ -1,0 +1,1 @@
+"""The step that asks a model what to do next."""

@@ -1,0 +1,60 @@
+"""What a run's first step does before it calls the model: fix the rules, and vet the input."""
+
+import msgspec
+
+from stepwell_shared.definitions.limits import Bounds, lowest
+from stepwell_shared.machine.facts import InputAccepted, Opened
+from stepwell_shared.machine.state import Order, Rules
+from stepwell_shared.records.messages import Message
+from stepwell_shared.settings import Settings
+from stepwell_shared.values import MAX_VALUE_BYTES, BadValue, as_text, size_of
+from stepwell_workers.project.loading import Served
+from stepwell_workers.steps.model.history import check_storable
+from stepwell_workers.steps.screening import guard, run_hook
+from stepwell_workers.steps.work import Halted, Work
+from stepwell_workers.telemetry import tracing
+
+
+def rules_for(served: Served, order: Order, settings: Settings) -> Rules:
+    agent = served.agent
+    limits = lowest(served.info.limits, order.limits)
+    return Rules(
+        version=agent.version,
+        bounds=Bounds(**limits),
+        # Below the root, the default would undercut a higher cap that the root was given.
+        caps_descendants=not order.ancestors or "max_descendants" in limits,
+        stop_when=agent.stop_when,
+        output_retries=agent.output_retries,
+        fails_on_tool_error=agent.on_tool_error == "fail",
+        asks_on_doubt=agent.on_doubt == "ask",
+        guards_results=bool(agent.output_guards),
+        streams=agent.stream is not None,
+        tells_of_approvals=agent.hooks.on_approval_requested is not None,
+        tells_of_finish=agent.hooks.on_finish is not None or tracing.is_on(),
+        retry_delay=settings.timing.retry_delay,
+        retention=settings.retention,
+    )
+
+
+def open_run(work: Work) -> Message:
+    """Note the run's start, and return its first message."""
+    work.note(Opened(work.rules))
+    agent, given = work.agent, msgspec.json.decode(work.lease.input)
+    _check_size(work, given)
+    try:
+        value = guard(work, agent.input_guards, agent.input.load(given), agent.input, "input")
+        stored = agent.input.dump(value)
+    except BadValue as problem:
+        raise Halted("INVALID_INPUT", f"the input doesn't fit the agent: {problem}") from None
+    _check_size(work, stored)
+    message = Message("user", as_text(stored))
+    check_storable(work, message)
+    run_hook(work, "before_run", input=value)
+    work.note(InputAccepted(stored, rewritten=stored != given))
+    return message
+
+
+def _check_size(work: Work, value: object) -> None:
+    if size_of(value) > (most := work.bounds.max_input_bytes):
+        cure = ", or raise Limits.max_input_bytes" if most < MAX_VALUE_BYTES else ""
+        raise Halted("LIMIT_EXCEEDED", f"the input is over {most:,} bytes. Send less{cure}.")

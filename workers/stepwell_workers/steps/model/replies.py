@@ -1,0 +1,118 @@
+"""What a model's reply comes to: an answer, or a batch of calls that is vetted as a whole."""
+
+import logging
+from typing import Any
+
+from stepwell_shared import ids
+from stepwell_shared.cancellation import Cancellation
+from stepwell_shared.definitions.guards import GUARD_TIMEOUT
+from stepwell_shared.definitions.limits import MAX_BATCH
+from stepwell_shared.definitions.models import ModelReply
+from stepwell_shared.definitions.tools import Tool
+from stepwell_shared.errors import suggest
+from stepwell_shared.machine import facts as f
+from stepwell_shared.machine.state import Call
+from stepwell_shared.records.messages import Message, ToolCall
+from stepwell_shared.records.outcomes import RunError
+from stepwell_shared.settings import DEFAULT_QUEUE
+from stepwell_shared.values import BadValue, as_text, size_of
+from stepwell_workers.steps import spending
+from stepwell_workers.steps.model.history import check_storable
+from stepwell_workers.steps.screening import guard, run_hook, unquoted
+from stepwell_workers.steps.work import Halted, Work
+from stepwell_workers.user_code import threads
+
+log = logging.getLogger(__name__)
+
+
+def judge(work: Work, reply: ModelReply, cost: int) -> f.Fact:
+    if reply.truncated:
+        problem = f"the model's reply was cut off at {work.bounds.max_output_tokens:,} tokens."
+        raise Halted("LIMIT_EXCEEDED", f"{problem} Raise Limits.max_output_tokens.")
+    if len(reply.calls) > MAX_BATCH:
+        problem = f"the model asked for {len(reply.calls):,} calls at once."
+        raise Halted("LIMIT_EXCEEDED", f"{problem} Instruct it to keep to {MAX_BATCH}.")
+    _check_size(work, size_of(reply.text) + sum(size_of(call.arguments) for call in reply.calls))
+    fact = _batch(work, reply, cost) if reply.calls else _answer(work, reply)
+    check_storable(work, fact.message)
+    return fact
+
+
+def _answer(work: Work, reply: ModelReply) -> f.Answered | f.AnswerInvalid:
+    agent, shape = work.agent, work.agent.output
+    message = Message("assistant", reply.text, opaque=reply.opaque)
+    try:
+        value = (shape.parse if agent.output_json_schema else shape.validate)(reply.text)
+        value = guard(work, agent.output_guards, value, shape, "output")
+        stored = shape.dump(value)
+    except BadValue as problem:
+        if not agent.output_guards:
+            return f.AnswerInvalid(message, str(problem))
+        message = Message("assistant", "[An invalid answer, which no guard has passed.]")
+        return f.AnswerInvalid(message, unquoted(problem, shape))
+    if agent.output_guards:
+        # The raw reply may hold more than the guards were shown.
+        message = Message("assistant", as_text(stored))
+        _check_size(work, size_of(stored))
+    run_hook(work, "before_output", output=value)
+    return f.Answered(message, stored)
+
+
+def _batch(work: Work, reply: ModelReply, cost: int) -> f.BatchVetted:
+    tools, iteration = work.served.tools, work.lease.run.iterations + 1
+    vetted = tuple(_vet(work, call) for call in reply.calls)
+    runnable = [tools[one.call.tool] for one in vetted if not (one.error or one.call.delegate)]
+    ceiling = sum(tool.max_call_cost_micros for tool in runnable)
+    paid = ", ".join(sorted({tool.name for tool in runnable if tool.max_call_cost_micros}))
+    spending.check_affordable(work, f"the batch that calls {paid}", ceiling, cost)
+    calls = tuple(
+        ToolCall(
+            call.name,
+            call.arguments if isinstance(call.arguments, dict) else {},
+            ids.call_id(work.order.id, ids.call_step(iteration, position)),
+        )
+        for position, call in enumerate(reply.calls, 1)
+    )
+    return f.BatchVetted(Message("assistant", reply.text, calls, opaque=reply.opaque), vetted)
+
+
+def _vet(work: Work, asked: ToolCall) -> f.VettedCall:
+    served, parallel = work.served, work.agent.parallel_tools
+    tool, delegate_tool = served.tools.get(asked.name), served.delegate_tools.get(asked.name)
+    if (callee := tool or delegate_tool) is None:
+        known = [spec.name for spec in served.specs]
+        problem = f"There is no tool {asked.name!r}.{suggest(asked.name, known)}"
+        return f.VettedCall(Call(asked.name), error=RunError("NOT_FOUND", problem))
+    work.require(callee.grants)
+    try:
+        if isinstance(asked.arguments, str):
+            raise BadValue("they are not a JSON object.")
+        if delegate_tool:
+            delegate_tool.input_from(asked.arguments)
+            name = delegate_tool.delegate.name
+            return f.VettedCall(Call(asked.name, delegate=name, side_by_side=parallel))
+        assert tool
+        value = tool.parameters.input.load(asked.arguments)
+    except BadValue as problem:
+        error = RunError("INVALID_INPUT", f"Invalid arguments: {problem}")
+        return f.VettedCall(Call(asked.name), error=error)
+    side_by_side = parallel and tool.effects in ("none", "read")
+    call = Call(tool.name, tool.version, None, tool.queue or DEFAULT_QUEUE, side_by_side)
+    return f.VettedCall(call, gated=needs_approval(tool, value))
+
+
+def needs_approval(tool: Tool[..., Any], value: Any) -> bool:
+    predicate = tool.needs_approval
+    if isinstance(predicate, bool):
+        return predicate
+    try:
+        return bool(threads.call(lambda: predicate(value), GUARD_TIMEOUT, Cancellation()))
+    except Exception:
+        log.exception("needs_approval of tool %s failed, so the call needs approval", tool.name)
+        return True
+
+
+def _check_size(work: Work, size: int) -> None:
+    if size > (most := work.bounds.max_output_bytes):
+        problem = f"the model's reply is over {most:,} bytes."
+        raise Halted("LIMIT_EXCEEDED", f"{problem} Raise Limits.max_output_bytes.")

@@ -1,0 +1,127 @@
+"""A model step: check, reserve, call, settle."""
+
+import logging
+import random
+from contextlib import nullcontext
+
+from stepwell_broker.faults import fault_point
+from stepwell_broker.gates import Passage
+from stepwell_broker.sessions import SessionStore
+from stepwell_shared.definitions.models import PASSING_REASONS, ModelError, ModelReply, ModelRequest
+from stepwell_shared.machine import facts as f
+from stepwell_shared.values import printable
+from stepwell_workers.models.backends import Backend
+from stepwell_workers.steps import spending
+from stepwell_workers.steps.model.history import history
+from stepwell_workers.steps.model.opening import open_run
+from stepwell_workers.steps.model.replies import judge
+from stepwell_workers.steps.model.streaming import Streamer
+from stepwell_workers.steps.screening import run_hook
+from stepwell_workers.steps.work import Work
+from stepwell_workers.telemetry import tracing
+from stepwell_workers.telemetry.secrets import scrub
+
+log = logging.getLogger(__name__)
+
+
+def do_model_step(work: Work, sessions: SessionStore) -> None:
+    lease, served = work.lease, work.served
+    # A deploy may have shortened the chain.
+    index = min(lease.run.model_index, len(served.backends) - 1)
+    backend, has_fallback = served.backends[index], index + 1 < len(served.backends)
+    provider = backend.provider
+    passage = Passage(lease, backend.alias, provider, backend.id) if provider else None
+    # Asked before the run is opened, so that a backlog stays queued and its clocks don't start.
+    if passage and passage.is_held_up():
+        _wait(work, backend, passage, passage.gate)
+        return
+
+    opening = None if lease.run.has_input else open_run(work)
+    work.require([f"model:{backend.alias}"])
+    request = ModelRequest(
+        served.instructions,
+        history(work, sessions, opening),
+        served.specs,
+        work.agent.output_json_schema,
+        work.bounds.max_output_tokens,
+        lease.lost,
+    )
+    run_hook(work, "before_model_call", model=backend.id, messages=tuple(request.messages))
+
+    what, ceiling = f"a call to model {backend.id!r}", backend.ceiling(request)
+    spending.require_a_cap(work, what, ceiling)
+    started = f.ModelStarted(work.name, backend.id, ceiling)
+    refusal = work.begin(started, *((passage.checks, passage.writes) if passage else ()))
+    if refusal is None:
+        _attempt(work, backend, passage, request, ceiling, has_fallback)
+    elif refusal.reason == "open" and has_fallback:
+        work.finish(f.ModelSkipped(work.name))
+    elif passage and refusal.key in (passage.gate, passage.breaker):
+        _wait(work, backend, passage, refusal.key)
+    else:
+        spending.wait_or_halt(work, what, ceiling, refusal)
+
+
+def _wait(work: Work, backend: Backend, passage: Passage, waitlist: str) -> None:
+    if waitlist == passage.gate:
+        what = f"its turn under the limits of providers.{backend.alias}"
+    else:
+        what = f"model {backend.id!r}, whose breaker is open after repeated failures"
+    work.finish(f.Deferred(work.name, waitlist=waitlist, waits_for=what))
+
+
+def _attempt(
+    work: Work,
+    backend: Backend,
+    passage: Passage | None,
+    request: ModelRequest,
+    ceiling: int,
+    has_fallback: bool,
+) -> None:
+    try:
+        reply = _call(work, backend, passage, request)
+    except ModelError as error:
+        if passage:
+            work.writes.append(passage.report(error.reason not in PASSING_REASONS))
+        work.finish(_failure(work, backend, error, has_fallback))
+        return
+    fault_point("called", work.lease)
+    if passage:
+        work.writes.append(passage.report(model_is_up=True))
+    bill = backend.bill(reply.usage, reply.cost_micros)
+    work.note(f.ModelReplied(work.name, bill))
+    work.finish(judge(work, reply, ceiling if bill.cost is None else bill.cost))
+
+
+def _call(
+    work: Work, backend: Backend, passage: Passage | None, request: ModelRequest
+) -> ModelReply:
+    stream = work.agent.stream
+    with Streamer(work, stream) if stream else nullcontext() as streamer:
+        in_flight = passage.in_flight() if passage else nullcontext()
+        with in_flight, tracing.model_call(work.order, backend) as record:
+            reply = backend.call(request, streamer.feed if streamer else None)
+            record(reply)
+        if streamer:
+            streamer.finish(reply)
+    return reply
+
+
+def _failure(work: Work, backend: Backend, error: ModelError, has_fallback: bool) -> f.ModelFailed:
+    message = printable(scrub(str(error.message)))[:2000]
+    if not work.lease.lost.cancelled:
+        log.warning(
+            "Model %s failed (%s): %s", backend.id, error.reason, message, exc_info=error.__cause__
+        )
+    bill = backend.bill(error.usage) if error.billed else f.Bill()
+    return f.ModelFailed(
+        work.name,
+        error.reason,
+        message,
+        bill,
+        error.retryable,
+        has_fallback,
+        error.retry_after,
+        random.random(),
+        backend.cure(error.reason),
+    )

@@ -1,0 +1,51 @@
+"""Log lines that carry the run and step in which they were written, as text or JSON."""
+
+import logging
+import re
+from contextvars import ContextVar
+from datetime import UTC, datetime
+
+from stepwell_shared.values import printable, to_json
+from stepwell_workers.telemetry.secrets import scrub
+
+# The id of the step under way, which starts with its run's.
+current_step: ContextVar[str] = ContextVar("stepwell_step", default="")
+
+_CHATTY = ("celery", "kombu", "httpx", "httpcore", "httpcore2", "botocore", "urllib3", "mcp")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        step = f"{current_step.get()} ".lstrip()
+        when = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
+        line = scrub(f"{when} {record.levelname:<7} {step}{super().format(record)}")
+        # Indented, so that no text from a user or a model can pass for a line of its own.
+        return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], line).replace("\n", "\n    ")
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if step := current_step.get():
+            entry |= {"run_id": step.partition(":")[0], "step_id": step}
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return to_json({key: printable(scrub(text)) for key, text in entry.items()})
+
+
+def configure_logging(
+    level: str | int = "INFO", as_json: bool = False, file: str | None = None
+) -> None:
+    handler = logging.FileHandler(file) if file else logging.StreamHandler()
+    handler.setFormatter(_Json() if as_json else _Text())
+    logging.basicConfig(level=level, handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    # Below WARNING these log every task, or whole requests.
+    for name in _CHATTY:
+        logging.getLogger(name).setLevel(max(logging.WARNING, logging.getLogger().level))

@@ -1,0 +1,137 @@
+"""The part of tracing that needs the OpenTelemetry SDK."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Tracer, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
+from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, TraceFlags
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from stepwell_shared.definitions.models import ModelError
+from stepwell_shared.machine.state import Order
+from stepwell_shared.records.outcomes import Outcome
+from stepwell_shared.records.usage import Usage
+
+_recording: ContextVar[SpanContext] = ContextVar("stepwell_run_span")
+
+
+class _DerivedIds(IdGenerator):
+    def generate_span_id(self) -> int:
+        return _recording.get().span_id
+
+    def generate_trace_id(self) -> int:
+        return _recording.get().trace_id
+
+
+class Spans:
+    def __init__(self, provider: TracerProvider) -> None:
+        self._provider = provider
+        self._steps = provider.get_tracer("stepwell")
+        self._runs = provider.get_tracer("stepwell.runs")
+        if isinstance(self._runs, Tracer):
+            self._runs.id_generator = _DerivedIds()
+
+    def flush(self) -> None:
+        self._provider.force_flush(5000)
+
+    @contextmanager
+    def step(
+        self, order: Order, operation: str, subject: str, attributes: dict[str, str]
+    ) -> Iterator[Span]:
+        with self._steps.start_as_current_span(
+            f"{operation} {subject}",
+            _under(self._run_span(order, order.id)),
+            SpanKind.CLIENT if operation == "chat" else SpanKind.INTERNAL,
+            _attributes(order, operation) | attributes,
+            # An error's message is content.
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            try:
+                yield span
+            except Exception as error:
+                _fail(span, error.reason if isinstance(error, ModelError) else type(error).__name__)
+                raise
+
+    def run(self, order: Order, outcome: Outcome[Any], created_ms: int) -> None:
+        parent = self._run_span(order, order.parent_id) if order.parent_id else _producer(order)
+        _recording.set(self._run_span(order, order.id))
+        span = self._runs.start_span(
+            f"invoke_agent {order.agent}",
+            _under(parent) if parent.is_valid else Context(),
+            attributes=_attributes(order, "invoke_agent"),
+            start_time=created_ms * 1_000_000,
+        )
+        span.set_attribute("stepwell.run.status", outcome.status)
+        span.set_attribute("stepwell.run.cost_micros", outcome.cost_micros)
+        if outcome.error:
+            _fail(span, outcome.error.code)
+        span.end()
+
+    @staticmethod
+    def add_usage(span: Span, usage: Usage) -> None:
+        cached = usage.cache_read_tokens + usage.cache_write_tokens
+        span.set_attribute("gen_ai.usage.input_tokens", usage.input_tokens + cached)
+        span.set_attribute("gen_ai.usage.output_tokens", usage.output_tokens)
+
+    def _run_span(self, order: Order, run_id: str) -> SpanContext:
+        producer = _producer(order)
+        trace_id, flags = producer.trace_id, producer.trace_flags
+        if not producer.is_valid:
+            trace_id = _derived(order.root_id, 16)
+            verdict = self._provider.sampler.should_sample(Context(), trace_id, "invoke_agent")
+            flags = TraceFlags(
+                TraceFlags.SAMPLED if verdict.decision is Decision.RECORD_AND_SAMPLE else 0
+            )
+        return SpanContext(trace_id, _derived(run_id, 8), True, flags, producer.trace_state)
+
+
+def open_spans(export: bool) -> Spans | None:
+    provider = trace.get_tracer_provider()
+    if isinstance(provider, TracerProvider):
+        return Spans(provider)
+    if not export:
+        return None
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+    service = {"service.name": os.environ.get("OTEL_SERVICE_NAME", "stepwell")}
+    provider = TracerProvider(resource=Resource.create(service))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
+    return Spans(provider)
+
+
+def _attributes(order: Order, operation: str) -> dict[str, str]:
+    return {
+        "gen_ai.operation.name": operation,
+        "gen_ai.agent.name": order.agent,
+        "stepwell.run.id": order.id,
+    }
+
+
+def _producer(order: Order) -> SpanContext:
+    context = TraceContextTextMapPropagator().extract(order.trace, Context())
+    return trace.get_current_span(context).get_span_context()
+
+
+def _under(parent: SpanContext) -> Context:
+    return trace.set_span_in_context(NonRecordingSpan(parent), Context())
+
+
+def _derived(run_id: str, size: int) -> int:
+    return int.from_bytes(hashlib.blake2b(run_id.encode(), digest_size=size).digest())
+
+
+def _fail(span: Span, kind: str) -> None:
+    span.set_attribute("error.type", kind)
+    span.set_status(trace.StatusCode.ERROR)
