@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-import httpx
+import httpx2
 from msgspec import json
 
 from benchmarks.processes import Process, started
@@ -50,14 +50,14 @@ def complete(request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 
 @dataclass
-class Tally:
+class Counters:
     delay: float = 0
     calls: Counter[str] = field(default_factory=Counter)
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
+    def __init__(self, counters: Counters) -> None:
+        self._counters = counters
         self._unread = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -72,17 +72,17 @@ class Connection(asyncio.Protocol):
             self._answer(head.split(b" ", 2)[1], body)
 
     def _answer(self, path: bytes, body: bytes) -> None:
-        tally = self._tally
+        counters = self._counters
         if path == b"/calls":
-            self._send(tally.calls)
+            self._send(counters.calls)
         elif path == b"/reset":
-            tally.delay, tally.calls = json.decode(body), Counter()
+            counters.delay, counters.calls = json.decode(body), Counter()
             self._send(None)
         else:
             prompt, reply = complete(json.decode(body))
-            tally.calls[prompt] += 1
-            if tally.delay:
-                asyncio.get_running_loop().call_later(tally.delay, self._send, reply)
+            counters.calls[prompt] += 1
+            if counters.delay:
+                asyncio.get_running_loop().call_later(counters.delay, self._send, reply)
             else:
                 self._send(reply)
 
@@ -94,7 +94,7 @@ class Connection(asyncio.Protocol):
 @dataclass(frozen=True)
 class StandIn:
     process: Process
-    control: httpx.Client
+    control: httpx2.Client
 
     @property
     def base_url(self) -> str:
@@ -116,15 +116,15 @@ def stand_in() -> Iterator[StandIn]:
         command = [sys.executable, "-m", "benchmarks.stand_in"]
         with (
             started("the stand-in model", command, stdin=listener) as process,
-            httpx.Client(base_url=url, trust_env=False, timeout=60) as control,
+            httpx2.Client(base_url=url, trust_env=False, timeout=60) as control,
         ):
             yield StandIn(process, control)
 
 
 async def serve(listener: socket.socket) -> None:
-    tally = Tally()
+    counters = Counters()
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(lambda: Connection(tally), sock=listener, backlog=BACKLOG)
+    server = await loop.create_server(lambda: Connection(counters), sock=listener, backlog=BACKLOG)
     await server.serve_forever()
 
 

@@ -7,10 +7,10 @@ if TYPE_CHECKING:
     from stepwell.client.awaiting import AsyncClient, AsyncRun
     from stepwell.client.blocking import Client
     from stepwell.client.runs import Run
-    from stepwell_broker.budgets import Budget
-    from stepwell_broker.pages import Page
-    from stepwell_broker.reports import RunReport, RunSummary, StepReport
-    from stepwell_broker.sessions import SessionInfo
+    from stepwell_broker.admission.money.budgets import Budget
+    from stepwell_broker.redis.pages import Page
+    from stepwell_broker.runs.reports import RunReport, RunSummary, StepReport
+    from stepwell_broker.sessions.stores import SessionInfo
     from stepwell_shared.definitions.agent_options import Delegate, Memory, Stream
     from stepwell_shared.definitions.agents import Agent, define_agent, is_agent_definition
     from stepwell_shared.definitions.catalogue import AgentInfo, ToolInfo
@@ -104,10 +104,10 @@ _HOMES = {
     "stepwell.client.awaiting": "AsyncClient AsyncRun",
     "stepwell.client.blocking": "Client",
     "stepwell.client.runs": "Run",
-    "stepwell_broker.budgets": "Budget",
-    "stepwell_broker.pages": "Page",
-    "stepwell_broker.reports": "RunReport RunSummary StepReport",
-    "stepwell_broker.sessions": "SessionInfo",
+    "stepwell_broker.admission.money.budgets": "Budget",
+    "stepwell_broker.redis.pages": "Page",
+    "stepwell_broker.runs.reports": "RunReport RunSummary StepReport",
+    "stepwell_broker.sessions.stores": "SessionInfo",
     "stepwell_shared.definitions.agent_options": "Delegate Memory Stream",
     "stepwell_shared.definitions.agents": "Agent define_agent is_agent_definition",
     "stepwell_shared.records.approvals": "Approval Decision",

@@ -6,7 +6,7 @@ from typing import Any
 
 from celery import Celery, signals
 
-from stepwell_broker.store import Store
+from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.settings import load_settings
 from stepwell_workers.runtime.engine import Engine

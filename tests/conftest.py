@@ -8,6 +8,7 @@ from tests.support.fleet import REPOSITORY, Fleet
 from tests.support.provider_server import ProviderServer
 from tests.support.redis_server import RedisServer
 
+pytest.register_assert_rewrite("tests.support.keyspace")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

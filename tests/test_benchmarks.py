@@ -7,7 +7,7 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
-import httpx
+import httpx2
 import pytest
 from click.testing import CliRunner
 
@@ -38,7 +38,7 @@ def request_for(job):
 def converse(model, job, tool):
     request = request_for(job)
     while True:
-        reply = httpx.post(f"{model.base_url}/chat/completions", json=request, trust_env=False)
+        reply = httpx2.post(f"{model.base_url}/chat/completions", json=request, trust_env=False)
         message = reply.json()["choices"][0]["message"]
         if "tool_calls" not in message:
             return message["content"]

@@ -9,7 +9,7 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 
 from stepwell import Client
@@ -102,7 +102,7 @@ class Host:
 def test_its_commands_together_serve_a_run_and_stop_cleanly(services, tmp_path):
     with ExitStack() as running:
         host = Host(services, tmp_path, running)
-        web = running.enter_context(httpx.Client(trust_env=False, timeout=PATIENCE))
+        web = running.enter_context(httpx2.Client(trust_env=False, timeout=PATIENCE))
         host.start("redis", None, "--bind", "127.0.0.1", "--port", host.ports["6379"])
         wait_for(lambda: host.is_healthy("redis", "-p", host.ports["6379"]), "Redis's health")
         started = [host.start(name) for name in ("dispatcher", "worker", "flower", "server")]
@@ -116,7 +116,7 @@ def test_its_commands_together_serve_a_run_and_stop_cleanly(services, tmp_path):
         assert "Shall I refund it?" in client.run(made.json()["id"]).result(PATIENCE).output
 
         def flower_says(**login):
-            with suppress(httpx.ConnectError):
+            with suppress(httpx2.ConnectError):
                 return web.get(host.here("http://127.0.0.1:5555/tasks"), **login).status_code
 
         login = tuple(host.environment("flower")["FLOWER_BASIC_AUTH"].split(":"))

@@ -6,7 +6,7 @@ import secrets
 
 FIRST_STEP = "m1"
 FINISH_STEP = "finish"
-ARCHIVE_STEP = "archive"
+SAVE_TURN_STEP = "archive"
 
 _RUN_ID = re.compile(r"run_[0-9a-f]{20}")
 _APPROVAL_ID = re.compile(r"apr_([0-9a-f]{20})_(\d{1,9}_\d{1,9})_\d{1,9}")

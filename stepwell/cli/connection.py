@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from stepwell.client.blocking import Client
-from stepwell_broker.store import Store
+from stepwell_broker.redis.store import Store
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -7,7 +7,7 @@ from io import TextIOWrapper
 from typing import IO, Any
 
 from stepwell.client.schemas import misfit
-from stepwell_broker.orders import checked_value
+from stepwell_broker.submit.requests import checked_value
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.errors import StepwellError, invalid_input
 from stepwell_shared.values import MAX_NESTING, MAX_VALUE_BYTES, printable

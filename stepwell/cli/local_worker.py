@@ -7,10 +7,10 @@ from typing import Self, get_args
 from stepwell.cli.child import Child
 from stepwell.cli.connection import is_private
 from stepwell.cli.display.terminal import counted, err, note, styled
-from stepwell_broker import fleet
-from stepwell_broker.catalogue import Catalogue
-from stepwell_broker.fleet import WorkerInfo
-from stepwell_broker.store import Store
+from stepwell_broker.redis.store import Store
+from stepwell_broker.registry import fleet
+from stepwell_broker.registry.catalogue import Catalogue
+from stepwell_broker.registry.fleet import WorkerInfo
 from stepwell_shared.errors import Code, StepwellError, suggest
 from stepwell_shared.settings import DEFAULT_QUEUE
 

@@ -87,19 +87,19 @@ _TERMS = (
 )
 
 
-def terms_options(command: Command) -> Command:
-    """Add the options of a submit. The command gets them as `terms`, in the client's words."""
+def submit_options(command: Command) -> Command:
+    """Add the options of a submit. The command gets them as `options`, in the client's words."""
 
     @wraps(command)
     def with_terms(**given: Any) -> None:
-        terms = {
+        options = {
             name: given.pop(name)
             for name in ("session_id", "user_id", "idempotency_key", "budgets")
         }
-        terms["limits"] = _limits(given.pop("limits"), given.pop("max_cost"))
-        terms["permissions"] = given.pop("permissions") or None
-        terms["headers"] = _pairs("--header", given.pop("headers"))
-        command(**given, terms=terms)
+        options["limits"] = _limits(given.pop("limits"), given.pop("max_cost"))
+        options["permissions"] = given.pop("permissions") or None
+        options["headers"] = _pairs("--header", given.pop("headers"))
+        command(**given, options=options)
 
     for option in reversed(_TERMS):
         option(with_terms)

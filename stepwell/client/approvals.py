@@ -8,11 +8,11 @@ from pydantic import BaseModel
 
 from stepwell.client.listings import Listing
 from stepwell.client.schemas import misfit
-from stepwell_broker import approvals
-from stepwell_broker.catalogue import Catalogue
-from stepwell_broker.commits import load
-from stepwell_broker.orders import check_agent_name, check_label, checked_value
-from stepwell_broker.store import Store
+from stepwell_broker.redis.store import Store
+from stepwell_broker.registry.catalogue import Catalogue
+from stepwell_broker.runs.records import read_run
+from stepwell_broker.submit.requests import check_agent_name, check_label, checked_value
+from stepwell_broker.waits import approvals
 from stepwell_shared.definitions.limits import Bounds
 from stepwell_shared.errors import invalid_input
 from stepwell_shared.records.approvals import Approval, Decision
@@ -81,7 +81,7 @@ class Approvals:
         return approval
 
     def _bounds(self, approval: Approval) -> Bounds:
-        rules = load(self._store, approval.run_id)[0].run.rules
+        rules = read_run(self._store, approval.run_id).rules
         return rules.bounds if rules else Bounds()
 
     def _checked_edit(self, approval: Approval, input: object) -> Any:

@@ -9,13 +9,13 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from stepwell.client.blocking import Client
 from stepwell.client.listings import PAGE_SIZE, Listing
-from stepwell.client.runs import Run, Wait, check_after
-from stepwell_broker.async_events import AsyncReader
-from stepwell_broker.connections import MOST_CONNECTIONS
-from stepwell_broker.events import PAST_ALL_EVENTS
-from stepwell_broker.orders import Terms
-from stepwell_broker.pages import Page
-from stepwell_broker.reports import RunReport
+from stepwell.client.runs import Countdown, Run, check_after
+from stepwell_broker.redis.connections import MOST_CONNECTIONS
+from stepwell_broker.redis.pages import Page
+from stepwell_broker.runs.async_events import AsyncReader
+from stepwell_broker.runs.events import PAST_ALL_EVENTS
+from stepwell_broker.runs.reports import RunReport
+from stepwell_broker.submit.requests import SubmitOptions
 from stepwell_shared.definitions.agents import Agent
 from stepwell_shared.records.outcomes import Event, Outcome, Status
 
@@ -86,7 +86,7 @@ class AsyncRun(Generic[Out]):
         return f"<AsyncRun {self.id}>"
 
     async def result(self, timeout: float | None = None) -> Outcome[Out]:
-        wait = Wait(self.id, timeout)
+        wait = Countdown(self.id, timeout)
         while True:
             _, outcome = await self._reader.read(self.id, PAST_ALL_EVENTS, wait.left)
             if outcome:
@@ -95,7 +95,7 @@ class AsyncRun(Generic[Out]):
 
     def events(self, after: int = 0, *, timeout: float | None = None) -> AsyncIterator[Event]:
         check_after(after)
-        return self._follow(after, Wait(self.id, timeout))
+        return self._follow(after, Countdown(self.id, timeout))
 
     async def status(self) -> Status:
         return await _awaited(self._run.status)()
@@ -106,7 +106,7 @@ class AsyncRun(Generic[Out]):
     async def cancel(self) -> bool:
         return await _awaited(self._run.cancel)()
 
-    async def _follow(self, after: int, wait: Wait) -> AsyncIterator[Event]:
+    async def _follow(self, after: int, wait: Countdown) -> AsyncIterator[Event]:
         while True:
             happened, outcome = await self._reader.read(self.id, after, wait.left)
             for event in happened:
@@ -171,7 +171,7 @@ class AsyncClient:
         *,
         session_id: str | None = None,
         idempotency_key: str | None = None,
-        **terms: Unpack[Terms],
+        **options: Unpack[SubmitOptions],
     ) -> AsyncRun[Out]: ...
     @overload
     async def submit(
@@ -181,7 +181,7 @@ class AsyncClient:
         *,
         session_id: str | None = None,
         idempotency_key: str | None = None,
-        **terms: Unpack[Terms],
+        **options: Unpack[SubmitOptions],
     ) -> AsyncRun[Any]: ...
     async def submit(self, agent: Any, input: object, **options: Any) -> AsyncRun[Any]:
         run = await _awaited(lambda: self._client.submit(agent, input, **options))()
@@ -189,16 +189,16 @@ class AsyncClient:
 
     @overload
     async def submit_many(
-        self, agent: Agent[In, Out], inputs: Iterable[In], **terms: Unpack[Terms]
+        self, agent: Agent[In, Out], inputs: Iterable[In], **options: Unpack[SubmitOptions]
     ) -> list[AsyncRun[Out]]: ...
     @overload
     async def submit_many(
-        self, agent: str, inputs: Iterable[object], **terms: Unpack[Terms]
+        self, agent: str, inputs: Iterable[object], **options: Unpack[SubmitOptions]
     ) -> list[AsyncRun[Any]]: ...
     async def submit_many(
-        self, agent: Any, inputs: Iterable[object], **terms: Unpack[Terms]
+        self, agent: Any, inputs: Iterable[object], **options: Unpack[SubmitOptions]
     ) -> list[AsyncRun[Any]]:
-        runs = await _awaited(lambda: self._client.submit_many(agent, inputs, **terms))()
+        runs = await _awaited(lambda: self._client.submit_many(agent, inputs, **options))()
         return [AsyncRun(run, self._reader) for run in runs]
 
     def run(self, run_id: str) -> AsyncRun[Any]:

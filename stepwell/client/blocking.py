@@ -8,10 +8,10 @@ from stepwell.client.budgets import Budgets
 from stepwell.client.listings import Listing
 from stepwell.client.runs import Run, Runs
 from stepwell.client.sessions import Sessions
-from stepwell_broker.catalogue import Catalogue
-from stepwell_broker.orders import Terms, check_option_names, place_order
-from stepwell_broker.pages import Page
-from stepwell_broker.store import Store
+from stepwell_broker.redis.pages import Page
+from stepwell_broker.redis.store import Store
+from stepwell_broker.registry.catalogue import Catalogue
+from stepwell_broker.submit.requests import SubmitOptions, check_option_names, submit_runs
 from stepwell_shared.definitions.agents import Agent
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.errors import invalid_input
@@ -21,7 +21,7 @@ from stepwell_shared.values import BadValue
 In = TypeVar("In")
 Out = TypeVar("Out")
 
-_OPTIONS = ("session_id", "idempotency_key", *Terms.__annotations__)
+_OPTIONS = ("session_id", "idempotency_key", *SubmitOptions.__annotations__)
 
 
 class Agents:
@@ -60,7 +60,7 @@ class Client:
         *,
         session_id: str | None = None,
         idempotency_key: str | None = None,
-        **terms: Unpack[Terms],
+        **options: Unpack[SubmitOptions],
     ) -> Run[Out]: ...
     @overload
     def submit(
@@ -70,7 +70,7 @@ class Client:
         *,
         session_id: str | None = None,
         idempotency_key: str | None = None,
-        **terms: Unpack[Terms],
+        **options: Unpack[SubmitOptions],
     ) -> Run[Any]: ...
     def submit(self, agent: Agent[Any, Any] | str, input: object, **options: Any) -> Run[Any]:
         """Queue a run. Given the agent itself, its input is checked here and its output typed."""
@@ -78,22 +78,25 @@ class Client:
 
     @overload
     def submit_many(
-        self, agent: Agent[In, Out], inputs: Iterable[In], **terms: Unpack[Terms]
+        self, agent: Agent[In, Out], inputs: Iterable[In], **options: Unpack[SubmitOptions]
     ) -> list[Run[Out]]: ...
     @overload
     def submit_many(
-        self, agent: str, inputs: Iterable[object], **terms: Unpack[Terms]
+        self, agent: str, inputs: Iterable[object], **options: Unpack[SubmitOptions]
     ) -> list[Run[Any]]: ...
     def submit_many(
-        self, agent: Agent[Any, Any] | str, inputs: Iterable[object], **terms: Unpack[Terms]
+        self,
+        agent: Agent[Any, Any] | str,
+        inputs: Iterable[object],
+        **options: Unpack[SubmitOptions],
     ) -> list[Run[Any]]:
         """Queue a run for each input. If one input is refused, none is queued."""
         if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
             raise invalid_input("inputs", "give a list, with one input for each run.")
-        for option in terms.keys() & {"session_id", "idempotency_key"}:
+        for option in options.keys() & {"session_id", "idempotency_key"}:
             raise invalid_input(option, "it belongs to a single run. Use submit.")
         named = ((f"inputs[{index}]", input) for index, input in enumerate(inputs))
-        return self._submit(agent, named, terms)
+        return self._submit(agent, named, options)
 
     def run(self, run_id: str) -> Run[Any]:
         """Return a handle on a run, whoever submitted it."""
@@ -118,7 +121,7 @@ class Client:
         output = None
         if isinstance(agent, Agent):
             inputs, output, agent = _validated(agent, inputs), agent.output, agent.name
-        run_ids = place_order(self._store, self._catalogue, agent, inputs, **options)
+        run_ids = submit_runs(self._store, self._catalogue, agent, inputs, **options)
         return [Run(self._store, run_id, output) for run_id in run_ids]
 
 

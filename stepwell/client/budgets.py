@@ -3,10 +3,11 @@
 from functools import partial
 
 from stepwell.client.listings import Listing
-from stepwell_broker import budgets
-from stepwell_broker.budgets import Budget, Period
-from stepwell_broker.orders import check_label
-from stepwell_broker.store import Store
+from stepwell_broker.admission.money import budgets
+from stepwell_broker.admission.money.accounts import Period
+from stepwell_broker.admission.money.budgets import Budget
+from stepwell_broker.redis.store import Store
+from stepwell_broker.submit.requests import check_label
 from stepwell_shared.checks import check_choice
 from stepwell_shared.money import check_micros
 

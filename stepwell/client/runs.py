@@ -9,10 +9,12 @@ from typing import Any, Generic, TypeVar
 from msgspec.structs import replace
 
 from stepwell.client.listings import Listing
-from stepwell_broker import commits, events, reports
-from stepwell_broker.orders import check_agent_name
-from stepwell_broker.reports import RunReport, RunSummary
-from stepwell_broker.store import Store
+from stepwell_broker.commit import commits
+from stepwell_broker.redis.store import Store
+from stepwell_broker.runs import events, reports
+from stepwell_broker.runs.records import no_such_run, read_run
+from stepwell_broker.runs.reports import RunReport, RunSummary
+from stepwell_broker.submit.requests import check_agent_name
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
 from stepwell_shared.ids import is_run_id
 from stepwell_shared.machine.facts import Halt
@@ -22,7 +24,7 @@ from stepwell_shared.values import BadValue, Shape
 Out = TypeVar("Out")
 
 
-class Wait:
+class Countdown:
     """How long is left of a wait for a run."""
 
     def __init__(self, run_id: str, timeout: float | None) -> None:
@@ -52,7 +54,7 @@ class Run(Generic[Out]):
 
     def __init__(self, store: Store, run_id: str, output: Shape[Out] | None = None) -> None:
         if not is_run_id(run_id):
-            raise commits.no_such_run(run_id)
+            raise no_such_run(run_id)
         self.id = run_id
         self._store = store
         self._output = output
@@ -62,7 +64,7 @@ class Run(Generic[Out]):
 
     def result(self, timeout: float | None = None) -> Outcome[Out]:
         """Wait for the outcome. After `timeout` seconds raise TimeoutError; the run goes on."""
-        wait = Wait(self.id, timeout)
+        wait = Countdown(self.id, timeout)
         while True:
             _, outcome = events.read(self._store, self.id, events.PAST_ALL_EVENTS, wait.left)
             if outcome:
@@ -72,10 +74,10 @@ class Run(Generic[Out]):
     def events(self, after: int = 0, *, timeout: float | None = None) -> Iterator[Event]:
         """Follow the events after number `after`, to the run's end or for `timeout` seconds."""
         check_after(after)
-        return self._follow(after, Wait(self.id, timeout))
+        return self._follow(after, Countdown(self.id, timeout))
 
     def status(self) -> Status:
-        return commits.load(self._store, self.id)[0].run.status
+        return read_run(self._store, self.id).status
 
     def inspect(self) -> RunReport:
         """Return the run in full: messages, steps, costs, decisions and children."""
@@ -83,12 +85,12 @@ class Run(Generic[Out]):
 
     def cancel(self) -> bool:
         """Have the run and its children end. Return False if it had ended already."""
-        if commits.load(self._store, self.id)[0].run.ended:
+        if read_run(self._store, self.id).ended:
             return False
         commits.commit(self._store, self.id, Halt("CANCELLED", "the run was cancelled."))
         return True
 
-    def _follow(self, after: int, wait: Wait) -> Iterator[Event]:
+    def _follow(self, after: int, wait: Countdown) -> Iterator[Event]:
         while True:
             happened, outcome = events.read(self._store, self.id, after, wait.left)
             yield from happened

@@ -3,10 +3,11 @@
 from functools import partial
 
 from stepwell.client.listings import Listing
-from stepwell_broker.catalogue import Catalogue
-from stepwell_broker.orders import check_agent_name, owner_of, session_of
-from stepwell_broker.sessions import SessionInfo, SessionStore, open_sessions
-from stepwell_broker.store import Store
+from stepwell_broker.redis.store import Store
+from stepwell_broker.registry.catalogue import Catalogue
+from stepwell_broker.sessions.opening import open_sessions
+from stepwell_broker.sessions.stores import SessionInfo, SessionStore
+from stepwell_broker.submit.requests import check_agent_name, owner_of, session_of
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.records.messages import Message
 from stepwell_shared.settings import AgentSessions

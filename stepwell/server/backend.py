@@ -6,7 +6,8 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from stepwell.client.awaiting import AsyncClient
-from stepwell_broker.store import Store
+from stepwell_broker.redis.health import ping
+from stepwell_broker.redis.store import Store
 from stepwell_shared.settings import Settings
 
 
@@ -19,7 +20,7 @@ class Backend:
     def __init__(self, settings: Settings, flower_url: str | None) -> None:
         self.store = Store(settings, patience=0)
         try:
-            self.store.call("PING")
+            ping(self.store)
             self.client = AsyncClient(self.store.url)
         except BaseException:
             self.store.close()

@@ -9,13 +9,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from stepwell_broker import approvals, fleet
-from stepwell_broker.store import Store
-from stepwell_broker.tallies import BUCKET_NAMES, Series, read_tallies
+from stepwell_broker.redis.store import Store
+from stepwell_broker.registry import fleet
+from stepwell_broker.registry.counters import BUCKET_NAMES, Series, read_counters
+from stepwell_broker.waits import approvals
 from stepwell_shared.money import MICROS_PER_DOLLAR
 from stepwell_shared.records.outcomes import moment
 
-Tallies = Mapping[Series, Counter[str]]
+Counters = Mapping[Series, Counter[str]]
 
 _CALL_LABELS = ("kind", "agent", "name")
 _TOKEN_TYPES = ("input", "output", "cache_read", "cache_write")
@@ -27,9 +28,9 @@ class FleetCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from _gauges(self._store)
-        tallies = read_tallies(self._store)
-        yield _ended_runs({one: counts for one, counts in tallies.items() if one.kind == "run"})
-        yield from _calls({one: counts for one, counts in tallies.items() if one.kind != "run"})
+        counters = read_counters(self._store)
+        yield _ended_runs({one: counts for one, counts in counters.items() if one.kind == "run"})
+        yield from _calls({one: counts for one, counts in counters.items() if one.kind != "run"})
 
 
 def _gauge(name: str, meaning: str, label: str, values: Iterable[tuple[str, float]]) -> Metric:
@@ -66,17 +67,17 @@ def _longest_wait(store: Store) -> float:
     return 0
 
 
-def _ended_runs(tallies: Tallies) -> Metric:
+def _ended_runs(counters: Counters) -> Metric:
     ended = CounterMetricFamily(
         "stepwell_runs_ended", "Runs that have ended.", labels=["agent", "status"]
     )
-    for series, counts in tallies.items():
+    for series, counts in counters.items():
         for status, count in sorted(counts.items()):
             ended.add_metric([series.agent, status], count)
     return ended
 
 
-def _calls(tallies: Tallies) -> Sequence[Metric]:
+def _calls(counters: Counters) -> Sequence[Metric]:
     steps = CounterMetricFamily(
         "stepwell_steps", "Tries at a model or tool call.", labels=[*_CALL_LABELS, "status"]
     )
@@ -88,7 +89,7 @@ def _calls(tallies: Tallies) -> Sequence[Metric]:
         "stepwell_tokens", "Tokens of model calls.", labels=["agent", "model", "type"]
     )
     bounds = [floatToGoString(float(name) / 1000) for name in BUCKET_NAMES]  # type: ignore[no-untyped-call]
-    for series, counts in tallies.items():
+    for series, counts in counters.items():
         by_status, by_bucket = Counter[str](), Counter[str]()
         for measure, count in counts.items():
             status, is_a_count_of_calls, bucket = measure.partition("/")

@@ -71,7 +71,7 @@ class Event(BaseModel):
 
 
 class Approval(BaseModel):
-    """A gated call, or one in doubt. `error` says why it is in doubt or is listed again."""
+    """A call that needs approval or is in doubt. `error` says why, or why it is listed again."""
 
     id: str
     kind: Literal["approval", "doubt"]

@@ -8,7 +8,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from stepwell.client.approvals import MAX_REASON, Resolution
 from stepwell.client.listings import MAX_PAGE_SIZE
-from stepwell_broker.orders import MAX_BUDGETS, MAX_GRANTS, MAX_LABEL
+from stepwell_broker.submit.requests import MAX_BUDGETS, MAX_GRANTS, MAX_LABEL
 from stepwell_shared.checks import MAX_SECONDS
 from stepwell_shared.money import MAX_MICROS
 from stepwell_shared.values import MAX_VALUE_BYTES

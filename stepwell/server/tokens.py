@@ -85,7 +85,7 @@ def _digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-# It only describes the scheme in the OpenAPI document: the gate has checked the token by now.
+# It only describes the scheme in the OpenAPI document: the middleware has checked the token.
 _bearer = HTTPBearer(scheme_name="token", auto_error=False)
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 @pytest.fixture(scope="session")
 def _stepwell_redis(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
     # Imported late, here and below, so that test runs that don't use Stepwell don't load it.
-    from stepwell_broker.private_redis import PrivateRedis
+    from stepwell_broker.redis.private.server import PrivateRedis
 
     with PrivateRedis(tmp_path_factory.mktemp("stepwell")) as redis:
         yield redis.url

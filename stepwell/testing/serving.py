@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from stepwell.client.blocking import Client
-from stepwell_broker.celery_app import make_app
+from stepwell_broker.queue.celery_app import make_app
 from stepwell_shared.definitions.agents import check_adapter, is_agent_definition
 from stepwell_shared.definitions.models import Model, ModelAdapter
 from stepwell_shared.errors import invalid_config, suggest

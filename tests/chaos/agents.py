@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from stepwell import Context, Memory, Model, define_tool
-from stepwell_broker import faults, scripts
+from stepwell_broker import faults
+from stepwell_broker.commit.script import COMMIT
 from stepwell_shared.machine.facts import ToolStarted
 from stepwell_workers.telemetry.logs import current_step
 from tests.support.agents import agent
@@ -77,12 +78,10 @@ def _spring_ambush(point, facts):
 def _take_down_the_fence():
     """Let a worker commit under a lease that it has lost. The product has no switch for that."""
     test = "held ~= proof"
-    assert scripts.COMMIT.source.count(test) == 1
-    scripts.COMMIT.source = scripts.COMMIT.source.replace(
-        test, f"{test} and not string.find(fence, '^lease:')"
-    )
+    assert COMMIT.source.count(test) == 1
+    COMMIT.source = COMMIT.source.replace(test, f"{test} and not string.find(fence, '^lease:')")
     # No script has this digest, so the source is sent each time.
-    scripts.COMMIT.sha = "0" * 40
+    COMMIT.sha = "0" * 40
 
 
 if WORLD_PORT in os.environ:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from stepwell import StepwellError
-from stepwell_broker.fleet import count_runs
+from stepwell_broker.registry.fleet import count_runs
 from tests.chaos import agents
 from tests.chaos.audit import audit
 from tests.chaos.jobs import endless_jobs

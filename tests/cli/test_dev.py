@@ -2,7 +2,7 @@ import re
 import signal
 import socket
 
-import httpx
+import httpx2
 
 from tests.cli.shell import Terminal, processes_in, stepwell
 from tests.support.waiting import wait_for
@@ -15,7 +15,7 @@ def test_dev_serves_reloads_outlasts_a_broken_file_and_leaves_nothing_running(pr
         terminal.expect("Watching for changes")
         console, token = re.search(r"Console +(\S+)#token=(\S+)", terminal.screen).groups()
         flower = re.search(r"Flower +(\S+)", terminal.screen)[1]
-        with httpx.Client(trust_env=False, timeout=30) as web:
+        with httpx2.Client(trust_env=False, timeout=30) as web:
             assert web.get(f"{console}v1/agents").status_code == 401
             signed_in = {"Authorization": f"Bearer {token}"}
             assert "assistant" in web.get(f"{console}v1/agents", headers=signed_in).text

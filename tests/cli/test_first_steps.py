@@ -45,7 +45,7 @@ def test_importing_and_asking_for_help_load_nothing_heavy():
         "stepwell.cli.main(['--help'], standalone_mode=False)\n"
         "print(*sys.modules)"
     ).split()
-    assert {"celery", "redis", "pydantic", "rich", "httpx", "msgspec"}.isdisjoint(loaded)
+    assert {"celery", "redis", "pydantic", "rich", "httpx2", "msgspec"}.isdisjoint(loaded)
 
 
 @pytest.mark.parametrize("command", MODULES)

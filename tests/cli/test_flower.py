@@ -1,7 +1,7 @@
 import re
 import shutil
 
-import httpx
+import httpx2
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -26,7 +26,7 @@ def watched(tmp_path_factory):
         flower = fleet.spawn("stepwell", "flower", "--port", "0")
         fleet.start_worker()
         address = wait_for(lambda: re.search(r"Flower: (\S+)", flower.log), "Flower")[1]
-        with httpx.Client(base_url=address, trust_env=False, timeout=PATIENCE) as web:
+        with httpx2.Client(base_url=address, trust_env=False, timeout=PATIENCE) as web:
             wait_for(lambda: web.get("/workers?json=1").json()["data"], "Flower to see a worker")
             yield fleet, flower, web
 

@@ -7,14 +7,10 @@ from collections import Counter
 from contextlib import suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
-from stepwell_broker import scripts
 from tests.support.background import InBackground
+from tests.support.lua import SCRIPTS
 
-_NAMES = {
-    script.sha.encode(): script.name
-    for script in vars(scripts).values()
-    if isinstance(script, scripts.Script)
-}
+_NAMES = {script.sha.encode(): script.name for script in SCRIPTS.values()}
 
 
 class Link(InBackground, ThreadingTCPServer):
@@ -48,8 +44,8 @@ class LossyLink(Link):
         if name is None or request in self._seen or reply.startswith(b"-NOSCRIPT"):
             return False
         self._seen.add(request)
-        # The sweep is what makes up for the others, so some of its replies must arrive.
-        if name == "sweep" and self._dice.random() > 0.2:
+        # The dispatcher is what makes up for the others, so some of its replies must arrive.
+        if f"dispatcher/{name}" in SCRIPTS and self._dice.random() > 0.2:
             return False
         self.lost[name] += 1
         return True

@@ -6,9 +6,9 @@ import time
 import pytest
 
 from stepwell import StepwellError, define_tool
-from stepwell_broker.celery_app import make_app
-from stepwell_broker.dispatcher import Dispatcher
-from stepwell_broker.fleet import count_runs
+from stepwell_broker.dispatcher.loop import Dispatcher
+from stepwell_broker.queue.celery_app import make_app
+from stepwell_broker.registry.fleet import count_runs
 from stepwell_shared.settings import DEFAULT_QUEUE
 from tests.support.agents import agent, call, plan
 from tests.support.ledger import hold, record

@@ -9,7 +9,7 @@ import pytest
 
 from stepwell import Hooks, Limits, Memory, StepwellError, define_tool
 from stepwell.testing import scripted_model
-from stepwell_broker.fleet import count_runs
+from stepwell_broker.registry.fleet import count_runs
 from tests.support.agents import agent, call, obey, plan
 from tests.support.fleet import QUICK
 from tests.support.waiting import PATIENCE, wait_for
@@ -17,7 +17,8 @@ from tests.support.waiting import PATIENCE, wait_for
 ROUNDS, RUNS_IN_A_ROUND = (20, 1000) if os.environ.get("SOAK") else (4, 100)
 SLOTS = 16
 # One of each to a namespace, whatever has run in it.
-PERMANENT = {"agents", "budgets", "budget:acme", "dispatcher", "lanes", "sequence", "tallies"}
+PERMANENT = {"agents", "budgets", "budget:acme", "sequence", "tallies"}
+PERMANENT |= {"dispatcher", "lanes", "resend-marks"}
 
 
 @define_tool(effects="write", needs_approval=True, max_call_cost_micros=1)

@@ -5,7 +5,7 @@ import signal
 import time
 
 from stepwell import Context, ModelError, define_tool
-from stepwell_broker.fleet import live_workers
+from stepwell_broker.registry.fleet import live_workers
 from tests.support.agents import agent, call, plan
 from tests.support.fleet import event_types, results_in
 from tests.support.ledger import entries, hold, record

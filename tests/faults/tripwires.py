@@ -11,10 +11,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from stepwell_broker import faults
-from stepwell_broker.celery_app import make_app
-from stepwell_broker.commits import load
-from stepwell_broker.messages import STEP_TASK
-from stepwell_broker.store import Store
+from stepwell_broker.queue.celery_app import make_app
+from stepwell_broker.queue.messages import STEP_TASK
+from stepwell_broker.redis.store import Store
+from stepwell_broker.runs.records import read_run
 from stepwell_shared.settings import DEFAULT_QUEUE, load_settings
 from stepwell_workers.telemetry.logs import current_step
 from tests.support import ledger
@@ -29,13 +29,13 @@ def _trip(point, subject):
     if not (step_id := current_step.get()):
         return
     run_id, _, step = step_id.partition(":")
-    order = _order(run_id)
+    spec = _spec(run_id)
     facts = [type(subject[-1]).__name__] if isinstance(subject, list | tuple) else []
-    seam = "/".join([order.agent, "approval" if step.startswith("apr_") else step, point, *facts])
-    fault, _, wanted = (order.user_id or "").partition(" ")
-    if wanted not in (seam, "everywhere") or not _is_first_time(order.root_id, seam):
+    seam = "/".join([spec.agent, "approval" if step.startswith("apr_") else step, point, *facts])
+    fault, _, wanted = (spec.user_id or "").partition(" ")
+    if wanted not in (seam, "everywhere") or not _is_first_time(spec.root_id, seam):
         return
-    ledger.record("tripped", SimpleNamespace(run_id=order.root_id), seam=seam, step_id=step_id)
+    ledger.record("tripped", SimpleNamespace(run_id=spec.root_id), seam=seam, step_id=step_id)
     match fault:
         case "kill":
             signal.raise_signal(signal.SIGKILL)
@@ -65,5 +65,5 @@ def _app():
 
 
 @cache
-def _order(run_id):
-    return load(_store(), run_id)[0].run.order
+def _spec(run_id):
+    return read_run(_store(), run_id).spec

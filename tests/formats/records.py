@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from stepwell_broker.keys import FORMAT
+from stepwell_broker.redis.formats import FORMAT
 from tests.formats import agents
 from tests.support.agents import call, plan
 from tests.support.forked_fleet import ForkedFleet
@@ -18,7 +18,7 @@ from tests.support.redis_server import RedisServer
 
 FOLDER = Path(__file__).parent
 NAMESPACE = "frozen"
-TERMS = {"user_id": "u1", "budgets": ["acme"], "headers": {"tenant": "acme"}}
+OPTIONS = {"user_id": "u1", "budgets": ["acme"], "headers": {"tenant": "acme"}}
 SUM = plan(call("add", a=1, b=2))
 
 _READ = {
@@ -69,7 +69,7 @@ def _leave_runs_in_every_state(fleet):
     fleet.client.budgets.set("acme", 10_000)
 
     def submit(name, input, **options):
-        runs[name] = fleet.submit("clerk", input, **TERMS, **options)
+        runs[name] = fleet.submit("clerk", input, **OPTIONS, **options)
         return runs[name]
 
     submit("finished", SUM, session_id="s1", idempotency_key="ticket-1").result(60)

@@ -1,13 +1,15 @@
 """Records that earlier releases stored must resume, and those of later ones must be left alone."""
 
 import json
+from typing import get_args
 
 import pytest
 
 from stepwell import StepwellError
-from stepwell_broker.keys import FORMAT
+from stepwell_broker.redis.formats import FORMAT
+from stepwell_shared.machine.facts import Signal
 from stepwell_shared.machine.state import Session
-from tests.formats.records import FOLDER, SUM, TERMS, dump, open_fleet, restore
+from tests.formats.records import FOLDER, OPTIONS, SUM, dump, open_fleet, restore
 from tests.support.fleet import event_types
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import PATIENCE, wait_for
@@ -41,7 +43,7 @@ def test_frozen_records_are_read_and_their_runs_resume(thaw, format):
     finished = runs["finished"]
     assert (finished.result(0).output, finished.inspect().cost_micros) == ('["3"]', 20)
     assert event_types(finished)[3:5] == ["tool.started", "tool.completed"]
-    again = client.submit("clerk", SUM, session_id="s1", idempotency_key="ticket-1", **TERMS)
+    again = client.submit("clerk", SUM, session_id="s1", idempotency_key="ticket-1", **OPTIONS)
     assert again.id == finished.id
     assert list(client.sessions.messages("clerk", "s1", "u1")) == finished.inspect().messages
     assert [session.id for session in client.sessions.list("clerk", "u1")] == ["s1"]
@@ -63,6 +65,27 @@ def test_frozen_records_are_read_and_their_runs_resume(thaw, format):
     budget = client.budgets.get("acme")
     assert budget.spent_micros == sum(outcome.cost_micros for outcome in outcomes.values())
     assert budget.reserved_micros == 0
+
+
+def test_a_write_raises_the_format_of_each_record_that_it_touches_and_of_no_other(thaw):
+    fleet, runs = thaw(1)
+    keys = fleet.store.keys
+    written = [keys.run(runs["queued"].id), keys.budget("acme")]
+    written.append(keys.session(Session("clerk", "s1", "u1")))
+    only_read = keys.run(runs["finished"].id)
+
+    fleet.start_worker()
+    runs["queued"].result(PATIENCE)
+    fleet.client.submit("clerk", SUM, session_id="s1", **OPTIONS)
+    runs["finished"].inspect()
+
+    assert [int(fleet.redis.raw.hget(key, "v")) for key in written] == [FORMAT] * 3
+    assert fleet.redis.raw.hget(only_read, "v") == b"1"
+
+
+def test_stored_signals_keep_their_tags_whatever_their_classes_are_called():
+    tags = {signal.__struct_config__.tag for signal in get_args(Signal)}
+    assert tags == {"ApprovalDue", "ChildEnded", "ChildWaits", "DeadlineDue", "Halt", "Orphaned"}
 
 
 def assert_refused(*actions):

@@ -4,7 +4,7 @@ import hashlib
 import re
 import socket
 
-import httpx
+import httpx2
 
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -31,7 +31,7 @@ TOKENS = "".join(
 )
 
 
-class Api(httpx.Client):
+class Api(httpx2.Client):
     """It asks as `root`, unless a request is given `headers=by(...)`."""
 
     def __init__(self, fleet, *options, env=None):

@@ -3,7 +3,7 @@
 import json
 import re
 
-import httpx
+import httpx2
 import pytest
 
 from tests.server.agents import refund_of
@@ -42,7 +42,7 @@ JSON = {"Content-Type": "application/json"}
 
 @pytest.fixture(scope="module")
 def stranger(deployment):
-    with httpx.Client(base_url=deployment.url, trust_env=False) as client:
+    with httpx2.Client(base_url=deployment.url, trust_env=False) as client:
         yield client
 
 

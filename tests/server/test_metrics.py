@@ -94,7 +94,7 @@ def test_names_that_a_model_makes_up_become_no_series(api):
 
 def test_a_counter_that_would_overflow_does_not_break_the_commit(api):
     store = api.fleet.store
-    store.call("HSET", store.keys.tallies, "input_tokens model veteran scripted", 2**63 - 1)
+    store.call("HSET", store.keys.counters, "input_tokens model veteran scripted", 2**63 - 1)
     assert api.outcome(api.submit("veteran"))["status"] == "succeeded"
     tokens = partial(Scrape(api), "tokens_total", agent="veteran")
     assert (tokens(type="input"), tokens(type="output")) == (pytest.approx(2**63), 1)

@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 
 from stepwell import Limits
-from stepwell_broker.commits import load
+from stepwell_broker.runs.records import read_run
 from tests.server.agents import FIRST_WORDS, LAST_WORDS, refund_of
 from tests.server.deployment import refusal, secret_of
 from tests.support.agents import call, plan
@@ -169,6 +169,6 @@ def test_a_run_joins_its_callers_trace(api):
     trace = "0af7651916cd43dd8448eb211c80319c"
     headers = {"traceparent": f"00-{trace}-b7ad6b7169203331-01"}
     reply = api.post("/v1/runs", json={"agent": "parrot", "input": "hi"}, headers=headers)
-    order = load(api.fleet.store, reply.json()["id"])[0].run.order
-    assert trace in order.trace["traceparent"]
-    assert not load(api.fleet.store, api.submit("parrot").id)[0].run.order.trace
+    spec = read_run(api.fleet.store, reply.json()["id"]).spec
+    assert trace in spec.trace["traceparent"]
+    assert not read_run(api.fleet.store, api.submit("parrot").id).spec.trace

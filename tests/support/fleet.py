@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 
 from stepwell import Client
-from stepwell_broker.fleet import live_workers
-from stepwell_broker.store import Store
+from stepwell_broker.redis.store import Store
+from stepwell_broker.registry.fleet import live_workers
 from stepwell_shared.settings import load_settings
 from tests.support import ledger
 from tests.support.waiting import PATIENCE, wait_for

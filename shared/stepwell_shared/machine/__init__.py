@@ -1,9 +1,9 @@
 """The rules of a run, as one pure function: (state, what happened) -> (state, effects).
 
-A run alternates between one model step and a batch of calls. `decide` first records each *fact*
-(`facts`), which workers, people and timers report. Then it looks once at where the run stands and
-owes whatever may go next, or winds the run down if it has been told to end. The *effects*
-(`effects`) are data, which the broker writes together with the new state, or not at all.
+`transition` first records each *fact* (`facts`), which workers, people and timers report. Then it
+looks once at where the run stands: its *driver* (`drivers`) enqueues whatever may go next, or the
+run is wound down (`endings`) if it has been told to end. The *effects* (`effects`) are data, which
+the broker writes together with the new state, or not at all.
 
 Facts about a step come only from the holder of its lease, so they are never stale. *Signals* come
 from timers and other runs. They may be late, so each is checked against the state.
@@ -12,22 +12,23 @@ from timers and other runs. They may be late, so each is checked against the sta
 from collections.abc import Iterable, Sequence
 from typing import assert_never
 
-from stepwell_shared.machine import asking, calls, delegation, endings, steps, turns
+from stepwell_shared.machine import calls, delegation, endings, retries, waits
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
+from stepwell_shared.machine.drivers import agent_loop, model_calls
 from stepwell_shared.machine.effects import Effect
 from stepwell_shared.machine.state import Run
+from stepwell_shared.machine.waits import approvals
 from stepwell_shared.records.outcomes import RunError
 
 
-def decide(run: Run, facts: Iterable[f.Fact], now: int) -> tuple[Run, Sequence[Effect]]:
+def transition(run: Run, facts: Iterable[f.Fact], now: int) -> tuple[Run, Sequence[Effect]]:
     """Return the state after `facts`, and what must be written with it. `now` is in ms."""
-    draft = Draft(run, now)
+    draft = Draft(run, now, agent_loop)
     for fact in facts:
         _record(draft, fact)
     if draft.run.ending is None:
-        calls.start_ready(draft)
-        turns.go_on(draft)
+        draft.driver.advance(draft)
     if draft.run.ending is None:
         endings.keep_clock(draft)
     else:
@@ -38,23 +39,23 @@ def decide(run: Run, facts: Iterable[f.Fact], now: int) -> tuple[Run, Sequence[E
 def _record(draft: Draft, fact: f.Fact) -> None:
     match fact:
         case f.Opened():
-            turns.open_run(draft, fact)
+            agent_loop.open_run(draft, fact)
         case f.InputAccepted():
-            turns.accept_input(draft, fact)
+            agent_loop.accept_input(draft, fact)
         case f.ModelStarted():
-            turns.start_model(draft, fact)
+            model_calls.start_model(draft, fact)
         case f.ModelReplied():
-            turns.finish_model(draft, fact)
+            model_calls.finish_model(draft, fact)
         case f.ModelFailed():
-            turns.fail_model(draft, fact)
+            model_calls.fail_model(draft, fact)
         case f.ModelSkipped():
-            turns.fall_back(draft, fact.step)
+            model_calls.fall_back(draft, fact.step)
         case f.Answered():
-            turns.accept_answer(draft, fact)
+            agent_loop.accept_answer(draft, fact)
         case f.AnswerInvalid():
-            turns.refuse_answer(draft, fact)
+            agent_loop.refuse_answer(draft, fact)
         case f.BatchVetted():
-            calls.plan(draft, fact)
+            agent_loop.accept_batch(draft, fact)
         case f.ToolStarted():
             calls.start(draft, fact)
         case f.CallReturned():
@@ -64,11 +65,11 @@ def _record(draft: Draft, fact: f.Fact) -> None:
         case f.LateResult():
             calls.keep_late_result(draft, fact)
         case f.AskAgain():
-            asking.ask_again(draft, fact)
+            approvals.ask_again(draft, fact)
         case f.Decided():
-            asking.decide(draft, fact)
-        case f.ApprovalDue():
-            asking.expire(draft, fact)
+            approvals.decide(draft, fact)
+        case f.WaitExpired():
+            waits.expire(draft, fact)
         case f.Delegated():
             delegation.spawn(draft, fact)
         case f.ChildWaits():
@@ -76,13 +77,15 @@ def _record(draft: Draft, fact: f.Fact) -> None:
         case f.ChildEnded():
             delegation.receive(draft, fact)
         case f.Deferred():
-            steps.defer(draft, fact)
+            retries.defer(draft, fact)
         case f.Orphaned():
-            steps.adopt(draft, fact.step)
-        case f.ChoreDone():
+            retries.recover_orphan(draft, fact)
+        case f.InternalError():
+            retries.recover_from_internal_error(draft, fact)
+        case f.FollowUpDone():
             draft.drop(fact.step)
-        case f.ChoreFailed():
-            steps.retry_chore(draft, fact.step)
+        case f.FollowUpFailed():
+            retries.retry_follow_up(draft, fact.step)
         case f.DeadlineDue():
             endings.check_deadline(draft)
         case f.Halt():

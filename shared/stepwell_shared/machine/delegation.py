@@ -6,7 +6,7 @@ from stepwell_shared.machine import calls
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
-from stepwell_shared.machine.state import Ancestor, Order, Step
+from stepwell_shared.machine.state import Ancestor, Phase, RunSpec, Step, StepKind
 from stepwell_shared.records.outcomes import RunError
 from stepwell_shared.values import as_text
 
@@ -15,24 +15,24 @@ TOO_MANY = '{"error": "delegation_descendants_exceeded"}'
 
 
 def spawn(draft: Draft, fact: f.Delegated) -> None:
-    order, bounds = draft.run.order, draft.rules.bounds
+    spec, bounds = draft.run.spec, draft.rules.bounds
     if bounds.max_depth < 1:
         calls.finish(draft, f.CallReturned(fact.step, TOO_DEEP, is_error=True))
         return
-    call = draft.set_call(fact.step, phase="delegated")
+    call = draft.set_call(fact.step, phase=Phase.DELEGATED)
     assert call.delegate
     descendants = bounds.max_descendants if draft.rules.caps_descendants else None
-    parent = Ancestor(order.id, order.agent, bounds.max_cost_micros, descendants)
-    child = Order(
-        id=ids.child_id(order.id, fact.step),
+    parent = Ancestor(spec.id, spec.agent, bounds.max_cost_micros, descendants)
+    child = RunSpec(
+        id=ids.child_id(spec.id, fact.step),
         agent=call.delegate,
-        user_id=order.user_id,
-        budgets=order.budgets,
-        limits=lowest(order.limits, fact.limits, {"max_depth": bounds.max_depth - 1}),
-        grants=_narrowed(order.grants, fact.grants),
-        ancestors=(*order.ancestors, parent),
+        user_id=spec.user_id,
+        budgets=spec.budgets,
+        limits=lowest(spec.limits, fact.limits, {"max_depth": bounds.max_depth - 1}),
+        grants=_narrowed(spec.grants, fact.grants),
+        ancestors=(*spec.ancestors, parent),
         parent_step=fact.step,
-        trace=order.trace,
+        trace=spec.trace,
     )
     draft.drop(fact.step)
     draft.do(e.Spawn(child, fact.input))
@@ -79,8 +79,8 @@ def receive(draft: Draft, fact: f.ChildEnded) -> None:
     if draft.rules.guards_results:
         # The guards are the agent's code, so they need a worker.
         draft.do(e.Keep("result", name, {"value": result, "failed": failed}))
-        draft.set_call(name, phase="collecting")
-        draft.owe(name, Step("collect", call.tool))
+        draft.set_call(name, phase=Phase.COLLECTING)
+        draft.enqueue(name, Step(StepKind.COLLECT, call.tool))
     else:
         calls.finish(draft, child_result(name, content, failed))
 
@@ -90,7 +90,7 @@ def child_result(step: str, content: str, failed: bool) -> f.CallReturned:
 
 
 def _awaits_child(draft: Draft, step: str) -> bool:
-    return step in draft.run.calls and draft.run.calls[step].phase == "delegated"
+    return step in draft.run.calls and draft.run.calls[step].phase == Phase.DELEGATED
 
 
 def _narrowed(*layers: tuple[str, ...] | None) -> tuple[str, ...] | None:

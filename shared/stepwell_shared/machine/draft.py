@@ -1,32 +1,49 @@
-"""A decision in the making, and the moves that all the rules are written in."""
+"""A transition in the making, and the operations that all the rules are written in."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
-from stepwell_shared.machine.facts import Bill, Halt
-from stepwell_shared.machine.state import Ancestor, Call, Ending, Rules, Run, Step
+from stepwell_shared.machine.facts import Bill, CallReturned, Halt
+from stepwell_shared.machine.state import Ancestor, Call, Ending, Phase, Rules, Run, Step
 from stepwell_shared.money import MAX_MICROS, format_usd
-from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import RunError, status_for
+from stepwell_shared.records.waitlists import Waitlist
 
 _RULES_BEFORE_THE_FIRST_STEP = Rules()
 
 
+class Driver(Protocol):
+    """What picks a run's calls and takes their results. A call never knows which it is."""
+
+    def advance(self, draft: "Draft") -> None:
+        """Start whatever may go next, or have the run end."""
+
+    def take_result(self, draft: "Draft", call: Call, result: CallReturned) -> None:
+        """Take in the one result of a call."""
+
+    def abandon(self, draft: "Draft") -> None:
+        """Give up the driver's own step, because the run is ending."""
+
+    def close(self, draft: "Draft") -> None:
+        """Add what must come last before the outcome."""
+
+
 class Draft:
-    def __init__(self, run: Run, now: int) -> None:
+    def __init__(self, run: Run, now: int, driver: Driver) -> None:
+        self.driver = driver
         self.before = run
         self.run = run
         self.now = now
         self.effects: list[e.Effect] = []
-        # A run that succeeds ends in the same decision, so its output needs no place in the state.
+        # A run that succeeds ends in the same transition, so the state need not hold its output.
         self.output: Any = None
 
     @property
     def id(self) -> str:
-        return self.run.order.id
+        return self.run.spec.id
 
     @property
     def rules(self) -> Rules:
@@ -48,13 +65,18 @@ class Draft:
         if not self.run.ended and (ending is None or outranks):
             self.set(ending=Ending(status_for(error), error))
 
-    def owe(
-        self, name: str, step: Step, delay: float = 0, waitlist: str | None = None, need: int = 0
+    def enqueue(
+        self,
+        name: str,
+        step: Step,
+        delay: float = 0,
+        waitlist: Waitlist | None = None,
+        need: int = 0,
     ) -> None:
         self.drop(name)
         step = replace(step, started=False, began=0, held=0, waiting=bool(delay or waitlist))
         self.set(steps={**self.run.steps, name: step})
-        self.do(e.Owe(name, step, round(delay * 1000), waitlist, need))
+        self.do(e.Enqueue(name, step, round(delay * 1000), waitlist, need))
 
     def set_step(self, name: str, **fields: Any) -> None:
         self.set(steps={**self.run.steps, name: replace(self.run.steps[name], **fields)})
@@ -97,8 +119,10 @@ class Draft:
         )
         self.set(overran=True)
         self.halt(RunError("BUDGET_EXCEEDED", message))
-        if self.run.order.ancestors:
-            self.do(e.Send(self.run.order.root_id, "overrun", Halt("BUDGET_EXCEEDED", message)))
+        if self.run.spec.ancestors:
+            self.do(
+                e.SendSignal(self.run.spec.root_id, "overrun", Halt("BUDGET_EXCEEDED", message))
+            )
 
     def set_call(self, name: str, **fields: Any) -> Call:
         call = replace(self.run.calls[name], **fields)
@@ -115,21 +139,25 @@ class Draft:
             **self.charge(name, bill),
         )
 
-    def close_call(self, name: str, content: str, is_error: bool) -> None:
+    def close_call(self, result: CallReturned) -> None:
         """Give a call its one result."""
+        name = result.step
         call = self.run.calls[name]
         self.drop(name)
         self.set(calls={key: other for key, other in self.run.calls.items() if key != name})
-        result = Message("tool", content, (), ids.call_id(self.id, name), call.tool, is_error)
-        self.do(e.Append(result))
-        if call.phase == "collecting":
+        self.driver.take_result(self, call, result)
+        if call.phase == Phase.COLLECTING:
             self.do(e.Discard("result", name))
-        if not call.askings:
+        if not call.waits_begun:
             self.do(e.Discard("input", name))
+
+    def fail_call(self, name: str, why: str) -> None:
+        """Close a call that has no result of its own."""
+        self.close_call(CallReturned(name, why, is_error=True))
 
 
 def capped_runs(run: Run) -> tuple[Ancestor, ...]:
     """Return those of a run and its ancestors that have a cost limit."""
     limit = run.rules.bounds.max_cost_micros if run.rules else None
-    own = Ancestor(run.order.id, run.order.agent, limit)
-    return tuple(one for one in (*run.order.ancestors, own) if one.max_cost_micros is not None)
+    own = Ancestor(run.spec.id, run.spec.agent, limit)
+    return tuple(one for one in (*run.spec.ancestors, own) if one.max_cost_micros is not None)

@@ -5,13 +5,14 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from stepwell_shared.machine.facts import Signal
-from stepwell_shared.machine.state import Order, Step
+from stepwell_shared.machine.state import RunSpec, Step
 from stepwell_shared.records.approvals import Approval, Decision
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import Outcome
+from stepwell_shared.records.waitlists import Waitlist
 
 # Values that are kept beside the state, because they can be large.
-Slot = Literal["input", "result", "late", "trace"]
+Kept = Literal["input", "result", "late", "trace"]
 
 
 class Append(Struct, frozen=True):
@@ -27,23 +28,23 @@ class Emit(Struct, frozen=True):
 class Keep(Struct, frozen=True):
     """Store a value of a step or, with `step=""`, of the run."""
 
-    slot: Slot
+    what: Kept
     step: str
     value: Any
 
 
 class Discard(Struct, frozen=True):
-    slot: Slot
+    what: Kept
     step: str
 
 
-class Owe(Struct, frozen=True):
+class Enqueue(Struct, frozen=True):
     """Have a step done: now, after `delay` ms, or when `waitlist` has room for `need`."""
 
     name: str
     step: Step
     delay: int = 0
-    waitlist: str | None = None
+    waitlist: Waitlist | None = None
     need: int = 0
 
 
@@ -53,7 +54,7 @@ class Drop(Struct, frozen=True):
     name: str
 
 
-class Send(Struct, frozen=True):
+class SendSignal(Struct, frozen=True):
     """Have a signal delivered, at once or when `due`. It replaces an unread one of its name."""
 
     run_id: str
@@ -62,7 +63,7 @@ class Send(Struct, frozen=True):
     due: int | None = None
 
 
-class Unsend(Struct, frozen=True):
+class CancelSignal(Struct, frozen=True):
     name: str
 
 
@@ -81,15 +82,15 @@ class Settle(Struct, frozen=True):
 class Spawn(Struct, frozen=True):
     """Create a child. If an ancestor has all the descendants that it may, nothing is written."""
 
-    order: Order
+    spec: RunSpec
     input: Any
 
 
-class Ask(Struct, frozen=True):
+class AddApproval(Struct, frozen=True):
     approval: Approval
 
 
-class Answer(Struct, frozen=True):
+class ResolveApproval(Struct, frozen=True):
     decision: Decision
     request_id: str
 
@@ -109,7 +110,7 @@ class EndTurn(Struct, frozen=True):
 
 
 class Retire(Struct, frozen=True):
-    """Nothing more is owed: the tree may go once its root has been retired for `retention` s."""
+    """No step is left: the tree may go once its root has been retired for `retention` s."""
 
     retention: float | None
 
@@ -119,15 +120,15 @@ Effect = (
     | Emit
     | Keep
     | Discard
-    | Owe
+    | Enqueue
     | Drop
-    | Send
-    | Unsend
+    | SendSignal
+    | CancelSignal
     | Reserve
     | Settle
     | Spawn
-    | Ask
-    | Answer
+    | AddApproval
+    | ResolveApproval
     | Interrupt
     | Finish
     | EndTurn

@@ -1,12 +1,12 @@
 """The run's clock, and the way from being told to end to having ended."""
 
 from stepwell_shared import ids
-from stepwell_shared.machine import asking, turns
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
+from stepwell_shared.machine import waits
 from stepwell_shared.machine.draft import Draft
-from stepwell_shared.machine.state import Step
-from stepwell_shared.records.messages import Message
+from stepwell_shared.machine.state import Phase, Step, StepKind
+from stepwell_shared.machine.waits import approvals
 from stepwell_shared.records.outcomes import Outcome, RunError
 
 DEADLINE = "deadline"
@@ -17,18 +17,18 @@ def keep_clock(draft: Draft) -> None:
     run = draft.run
     if run.rules is None:
         return
-    waits = run.waits_for_a_person
+    is_paused = run.waits_for_a_person
     time_left = run.time_left
     if time_left is None:
         time_left = round(run.rules.bounds.max_duration * 1000)
-    if waits and run.deadline is not None:
+    if is_paused and run.deadline is not None:
         draft.set(deadline=None, time_left=max(0, run.deadline - draft.now))
-        draft.do(e.Unsend(DEADLINE))
-    elif not waits and run.deadline is None:
+        draft.do(e.CancelSignal(DEADLINE))
+    elif not is_paused and run.deadline is None:
         draft.set(deadline=draft.now + time_left, time_left=None)
-        draft.do(e.Send(draft.id, DEADLINE, f.DeadlineDue(), draft.run.deadline))
-    if waits != draft.before.waits_for_a_person:
-        _tell_parent(draft, f.ChildWaits(run.order.parent_step, waits))
+        draft.do(e.SendSignal(draft.id, DEADLINE, f.DeadlineDue(), draft.run.deadline))
+    if is_paused != draft.before.waits_for_a_person:
+        _tell_parent(draft, f.ChildWaits(run.spec.parent_step, is_paused))
 
 
 def check_deadline(draft: Draft) -> None:
@@ -36,7 +36,7 @@ def check_deadline(draft: Draft) -> None:
     if deadline is None or draft.run.ending:
         return
     if draft.now < deadline:
-        draft.do(e.Send(draft.id, DEADLINE, f.DeadlineDue(), deadline))
+        draft.do(e.SendSignal(draft.id, DEADLINE, f.DeadlineDue(), deadline))
         return
     problem = f"no answer after {draft.rules.bounds.max_duration:g} s"
     for step in draft.run.steps.values():
@@ -48,7 +48,7 @@ def check_deadline(draft: Draft) -> None:
 def wind_down(draft: Draft) -> None:
     """Start nothing new, and end once no write and no child is under way."""
     if not draft.run.ended:
-        _abandon_model_step(draft)
+        draft.driver.abandon(draft)
         for name in draft.run.calls:
             _abandon_call(draft, name)
         if not draft.run.calls:
@@ -59,27 +59,19 @@ def wind_down(draft: Draft) -> None:
         _clear_up(draft)
 
 
-def _abandon_model_step(draft: Draft) -> None:
-    name = ids.model_step(draft.run.iterations + 1)
-    if name in draft.run.steps and draft.run.steps[name].started:
-        turns.emit_failure(draft, name, "cancelled", "the run ended", f.Bill(None))
-    draft.drop(name)
-
-
 def _abandon_call(draft: Draft, name: str) -> None:
     call = draft.run.calls[name]
-    if call.phase == "delegated" or (call.phase == "started" and call.hazard != "harmless"):
+    if call.phase == Phase.DELEGATED or (call.phase == Phase.STARTED and call.hazard != "harmless"):
         return
-    if call.question:
-        asking.record(draft, f.Decided(call.question.approval_id, name, "withdraw", asking.ENGINE))
-    if call.phase == "started":
+    waits.withdraw(draft, name)
+    if call.phase == Phase.STARTED:
         draft.emit_call_end(name, "cancelled", f.Bill(None))
     if call.uncertain:
-        asking.end_in_doubt(draft, name, "the run ended before that was settled")
-    elif call.phase == "collecting":
-        draft.close_call(name, "This call is over, but the run ended before its result.", True)
+        approvals.end_in_doubt(draft, name, "the run ended before that was settled")
+    elif call.phase == Phase.COLLECTING:
+        draft.fail_call(name, "This call is over, but the run ended before its result.")
     else:
-        draft.close_call(name, "The run ended, so this call was not carried out.", True)
+        draft.fail_call(name, "The run ended, so this call was not carried out.")
 
 
 def _tell_those_under_way(draft: Draft) -> None:
@@ -87,8 +79,8 @@ def _tell_those_under_way(draft: Draft) -> None:
     draft.do(e.Interrupt())
     cancel = f.Halt("CANCELLED", f"its parent run {draft.id} ended.")
     for name, call in draft.run.calls.items():
-        if call.phase == "delegated":
-            draft.do(e.Send(ids.child_id(draft.id, name), "cancel", cancel))
+        if call.phase == Phase.DELEGATED:
+            draft.do(e.SendSignal(ids.child_id(draft.id, name), "cancel", cancel))
 
 
 def _finish(draft: Draft) -> None:
@@ -97,35 +89,33 @@ def _finish(draft: Draft) -> None:
     if not run.has_input:
         # No guard has passed it.
         draft.do(e.Discard("input", ""))
-    elif ending.status != "succeeded":
-        # Some providers refuse a history in which a user's message follows anything else.
-        draft.do(e.Append(Message("assistant", f"[No answer: the run ended as {ending.status}.]")))
+    draft.driver.close(draft)
     outcome = Outcome(
         ending.status, draft.output, ending.error, run.cost, run.unconfirmed, run.usage
     )
     draft.set(ended=True, deadline=None, time_left=None)
-    draft.do(e.Unsend(DEADLINE))
+    draft.do(e.CancelSignal(DEADLINE))
     draft.emit("run.completed", status=ending.status, error=ending.error, cost_micros=run.cost)
     draft.do(e.Finish(outcome))
-    _tell_parent(draft, f.ChildEnded(run.order.parent_step, outcome, run.overran))
+    _tell_parent(draft, f.ChildEnded(run.spec.parent_step, outcome, run.overran))
     # A run that no worker has seen may have the hook, for all that is known of it.
     if run.rules is None or run.rules.tells_of_finish:
-        draft.owe(ids.FINISH_STEP, Step("notify", "on_finish"))
-    if session := run.order.session:
+        draft.enqueue(ids.FINISH_STEP, Step(StepKind.HOOK, "on_finish"))
+    if session := run.spec.session:
         if session.external and run.has_input:
-            draft.owe(ids.ARCHIVE_STEP, Step("archive"))
+            draft.enqueue(ids.SAVE_TURN_STEP, Step(StepKind.SAVE_TURN))
         else:
             draft.do(e.EndTurn(copy=run.has_input))
 
 
 def _clear_up(draft: Draft) -> None:
     before, run = draft.before, draft.run
-    if ids.ARCHIVE_STEP in before.steps and ids.ARCHIVE_STEP not in run.steps:
+    if ids.SAVE_TURN_STEP in before.steps and ids.SAVE_TURN_STEP not in run.steps:
         draft.do(e.EndTurn(copy=False))
     if not run.steps and (before.steps or not before.ended):
         draft.do(e.Retire(run.rules.retention if run.rules else None))
 
 
 def _tell_parent(draft: Draft, signal: f.ChildWaits | f.ChildEnded) -> None:
-    if parent := draft.run.order.parent_id:
-        draft.do(e.Send(parent, signal.step, signal))
+    if parent := draft.run.spec.parent_id:
+        draft.do(e.SendSignal(parent, signal.step, signal))

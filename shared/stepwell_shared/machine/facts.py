@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from stepwell_shared.definitions.models import Reason
 from stepwell_shared.errors import Code
@@ -11,10 +11,7 @@ from stepwell_shared.records.approvals import Action
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import Outcome, RunError
 from stepwell_shared.records.usage import Usage
-
-
-class Tagged(Struct, frozen=True, tag=True):
-    """Signals are stored under their class's name."""
+from stepwell_shared.records.waitlists import Waitlist
 
 
 class Bill(Struct, frozen=True):
@@ -24,31 +21,31 @@ class Bill(Struct, frozen=True):
     usage: Usage = Usage()
 
 
-class Opened(Tagged, frozen=True):
+class Opened(Struct, frozen=True):
     rules: Rules
 
 
-class InputAccepted(Tagged, frozen=True):
+class InputAccepted(Struct, frozen=True):
     """The input as the guards left it."""
 
     value: Any
     rewritten: bool = False
 
 
-class ModelStarted(Tagged, frozen=True):
+class ModelStarted(Struct, frozen=True):
     step: str
     model: str
     ceiling: int = 0
 
 
-class ModelReplied(Tagged, frozen=True):
+class ModelReplied(Struct, frozen=True):
     """Goes before the fact that says what came of the reply."""
 
     step: str
     bill: Bill
 
 
-class ModelFailed(Tagged, frozen=True):
+class ModelFailed(Struct, frozen=True):
     """`jitter` is a random number from 0 to 1, which a pure function can't draw."""
 
     step: str
@@ -62,41 +59,41 @@ class ModelFailed(Tagged, frozen=True):
     cure: str = ""
 
 
-class ModelSkipped(Tagged, frozen=True):
+class ModelSkipped(Struct, frozen=True):
     step: str
 
 
-class Answered(Tagged, frozen=True):
+class Answered(Struct, frozen=True):
     message: Message
     output: Any
 
 
-class AnswerInvalid(Tagged, frozen=True):
+class AnswerInvalid(Struct, frozen=True):
     message: Message
     problem: str
 
 
 class VettedCall(Struct, frozen=True):
     call: Call
-    gated: bool = False
+    needs_approval: bool = False
     error: RunError | None = None
 
 
-class BatchVetted(Tagged, frozen=True):
+class BatchVetted(Struct, frozen=True):
     """The model's message, and one verdict for each of its calls."""
 
     message: Message
     calls: tuple[VettedCall, ...]
 
 
-class ToolStarted(Tagged, frozen=True):
+class ToolStarted(Struct, frozen=True):
     step: str
     hazard: Hazard
     version: str = "1"
     ceiling: int = 0
 
 
-class CallReturned(Tagged, frozen=True):
+class CallReturned(Struct, frozen=True):
     """A call whose effect is known. `code` marks a tool error; `is_error` is the model's view."""
 
     step: str
@@ -107,7 +104,7 @@ class CallReturned(Tagged, frozen=True):
     trace: str | None = None
 
 
-class ToolBroke(Tagged, frozen=True):
+class ToolBroke(Struct, frozen=True):
     """A tool raised something other than ToolError, or timed out."""
 
     step: str
@@ -117,14 +114,14 @@ class ToolBroke(Tagged, frozen=True):
     trace: str | None = None
 
 
-class LateResult(Tagged, frozen=True):
+class LateResult(Struct, frozen=True):
     """What a call returned after the run had stopped waiting for it."""
 
     step: str
     content: str
 
 
-class AskAgain(Tagged, frozen=True):
+class AskAgain(Struct, frozen=True):
     """The worker can't act on what was approved or supplied, or the tool now needs approval."""
 
     step: str
@@ -132,7 +129,7 @@ class AskAgain(Tagged, frozen=True):
     version: str | None = None
 
 
-class Decided(Tagged, frozen=True):
+class Decided(Struct, frozen=True):
     approval_id: str
     step: str
     action: Action
@@ -143,64 +140,74 @@ class Decided(Tagged, frozen=True):
     result: Any = None
 
 
-class Delegated(Tagged, frozen=True):
+class Delegated(Struct, frozen=True):
     step: str
     input: Any
     limits: dict[str, Any]
     grants: tuple[str, ...] | None
 
 
-class Deferred(Tagged, frozen=True):
+class Deferred(Struct, frozen=True):
     """A step that can't begin yet goes back, for `delay` seconds or onto a waitlist."""
 
     step: str
     delay: float = 0
-    waitlist: str | None = None
+    waitlist: Waitlist | None = None
     need: int = 0
     unserved_since: int | None = None
     waits_for: str = ""
 
 
-class ChoreDone(Tagged, frozen=True):
+class FollowUpDone(Struct, frozen=True):
     step: str
 
 
-class ChoreFailed(Tagged, frozen=True):
+class FollowUpFailed(Struct, frozen=True):
     step: str
 
 
-class Halt(Tagged, frozen=True):
+class InternalError(Struct, frozen=True):
+    """Stepwell's own code raised in a step. `error` names the exception and where it came from."""
+
+    step: str
+    error: str
+
+
+# Signals are stored until they are delivered, so their tags are spelt out and never change.
+
+
+class Halt(Struct, frozen=True, tag="Halt"):
     code: Code
     message: str
 
 
-class Orphaned(Tagged, frozen=True):
+class Orphaned(Struct, frozen=True, tag="Orphaned"):
     """A step's lease ran out."""
 
     step: str
 
 
-class DeadlineDue(Tagged, frozen=True):
+class DeadlineDue(Struct, frozen=True, tag="DeadlineDue"):
     pass
 
 
-class ApprovalDue(Tagged, frozen=True):
-    approval_id: str
+class WaitExpired(Struct, frozen=True, tag="ApprovalDue"):
+    wait_id: str = field(name="approval_id")
     step: str
 
 
-class ChildWaits(Tagged, frozen=True):
+class ChildWaits(Struct, frozen=True, tag="ChildWaits"):
     step: str
     for_a_person: bool
 
 
-class ChildEnded(Tagged, frozen=True):
+class ChildEnded(Struct, frozen=True, tag="ChildEnded"):
     step: str
     outcome: Outcome[Any]
     overran: bool = False
 
 
-Signal = Halt | Orphaned | DeadlineDue | ApprovalDue | ChildWaits | ChildEnded
+Signal = Halt | Orphaned | DeadlineDue | WaitExpired | ChildWaits | ChildEnded
 Fact = (
     Signal
     | Opened
@@ -220,6 +227,7 @@ Fact = (
     | Decided
     | Delegated
     | Deferred
-    | ChoreDone
-    | ChoreFailed
+    | FollowUpDone
+    | FollowUpFailed
+    | InternalError
 )

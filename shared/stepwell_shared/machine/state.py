@@ -1,8 +1,9 @@
 """What is stored of a run. It holds no message, input or result, so its size doesn't grow."""
 
+from enum import StrEnum
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from stepwell_shared.definitions.limits import Bounds, StopCondition
 from stepwell_shared.ids import FIRST_STEP
@@ -12,14 +13,42 @@ from stepwell_shared.settings import DEFAULT_QUEUE
 
 MAX_TRIES = 3
 
-StepKind = Literal["model", "tool", "delegate", "collect", "notify", "archive"]
 # The rows of the failure table: what repeating a tool could do.
 Hazard = Literal["harmless", "idempotent", "undeclared", "write"]
-Phase = Literal["planned", "asking", "owed", "started", "delegated", "collecting"]
+WaitKind = Literal["approval", "doubt"]
+
+
+class StepKind(StrEnum):
+    """The values are what is stored, and what Flower shows."""
+
+    MODEL = "model"
+    TOOL = "tool"
+    DELEGATE = "delegate"
+    COLLECT = "collect"
+    HOOK = "notify"
+    SAVE_TURN = "archive"
+
+
+# Steps that can't change a run's outcome, and so may come after it.
+FOLLOW_UPS = (StepKind.HOOK, StepKind.SAVE_TURN)
+
+
+class Phase(StrEnum):
+    """Where an unfinished call stands. The values are what is stored."""
+
+    PLANNED = "planned"
+    WAITING = "asking"
+    QUEUED = "owed"
+    STARTED = "started"
+    DELEGATED = "delegated"
+    COLLECTING = "collecting"
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
-    """A default is not written, so changing one changes the stored format."""
+    """A default is not written, so changing one changes the stored format.
+
+    A field that is renamed keeps its stored spelling, with `field(name=...)`.
+    """
 
 
 class Session(Record, frozen=True):
@@ -39,7 +68,7 @@ class Ancestor(Record, frozen=True):
     max_descendants: int | None = None
 
 
-class Order(Record, frozen=True):
+class RunSpec(Record, frozen=True):
     """What was asked for, by a producer or a parent. It never changes."""
 
     id: str
@@ -81,12 +110,17 @@ class Rules(Record, frozen=True):
 
 
 class Step(Record, frozen=True):
-    """A Celery task that is owed or under way. `held` is its reservation, `began` its start."""
+    """A Celery task that is queued or under way. `held` is its reservation, `began` its start.
+
+    `lost_tries` counts the tries that reported nothing. `internal_error` is set if an exception in
+    Stepwell's own code was the cause of one.
+    """
 
     kind: StepKind
     subject: str = ""
     queue: str = DEFAULT_QUEUE
-    deaths: int = 0
+    lost_tries: int = field(default=0, name="deaths")
+    internal_error: str = ""
     failures: int = 0
     started: bool = False
     began: int = 0
@@ -96,26 +130,28 @@ class Step(Record, frozen=True):
     unserved_since: int | None = None
 
 
-class Question(Record, frozen=True):
-    approval_id: str
-    kind: Literal["approval", "doubt"]
+class Wait(Record, frozen=True):
+    """What a parked call waits for. `kind` says what may settle it."""
+
+    id: str = field(name="approval_id")
+    kind: WaitKind
     expires_at: int
 
 
 class Call(Record, frozen=True):
-    """An unfinished call of the current batch. `uncertain`: an earlier try may have had effect."""
+    """An unfinished call. `uncertain`: an earlier try may have had effect."""
 
     tool: str
     version: str = "1"
     delegate: str | None = None
     queue: str = DEFAULT_QUEUE
     side_by_side: bool = False
-    phase: Phase = "planned"
+    phase: Phase = Phase.PLANNED
     hazard: Hazard = "harmless"
     tries: int = 0
     uncertain: bool = False
-    question: Question | None = None
-    askings: int = 0
+    wait: Wait | None = field(default=None, name="question")
+    waits_begun: int = field(default=0, name="askings")
     approved: bool = False
     edited: bool = False
     child_waits: bool = False
@@ -129,7 +165,7 @@ class Ending(Record, frozen=True):
 
 
 class Run(Record, frozen=True):
-    order: Order
+    spec: RunSpec = field(name="order")
     rules: Rules | None = None
     steps: dict[str, Step] = {}
     calls: dict[str, Call] = {}
@@ -158,14 +194,14 @@ class Run(Record, frozen=True):
         if self.rules is None:
             return "queued"
         for step in self.steps.values():
-            if not step.waiting and step.kind != "notify":
+            if not step.waiting and step.kind != StepKind.HOOK:
                 return "running"
         return "waiting"
 
     @property
     def waits_for_a_person(self) -> bool:
-        return any(call.phase == "asking" or call.child_waits for call in self.calls.values())
+        return any(call.wait or call.child_waits for call in self.calls.values())
 
 
-def new_run(order: Order) -> Run:
-    return Run(order, steps={FIRST_STEP: Step("model")})
+def new_run(spec: RunSpec) -> Run:
+    return Run(spec, steps={FIRST_STEP: Step(StepKind.MODEL)})

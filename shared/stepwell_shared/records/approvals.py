@@ -9,7 +9,7 @@ Action = Literal["approve", "reject", "result", "retry", "end", "expire", "withd
 
 
 class Approval(Struct, frozen=True):
-    """A gated call (`kind="approval"`), or one whose effect nobody can know (`"doubt"`).
+    """A call that needs approval (`kind="approval"`), or one that is in doubt (`"doubt"`).
 
     `error` says why a call is in doubt, or why it is listed again. `late_result` is what a call in
     doubt returned after all.

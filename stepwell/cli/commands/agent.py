@@ -11,9 +11,9 @@ from stepwell.cli.display.terminal import Piece, brief, note, show, show_json, s
 from stepwell.cli.inputs import sketch
 from stepwell.cli.local_worker import no_such_agent
 from stepwell.cli.options import json_option
-from stepwell_broker.catalogue import publish_agents
-from stepwell_broker.fleet import live_workers
-from stepwell_broker.store import Store
+from stepwell_broker.redis.store import Store
+from stepwell_broker.registry.catalogue import publish_agents
+from stepwell_broker.registry.fleet import live_workers
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.settings import AGENTS_FOLDER, Settings, load_settings
 

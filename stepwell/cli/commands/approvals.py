@@ -11,7 +11,7 @@ from stepwell.cli.local_worker import warn_of_idle_queues
 from stepwell.cli.options import count_option, first, json_option
 from stepwell.cli.questions import approval_lines, login_name
 from stepwell.client.blocking import Client
-from stepwell_broker.catalogue import Catalogue
+from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_shared.errors import invalid_input
 from stepwell_shared.records.approvals import PAST_TENSE, Decision
 
@@ -31,7 +31,7 @@ def approvals() -> None:
 @count_option
 @json_option
 def list_approvals(run_id: str | None, agent: str | None, max_count: int, as_json: bool) -> None:
-    """List gated calls and calls in doubt, oldest first, each with its whole input."""
+    """List the calls that need approval or are in doubt, oldest first, with their inputs."""
     client = connect()
     if run_id is not None:
         # A mistyped id must not read as "nothing is waiting".
@@ -56,7 +56,7 @@ def list_approvals(run_id: str | None, agent: str | None, max_count: int, as_jso
 @actor_option
 @json_option
 def approve(approval_id: str, edit: str | None, actor: str, as_json: bool) -> None:
-    """Let a gated call run."""
+    """Let a call that needs approval run."""
     input, cure = None, "Give an object with all of the tool's fields."
     if edit is not None:
         input = parse_json("--input", typed_text(edit), cure)
@@ -73,7 +73,7 @@ def approve(approval_id: str, edit: str | None, actor: str, as_json: bool) -> No
 @actor_option
 @json_option
 def reject(approval_id: str, reason: str, actor: str, as_json: bool) -> None:
-    """Refuse a gated call. The run goes on without it."""
+    """Refuse a call that needs approval. The run goes on without it."""
     client = connect()
     _show(client, client.approvals.reject(approval_id, actor=actor, reason=reason), as_json)
 

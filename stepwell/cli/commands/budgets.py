@@ -10,7 +10,7 @@ from rich.text import Text
 from stepwell.cli.connection import connect
 from stepwell.cli.display.terminal import Piece, show_json, show_table, styled
 from stepwell.cli.options import count_option, dollars, first, json_option
-from stepwell_broker.budgets import Budget
+from stepwell_broker.admission.money.budgets import Budget
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.money import format_usd
 

@@ -9,22 +9,22 @@ from stepwell.cli.display.terminal import note
 from stepwell.cli.following import Follower
 from stepwell.cli.inputs import input_for, typed_text
 from stepwell.cli.local_worker import LocalWorker
-from stepwell.cli.options import json_option, terms_options
-from stepwell_broker.catalogue import Catalogue
-from stepwell_broker.orders import check_agent_name
+from stepwell.cli.options import json_option, submit_options
+from stepwell_broker.registry.catalogue import Catalogue
+from stepwell_broker.submit.requests import check_agent_name
 from stepwell_shared.checks import check_seconds
 
 
 @click.command()
 @click.argument("agent")
 @click.argument("input")
-@terms_options
+@submit_options
 @click.option(
     "--timeout", type=float, metavar="SECONDS", help="Give up waiting. It is not cancelled."
 )
 @json_option
 def run(
-    agent: str, input: str, terms: dict[str, Any], timeout: float | None, as_json: bool
+    agent: str, input: str, options: dict[str, Any], timeout: float | None, as_json: bool
 ) -> None:
     """Run an agent, and follow it to its answer. Ctrl-C cancels it.
 
@@ -40,7 +40,7 @@ def run(
     store = store_of(client)
     with LocalWorker(store) as worker:
         worker.provide(agent)
-        started = client.submit(agent, input_for(Catalogue(store).find(agent), text), **terms)
+        started = client.submit(agent, input_for(Catalogue(store).find(agent), text), **options)
         try:
             follower = Follower(client, started.id, worker.when_quiet)
             outcome = follower.follow(timeout)

@@ -20,8 +20,8 @@ from stepwell.cli.following import Follower
 from stepwell.cli.local_worker import idle_queues
 from stepwell.cli.options import count_option, first, json_option
 from stepwell.client.runs import check_after
-from stepwell_broker.catalogue import Catalogue
-from stepwell_broker.reports import RunSummary
+from stepwell_broker.registry.catalogue import Catalogue
+from stepwell_broker.runs.reports import RunSummary
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.records.outcomes import FINAL_STATUSES, STATUSES
 

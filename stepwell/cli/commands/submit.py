@@ -25,11 +25,11 @@ from stepwell.cli.display.terminal import (
 from stepwell.cli.following import QUIET_SECONDS, outcome_record
 from stepwell.cli.inputs import input_for, read_lines, typed_text
 from stepwell.cli.local_worker import LocalWorker, warn_of_idle_queues
-from stepwell.cli.options import json_option, terms_options
+from stepwell.cli.options import json_option, submit_options
 from stepwell.cli.questions import how_to_decide
 from stepwell.client.blocking import Client
-from stepwell_broker.catalogue import Catalogue
-from stepwell_broker.orders import check_agent_name, place_order
+from stepwell_broker.registry.catalogue import Catalogue
+from stepwell_broker.submit.requests import check_agent_name, submit_runs
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.errors import StepwellError, invalid_input
 from stepwell_shared.records.outcomes import Outcome
@@ -40,14 +40,14 @@ from stepwell_shared.records.outcomes import Outcome
 @click.argument("input", required=False)
 @click.option("--file", metavar="PATH", help="JSON Lines: an input on each line. - is stdin.")
 @click.option("--wait", is_flag=True, help="Print each outcome, in the order of the inputs.")
-@terms_options
+@submit_options
 @json_option
 def submit(
     agent: str,
     input: str | None,
     file: str | None,
     wait: bool,
-    terms: dict[str, Any],
+    options: dict[str, Any],
     as_json: bool,
 ) -> None:
     """Queue one run, or one for each line of a file, and print their ids.
@@ -57,7 +57,7 @@ def submit(
     check_agent_name(agent)
     if (input is None) == (file is None):
         raise invalid_input("submit", "give INPUT or --file, but not both.")
-    if file is not None and (terms["session_id"], terms["idempotency_key"]) != (None, None):
+    if file is not None and (options["session_id"], options["idempotency_key"]) != (None, None):
         raise invalid_input("--file", "--session and --idempotency-key belong to a single run.")
     stop_as_on_ctrl_c()
     client = connect()
@@ -71,7 +71,7 @@ def submit(
             inputs = _read_file(file, info, store.settings.max_queued_runs)
         # A file is written in several scripts, and Ctrl-C between two would submit half of it.
         with on_stop_signals(lambda *_: None) if file is not None else nullcontext():
-            run_ids = place_order(store, catalogue, agent, inputs, **terms)
+            run_ids = submit_runs(store, catalogue, agent, inputs, **options)
         if wait:
             _wait_for(client, run_ids, worker.when_quiet, as_json)
             return
@@ -128,8 +128,8 @@ def _wait_for(
     except KeyboardInterrupt:
         note(("Stopped waiting. No run was cancelled: see `stepwell runs list`.", "dim"))
         raise
-    tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
-    note(f"{tally} · {cost(spent)}")
+    summary = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
+    note(f"{summary} · {cost(spent)}")
     click.get_current_context().exit(statuses["succeeded"] != len(run_ids))
 
 

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from stepwell.cli.display.reports import call_arguments, cost, tokens
 from stepwell.cli.display.terminal import Piece, brief, duration, err, note, styled
-from stepwell_broker.reports import RunReport
+from stepwell_broker.runs.reports import RunReport
 from stepwell_shared.records.approvals import PAST_TENSE
 from stepwell_shared.records.outcomes import Event
 from stepwell_shared.records.usage import Usage

@@ -16,7 +16,7 @@ from stepwell.cli.display.terminal import (
     status_text,
     styled,
 )
-from stepwell_broker.reports import RunReport, StepReport
+from stepwell_broker.runs.reports import RunReport, StepReport
 from stepwell_shared import ids
 from stepwell_shared.money import format_usd
 from stepwell_shared.records.approvals import PAST_TENSE, Decision

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from stepwell_broker import events
-from stepwell_broker.store import Store
+from stepwell_broker.redis.store import Store
+from stepwell_broker.runs import events
 from stepwell_shared.records.outcomes import Event, Outcome
 
 

@@ -10,11 +10,12 @@ from msgspec import Struct
 from stepwell.cli.connection import is_private
 from stepwell.cli.display.terminal import counted, duration
 from stepwell.cli.local_worker import how_to_serve
-from stepwell_broker import fleet
-from stepwell_broker.catalogue import Catalogue
-from stepwell_broker.connections import without_password
-from stepwell_broker.private_redis import OLDEST_VERSION
-from stepwell_broker.store import Store
+from stepwell_broker.redis.connections import without_password
+from stepwell_broker.redis.health import ServerInfo, server_info
+from stepwell_broker.redis.private.server import OLDEST_VERSION
+from stepwell_broker.redis.store import Store
+from stepwell_broker.registry import fleet
+from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.settings import (
@@ -97,39 +98,36 @@ def _agents(settings: Settings, loaded: list[AgentInfo]) -> Iterator[Finding]:
 
 
 def _redis(store: Store) -> Iterator[Finding]:
-    info = dict(line.partition(":")[::2] for line in store.call("INFO").decode().splitlines())
-    version, valkey = info["redis_version"], info.get("valkey_version")
-    name = f"Valkey {valkey}" if valkey else f"Redis {version}"
+    info = server_info(store)
+    name = info.name
     place = ", the project's own," if is_private(store) else f" at {without_password(store.url)}"
-    if tuple(map(int, version.split(".")[:2])) < OLDEST_VERSION:
+    if info.version < OLDEST_VERSION:
         yield Finding("problem", "redis", f"{name}{place} is too old.", "Use 7.0 or later.")
     else:
         yield Finding("ok", "redis", f"{name}{place} answers.")
-    if info.get("cluster_enabled") == "1":
+    if info.is_cluster:
         yield Finding("problem", "redis", "It is in cluster mode.", "Use a single primary.")
-    if info.get("role") != "master":
+    if not info.is_primary:
         yield Finding("problem", "redis", "It is a replica.", "Point redis_url at the primary.")
-    yield _persistence(store, info)
-    if (policy := info.get("maxmemory_policy")) != "noeviction":
+    yield _persistence(info)
+    if (policy := info.eviction_policy) != "noeviction":
         problem = f"Its maxmemory-policy is {policy}: when full, it drops runs and budgets."
         yield Finding("problem", "redis", problem, "Set `maxmemory-policy noeviction`.")
     else:
         yield Finding("ok", "redis", "It evicts nothing.")
-    used, most = int(info["used_memory"]), int(info.get("maxmemory", 0))
+    used, most = info.used_memory, info.max_memory
     if most and used > NEARLY_FULL * most:
         problem = f"It has used {used / most:.0%} of maxmemory. When full, it refuses new runs."
         yield Finding("warning", "redis", problem, "Raise maxmemory, or lower retention.")
 
 
-def _persistence(store: Store, info: dict[str, str]) -> Finding:
-    if info.get("aof_enabled") != "1":
+def _persistence(info: ServerInfo) -> Finding:
+    if not info.has_append_only_file:
         problem = "Its append-only file is off: a restart loses runs, and may repeat their writes."
         return Finding("problem", "redis", problem, "Set `appendonly yes`, `appendfsync always`.")
-    if info.get("aof_last_write_status") == "err":
+    if not info.can_write_to_disk:
         return Finding("problem", "redis", "It can't write to disk.", "Read its log; free space.")
-    try:
-        fsync = store.call("CONFIG", "GET", "appendfsync")[1].decode()
-    except (StepwellError, IndexError):
+    if (fsync := info.fsync) is None:
         problem = "It won't tell its appendfsync."
         return Finding("warning", "redis", problem, "Check with its operator that it is `always`.")
     if fsync != "always":

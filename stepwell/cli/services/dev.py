@@ -13,7 +13,7 @@ from stepwell.cli.connection import connect, is_private, stop_as_on_ctrl_c, stor
 from stepwell.cli.display.terminal import brief, note, report, show
 from stepwell.cli.local_worker import LocalWorker, echo
 from stepwell.cli.services.processes import port_option
-from stepwell_broker.connections import without_password
+from stepwell_broker.redis.connections import without_password
 from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.settings import AGENTS_FOLDER, PROJECT_FILE
 

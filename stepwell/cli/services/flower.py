@@ -8,8 +8,8 @@ import click
 
 from stepwell.cli.connection import stop_as_on_ctrl_c
 from stepwell.cli.services.processes import host_option, port_option
-from stepwell_broker.celery_app import make_app
-from stepwell_broker.store import Store
+from stepwell_broker.queue.celery_app import make_app
+from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.settings import load_settings
 

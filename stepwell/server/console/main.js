@@ -113,9 +113,9 @@ function open(section, id, query) {
 function sidebar(here) {
   const { me, fleet } = known;
   const marks = {
-    approvals: fleet?.pending_approvals > 0 && h("span.tally", count(fleet.pending_approvals)),
+    approvals: fleet?.pending_approvals > 0 && h("span.counter", count(fleet.pending_approvals)),
     fleet: fleet?.queues.some((queue) => queue.depth && !queue.workers) &&
-      h("span.tally.bad", { title: "Steps are waiting in a queue with no worker" }, "!"),
+      h("span.counter.bad", { title: "Steps are waiting in a queue with no worker" }, "!"),
   };
   return h("aside.sidebar", { "data-key": "sidebar" },
     h("a.brand", { href: "#/approvals" }, h("img", { src: "console/logo.svg", alt: "" }), "Stepwell"),

@@ -10,7 +10,7 @@ from stepwell.server.backend import TheBackend, TheClient
 from stepwell.server.errors import Refused, documented
 from stepwell.server.requests import Cursor, LabelInPath, PageSize
 from stepwell.server.tokens import Reader
-from stepwell_broker.catalogue import Catalogue
+from stepwell_broker.registry.catalogue import Catalogue
 
 router = APIRouter(prefix="/agents", tags=["agents"])
 

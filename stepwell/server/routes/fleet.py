@@ -9,7 +9,9 @@ from stepwell.server.backend import TheBackend
 from stepwell.server.errors import Refused, documented
 from stepwell.server.metrics import FleetCollector
 from stepwell.server.tokens import Anyone, Reader
-from stepwell_broker import approvals, fleet
+from stepwell_broker.redis.health import ping
+from stepwell_broker.registry import fleet
+from stepwell_broker.waits import approvals
 from stepwell_shared.errors import StepwellError
 
 router = APIRouter(tags=["fleet"])
@@ -47,7 +49,7 @@ def get_metrics(_: Anyone, backend: TheBackend) -> Response:
 def check_health(backend: TheBackend) -> object:
     """Say whether this server can reach Redis. It needs no token."""
     try:
-        backend.store.call("PING")
+        ping(backend.store)
     except StepwellError:
         # The full message has Redis's address, which is not for strangers.
         raise Refused(503, "the server can't reach Redis.") from None

@@ -16,7 +16,7 @@ from stepwell.server.backend import TheBackend, TheClient
 from stepwell.server.errors import documented
 from stepwell.server.requests import AgentName, Cursor, PageSize, Submission
 from stepwell.server.tokens import Reader, Submitter
-from stepwell_broker.orders import MAX_LABEL
+from stepwell_broker.submit.requests import MAX_LABEL
 from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.records.outcomes import FINAL_STATUSES, Status

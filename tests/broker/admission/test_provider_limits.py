@@ -37,7 +37,7 @@ free = agent("free", model="free", auth="open")
 
 @pytest.fixture
 def gate(fleet):
-    return fleet.store.keys.gate("one")
+    return fleet.store.keys.rate_limit("one")
 
 
 def hold_the_slot(fleet, provider, agent="single", **options):
@@ -57,7 +57,7 @@ def test_no_more_calls_than_the_limit_are_ever_in_flight(fleet, provider):
     crowded = threading.Event()
     provider.script("crowd", lambda _: Reply(["ok", 0.01], wait=crowded))
     runs = fleet.client.submit_many("crowd", ["go"] * 60)
-    wait_until_parked(fleet, fleet.store.keys.gate("three"), 57)
+    wait_until_parked(fleet, fleet.store.keys.rate_limit("three"), 57)
     provider.wait_for("crowd", 3)
     crowded.set()
     assert {run.result(PATIENCE).output for run in runs} == {"ok"}
@@ -139,14 +139,14 @@ def test_a_call_that_waits_for_a_slot_reserves_no_money(fleet, provider):
     _, answer = hold_the_slot(fleet, provider, "paid", budgets=["shared"])
     for_one_call = fleet.client.budgets.get("shared").reserved_micros
     run = fleet.submit("paid", budgets=["shared"])
-    wait_until_parked(fleet, fleet.store.keys.gate("paid"))
+    wait_until_parked(fleet, fleet.store.keys.rate_limit("paid"))
     assert fleet.client.budgets.get("shared").reserved_micros == for_one_call > 0
     answer.set()
     assert run.result(PATIENCE).output == "ok"
 
 
 def test_the_minute_slides_and_counts_retries(fleet, provider):
-    gate, redis = fleet.store.keys.gate("slow"), fleet.redis.raw
+    gate, redis = fleet.store.keys.rate_limit("slow"), fleet.redis.raw
 
     def let_a_minute_pass_since(calls):
         for call in redis.zrange(f"{gate}:starts", 0, calls - 1):

@@ -4,7 +4,7 @@ import os
 from datetime import timedelta
 
 from stepwell_broker import faults
-from stepwell_broker.leases import Lease
+from stepwell_broker.leases.lease import Lease
 from tests.support import ledger
 from tests.support.agents import agent
 from tests.support.waiting import PATIENCE

@@ -14,7 +14,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from stepwell_broker.private_redis import PrivateRedis
+from stepwell_broker.redis.private.server import PrivateRedis
 from stepwell_shared.errors import StepwellError
 
 USER = """

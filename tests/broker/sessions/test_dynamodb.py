@@ -5,7 +5,8 @@ import json
 import pytest
 
 from stepwell import Limits, StepwellError
-from stepwell_broker.sessions import MAX_EXTERNAL_MESSAGE, open_sessions
+from stepwell_broker.sessions.opening import open_sessions
+from stepwell_broker.sessions.stores import MAX_EXTERNAL_MESSAGE
 from stepwell_shared.machine.state import Session
 from stepwell_shared.records.messages import Message
 from stepwell_shared.values import to_json

@@ -6,7 +6,7 @@ from stepwell_shared import ids
 from stepwell_shared.definitions.limits import Bounds, StopCondition, lowest
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.delegation import child_result
-from stepwell_shared.machine.state import Call, Order, Rules, Session
+from stepwell_shared.machine.state import Call, Rules, RunSpec, Session
 from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.records.outcomes import RunError
 from tests.shared.machine.world import World
@@ -14,7 +14,7 @@ from tests.shared.machine.world import World
 ROOT = "run_" + "0" * 20
 # Each tool is named for its row of the failure table.
 HAZARDS = ("harmless", "idempotent", "undeclared", "write")
-MOST_MOVES = 20_000
+MOST_ACTIONS = 20_000
 
 
 class Play:
@@ -23,33 +23,35 @@ class Play:
     def __init__(self, random):
         self.random = random
         session = random.choice([None, Session("a", "s"), Session("a", "s", external=True)])
-        self.world = World(Order(ROOT, "a", session=session))
+        self.world = World(RunSpec(ROOT, "a", session=session))
         self.trouble = random.choice([0, 0.03, 0.15, 0.4])
+        # Where people are slow, approvals expire.
+        self.attention = random.choice([1, 1, 0.02])
         self.starts, self.retries, self.seen = Counter(), Counter(), set()
-        self.gated, self.unknown, self.running = set(), set(), set()
+        self.unapproved, self.unknown, self.running = set(), set(), set()
 
     def to_the_end(self):
-        for _ in range(MOST_MOVES):
-            if not (moves := self._moves()):
+        for _ in range(MOST_ACTIONS):
+            if not (choices := self._choices()):
                 return self
-            weights = [weight for weight, *_ in moves]
-            _, move, *arguments = self.random.choices(moves, weights)[0]
+            weights = [weight for weight, *_ in choices]
+            _, action, *arguments = self.random.choices(choices, weights)[0]
             self.world.now += self.random.randrange(50)
-            move(*arguments)
+            action(*arguments)
         raise AssertionError("the tree never came to rest")
 
-    def _moves(self):
-        world, moves = self.world, []
+    def _choices(self):
+        world, choices = self.world, []
         for run_id, stored in world.runs.items():
             for name in stored.steps:
-                moves += [(1, self._work, run_id, name), (self.trouble, self._die, run_id, name)]
+                choices += [(1, self._work, run_id, name), (self.trouble, self._die, run_id, name)]
         for (run_id, name), (_, due) in world.signals.items():
-            moves.append((1 if (due or 0) <= world.now else 0.02, world.deliver, run_id, name))
+            choices.append((1 if (due or 0) <= world.now else 0.02, world.deliver, run_id, name))
         # People are not counted on: with only them left to act, a run is stuck.
-        if moves:
-            moves += [(1, self._decide, approval) for approval in world.pending.values()]
-            moves += [(self.trouble / 8, self._cancel), (self.trouble / 4, self._come_late)]
-        return moves
+        if choices:
+            choices += [(self.attention, self._decide, one) for one in world.pending.values()]
+            choices += [(self.trouble / 8, self._cancel), (self.trouble / 4, self._come_late)]
+        return choices
 
     def _commit(self, run_id, *facts):
         self.seen.update(type(fact).__name__ for fact in facts)
@@ -77,7 +79,8 @@ class Play:
 
     def _die(self, run_id, name):
         self._lose((run_id, name))
-        self._commit(run_id, f.Orphaned(name))
+        is_a_bug = self._chance(0.3)
+        self._commit(run_id, f.InternalError(name, "KeyError") if is_a_bug else f.Orphaned(name))
 
     def _lose(self, call):
         if call in self.running:
@@ -92,7 +95,7 @@ class Play:
         self._commit(run_id, f.Decided(approval.id, name, action, "ana", input=edit, result="x"))
         match self.world.decisions[approval.id].action:
             case "approve":
-                self.gated.discard(call)
+                self.unapproved.discard(call)
             case "retry":
                 self.retries[call] += 1
             case "result":
@@ -102,7 +105,7 @@ class Play:
         run = self.world.runs[run_id].run
         step = run.steps[name]
         if step.kind in ("notify", "archive"):
-            fact = (f.ChoreFailed if self._chance(self.trouble) else f.ChoreDone)(name)
+            fact = (f.FollowUpFailed if self._chance(self.trouble) else f.FollowUpDone)(name)
             self._commit(run_id, fact)
         elif not step.started and self._chance(self.trouble / 2):
             halt = f.Halt("GUARD_BLOCKED", "blocked")
@@ -126,7 +129,7 @@ class Play:
         limits = {"max_iterations": 4, "max_tool_calls": 14, "max_depth": 2, "approval_timeout": 60}
         switches = ("guards_results", "streams", "tells_of_approvals", "tells_of_finish")
         return Rules(
-            bounds=Bounds(**lowest(limits, run.order.limits)),
+            bounds=Bounds(**lowest(limits, run.spec.limits)),
             stop_when=(StopCondition("tool", "write"),) if self._chance(0.1) else (),
             output_retries=self.random.randrange(2),
             fails_on_tool_error=self._chance(0.1),
@@ -139,22 +142,22 @@ class Play:
         for position in range(1, self.random.choice([1, 2, 2, 3, 3, 4, 11]) + 1):
             name = ids.call_step(run.iterations + 1, position)
             tool = self.random.choice([*HAZARDS, "agent_a"])
-            asked.append(ToolCall(tool, {}, ids.call_id(run.order.id, name)))
+            asked.append(ToolCall(tool, {}, ids.call_id(run.spec.id, name)))
             if self._chance(0.05):
                 vetted.append(f.VettedCall(Call(tool), error=RunError("INVALID_INPUT", "bad")))
             elif tool == "agent_a":
                 vetted.append(f.VettedCall(Call(tool, delegate="a", side_by_side=True)))
             else:
-                if gated := self._chance(0.3):
-                    self.gated.add((run.order.id, name))
-                vetted.append(f.VettedCall(Call(tool, side_by_side=tool == "harmless"), gated))
+                if unapproved := self._chance(0.3):
+                    self.unapproved.add((run.spec.id, name))
+                vetted.append(f.VettedCall(Call(tool, side_by_side=tool == "harmless"), unapproved))
         return f.BatchVetted(Message("assistant", calls=tuple(asked)), tuple(vetted))
 
     def _tool(self, run, name, step):
-        call, hazard = (run.order.id, name), step.subject
+        call, hazard = (run.spec.id, name), step.subject
         if not step.started:
             if run.calls[name].edited and not run.calls[name].uncertain and self._chance(0.3):
-                self.gated.add(call)
+                self.unapproved.add(call)
                 return [f.AskAgain(name, "the edit is invalid")]
             self._note_start(run, call, hazard)
             return [f.ToolStarted(name, hazard, ceiling=self.random.choice([0, 10]))]
@@ -179,7 +182,7 @@ class Play:
 
     def _note_start(self, run, call, hazard):
         assert run.ending is None, "an ending run went on"
-        assert call not in self.gated, "a call started without its approval"
+        assert call not in self.unapproved, "a call started without its approval"
         self.starts[call] += 1
         tries = 3 if hazard in ("harmless", "idempotent") else 1
         assert self.starts[call] <= tries * (1 + self.retries[call]), "a call was repeated"
@@ -192,10 +195,10 @@ class Play:
         return [f.Delegated(name, "hi", {}, None)]
 
     def _collect(self, run, name, step):
-        kept = self.world.runs[run.order.id].kept["result", name]
+        kept = self.world.runs[run.spec.id].kept["result", name]
         if run.calls[name].delegate:
             return [child_result(name, str(kept["value"]), kept["failed"])]
         if self._chance(0.4):
-            self.unknown.add((run.order.id, name))
+            self.unknown.add((run.spec.id, name))
             return [f.AskAgain(name, "that result is invalid")]
         return [f.CallReturned(name, kept)]

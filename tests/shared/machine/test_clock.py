@@ -5,20 +5,20 @@ import pytest
 from stepwell_shared import ids
 from stepwell_shared.definitions.limits import Bounds
 from stepwell_shared.machine import facts as f
-from stepwell_shared.machine.state import Call, Order, Rules
+from stepwell_shared.machine.state import Call, Rules, RunSpec
 from stepwell_shared.records.messages import Message, ToolCall
 from tests.shared.machine.play import ROOT
 from tests.shared.machine.world import World
 
 RULES = Rules(bounds=Bounds(max_duration=10, approval_timeout=100), asks_on_doubt=True)
 STEP = "t1_1"
-GATED = f.VettedCall(Call("refund"), gated=True)
+GATED = f.VettedCall(Call("refund"), needs_approval=True)
 DELEGATE = f.VettedCall(Call("agent_a", delegate="a"))
 
 
 @pytest.fixture
 def world():
-    return World(Order(ROOT, "a"))
+    return World(RunSpec(ROOT, "a"))
 
 
 def ask_for(world, run_id, vetted):

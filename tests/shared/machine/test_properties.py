@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepwell_shared.machine import asking, calls, endings
+from stepwell_shared.machine import calls, endings
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
+from stepwell_shared.machine.waits import approvals
 from stepwell_shared.records.outcomes import FINAL_STATUSES
 from tests.shared.machine.play import Play
 
@@ -26,14 +27,14 @@ def check(random):
 
 
 def check_its_end(stored):
-    outcome, order = stored.outcome, stored.run.order
+    outcome, spec = stored.outcome, stored.run.spec
     assert outcome, "a run never ended"
     assert (outcome.output is not None) == (outcome.status == "succeeded")
     assert (outcome.error is None) == (outcome.status in ("succeeded", "stopped"))
     assert stored.events[-1][0] == "run.completed"
-    assert stored.tally["retired"] == 1
-    assert stored.tally["turns ended"] == (1 if order.session else 0)
-    assert len(order.ancestors) <= 2
+    assert stored.counts["retired"] == 1
+    assert stored.counts["turns ended"] == (1 if spec.session else 0)
+    assert len(spec.ancestors) <= 2
     assert "result" not in {slot for slot, _ in stored.kept}, "an unguarded result was kept"
 
 
@@ -55,14 +56,14 @@ def check_its_history(messages):
 def check_its_money(stored):
     assert not stored.holds, "a reservation was not settled"
     below = sum(child.outcome.cost_micros for child in stored.children)
-    assert stored.outcome.cost_micros == stored.tally["spent"] + below
+    assert stored.outcome.cost_micros == stored.counts["spent"] + below
     assert stored.outcome.cost_micros == sum(
         data.get("cost_micros", 0) for type, data in stored.events if type != "run.completed"
     )
 
 
 def check_its_doubts(play, stored):
-    own = any(run_id == stored.run.order.id for run_id, _ in play.unknown | play.running)
+    own = any(run_id == stored.run.spec.id for run_id, _ in play.unknown | play.running)
     below = any(child.outcome.status == "outcome_unknown" for child in stored.children)
     says_so = stored.outcome.status == "outcome_unknown"
     assert says_so == (own or below), "the outcome is wrong about a doubt"
@@ -78,7 +79,7 @@ def test_the_plays_reach_every_fact_status_and_decision():
     plays = [check(Random(seed)) for seed in range(150)]
     runs = [stored for play in plays for stored in play.world.runs.values()]
     assert {stored.outcome.status for stored in runs} == FINAL_STATUSES
-    assert {len(stored.run.order.ancestors) for stored in runs} == {0, 1, 2}
+    assert {len(stored.run.spec.ancestors) for stored in runs} == {0, 1, 2}
     actions = {one.action for play in plays for one in play.world.decisions.values()}
     assert actions == set(get_args(f.Action))
     reported = set(get_args(f.Fact)) - set(get_args(f.Signal)) - {f.ModelSkipped}
@@ -105,7 +106,7 @@ def drop_calls_without_a_result(patch):
 
 
 def keep_quiet_about_doubts(patch):
-    patch.setattr(asking, "end_in_doubt", lambda draft, name, why: draft.close_call(name, "", True))
+    patch.setattr(approvals, "end_in_doubt", lambda draft, name, why: draft.fail_call(name, ""))
 
 
 def never_tell_the_parent(patch):

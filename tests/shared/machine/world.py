@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from stepwell_shared.machine import decide
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
+from stepwell_shared.machine import transition
 from stepwell_shared.machine.state import Run, new_run
 from stepwell_shared.records.outcomes import Outcome
 from stepwell_shared.values import to_json
@@ -28,31 +28,33 @@ class Stored:
     messages: list = field(default_factory=list)
     events: list = field(default_factory=list)
     children: list = field(default_factory=list)
-    tally: Counter = field(default_factory=Counter)
+    counts: Counter = field(default_factory=Counter)
     outcome: Outcome | None = None
 
 
 class World:
-    def __init__(self, order):
+    def __init__(self, spec):
         self.now = 1_000_000
         self.runs, self.signals, self.pending, self.decisions = {}, {}, {}, {}
-        self.root = self._create(order)
+        self.root = self._create(spec)
 
     def commit(self, run_id, *facts):
         stored = self.runs[run_id]
         before = stored.run
-        run, effects = decide(before, facts, self.now)
+        run, effects = transition(before, facts, self.now)
         stored.run = decode_run(to_json(run))
         assert stored.run == run and list(stored.run.calls) == list(run.calls)
         for effect in effects:
             self._apply(stored, effect)
-        assert stored.steps.keys() == run.steps.keys(), "the steps owed are not the state's"
+        assert stored.steps.keys() == run.steps.keys(), "the steps enqueued are not the state's"
         assert stored.holds == {name: one.held for name, one in run.steps.items() if one.held}, (
             "a reservation was not settled"
         )
         if before.ending:
-            chores = {name for name, one in run.steps.items() if one.kind in ("notify", "archive")}
-            assert run.steps.keys() - chores <= before.steps.keys(), "an ending run went on"
+            follow_ups = {
+                name for name, one in run.steps.items() if one.kind in ("notify", "archive")
+            }
+            assert run.steps.keys() - follow_ups <= before.steps.keys(), "an ending run went on"
         return run
 
     def deliver(self, run_id, name):
@@ -64,14 +66,14 @@ class World:
         while due := [key for key, (_, at) in self.signals.items() if (at or 0) <= self.now]:
             self.deliver(*due[0])
 
-    def _create(self, order):
-        assert order.id not in self.runs, "a child was created twice"
-        run = new_run(order)
-        self.runs[order.id] = Stored(run, dict(run.steps))
-        return self.runs[order.id]
+    def _create(self, spec):
+        assert spec.id not in self.runs, "a child was created twice"
+        run = new_run(spec)
+        self.runs[spec.id] = Stored(run, dict(run.steps))
+        return self.runs[spec.id]
 
     def _apply(self, stored, effect):
-        run_id = stored.run.order.id
+        run_id = stored.run.spec.id
         match effect:
             case e.Append(message):
                 assert stored.outcome is None, "a message came after the outcome"
@@ -83,28 +85,28 @@ class World:
                 stored.kept[slot, step] = value
             case e.Discard(slot, step):
                 stored.kept.pop((slot, step), None)
-            case e.Owe(name, step):
-                assert name not in stored.steps, "a step was owed twice"
+            case e.Enqueue(name, step):
+                assert name not in stored.steps, "a step was enqueued twice"
                 stored.steps[name] = step
             case e.Drop(name):
                 del stored.steps[name]
-            case e.Send(to, name, signal, due):
+            case e.SendSignal(to, name, signal, due):
                 self.signals[to, name] = (signal, due)
-            case e.Unsend(name):
+            case e.CancelSignal(name):
                 self.signals.pop((run_id, name), None)
             case e.Reserve(step, amount):
                 assert step not in stored.holds, "a reservation was not settled"
                 stored.holds[step] = amount
             case e.Settle(step, cost):
                 stored.holds.pop(step, None)
-                stored.tally["spent"] += cost
-            case e.Spawn(order):
+                stored.counts["spent"] += cost
+            case e.Spawn(spec):
                 assert stored.run.ending is None, "an ending run went on"
-                stored.children.append(self._create(order))
-            case e.Ask(approval):
+                stored.children.append(self._create(spec))
+            case e.AddApproval(approval):
                 assert approval.id not in self.pending | self.decisions, "an id was used twice"
                 self.pending[approval.id] = approval
-            case e.Answer(decision):
+            case e.ResolveApproval(decision):
                 del self.pending[decision.approval_id]
                 self.decisions[decision.approval_id] = decision
             case e.Finish(outcome):
@@ -113,7 +115,7 @@ class World:
                 stored.outcome = outcome
             case e.EndTurn():
                 assert stored.outcome, "a live run gave up its turn"
-                stored.tally["turns ended"] += 1
+                stored.counts["turns ended"] += 1
             case e.Retire():
                 assert stored.outcome and not stored.steps
-                stored.tally["retired"] += 1
+                stored.counts["retired"] += 1

@@ -64,7 +64,7 @@ def fleet(provider, redis_server, tmp_path_factory):
         base_url = "{provider.url}"
         free = true
     """
-    folder, module = tmp_path_factory.mktemp("fleet"), "tests.engine.test_call_costs"
+    folder, module = tmp_path_factory.mktemp("fleet"), "tests.workers.models.test_call_costs"
     with Fleet(folder, redis_server, module, settings) as fleet:
         fleet.start_workers(2)
         yield fleet

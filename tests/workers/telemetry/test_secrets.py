@@ -98,7 +98,7 @@ def fleet(provider, tmp_path_factory):
     env = {"PAID_KEY": KEY, "REDIS_LOGIN": PASSWORD}
     with (
         RedisServer(folder, "--appendfsync", "always", password=PASSWORD) as redis,
-        Fleet(folder, redis, "tests.engine.test_secrets", settings, env=env) as fleet,
+        Fleet(folder, redis, "tests.workers.telemetry.test_secrets", settings, env=env) as fleet,
         redis.raw.pubsub() as fleet.listener,
     ):
         fleet.listener.psubscribe("*")

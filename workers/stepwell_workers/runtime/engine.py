@@ -7,12 +7,12 @@ import socket
 import threading
 from collections.abc import Iterable
 
-from stepwell_broker import fleet
-from stepwell_broker.catalogue import Catalogue, publish_agents
-from stepwell_broker.connections import without_password
-from stepwell_broker.dispatcher import Dispatcher
-from stepwell_broker.leases import Leases
-from stepwell_broker.store import WORKER_PATIENCE, Store
+from stepwell_broker.dispatcher.loop import Dispatcher
+from stepwell_broker.leases.holder import Leases
+from stepwell_broker.redis.connections import without_password
+from stepwell_broker.redis.store import WORKER_PATIENCE, Store
+from stepwell_broker.registry import fleet
+from stepwell_broker.registry.catalogue import Catalogue, publish_agents
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.settings import Settings
 from stepwell_workers.project.loading import Project, load_project
@@ -85,7 +85,7 @@ class Engine:
             try:
                 with self._listing:
                     forgotten = not self._leaving.is_set() and fleet.announce(self.store, info)
-                if forgotten and not self.store.call("EXISTS", self.store.keys.agents):
+                if forgotten and self.catalogue.is_empty():
                     self._publish_agents()
             except StepwellError as error:
                 log.warning("The worker could not report in: %s", error.message)

@@ -10,9 +10,9 @@ from celery.concurrency.thread import TaskPool
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
-from stepwell_broker.celery_app import SUBMIT_TASK, make_app
-from stepwell_broker.messages import STEP_TASK
-from stepwell_broker.orders import check_option_names, place_order
+from stepwell_broker.queue.celery_app import SUBMIT_TASK, make_app
+from stepwell_broker.queue.messages import STEP_TASK
+from stepwell_broker.submit.requests import check_option_names, submit_runs
 from stepwell_shared.errors import StepwellError, invalid_input
 from stepwell_shared.settings import Settings, limits_from
 from stepwell_workers.runtime.engine import Engine
@@ -105,4 +105,4 @@ def _submit(engine: Engine, agent: str, input: Any, options: dict[str, Any]) -> 
         options["limits"] = limits_from(options.get("limits"))
     except ValueError as problem:
         raise invalid_input("limits", str(problem)) from None
-    return place_order(engine.store, engine.catalogue, agent, [("input", input)], **options)[0]
+    return submit_runs(engine.store, engine.catalogue, agent, [("input", input)], **options)[0]

@@ -2,15 +2,13 @@
 
 import logging
 
-import msgspec
-
-from stepwell_broker import events
-from stepwell_broker.approvals import get_approval
-from stepwell_broker.leases import Lease
-from stepwell_broker.sessions import SessionStore
+from stepwell_broker.leases.lease import Lease
+from stepwell_broker.runs import events
+from stepwell_broker.sessions.stores import SessionStore
+from stepwell_broker.waits.approvals import get_approval
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.ids import FINISH_STEP
-from stepwell_shared.machine.facts import ChoreDone
+from stepwell_shared.machine.facts import FollowUpDone
 from stepwell_workers.steps.work import Work
 from stepwell_workers.telemetry import tracing
 from stepwell_workers.user_code import threads
@@ -20,16 +18,16 @@ log = logging.getLogger(__name__)
 OBSERVER_TIMEOUT = 30.0
 
 
-def do_notify_step(work: Work) -> None:
+def do_hook_step(work: Work) -> None:
     lease = work.lease
     hook = getattr(work.agent.hooks, lease.step.subject)
     if work.name == FINISH_STEP:
-        _, outcome = events.read(work.store, work.order.id, events.PAST_ALL_EVENTS, 0)
+        _, outcome = events.read(work.store, work.spec.id, events.PAST_ALL_EVENTS, 0)
         if outcome is None:
             raise StepwellError("UNAVAILABLE", "Redis is away, so the outcome was not read.")
         if not lease.step.failures:
-            tracing.record_run(work.store, work.order, outcome)
-        given = msgspec.json.decode(lease.input or "null")
+            tracing.record_run(work.store, work.spec, outcome)
+        given = lease.input()
         event = work.event("on_finish", input=given, output=outcome.output, outcome=outcome)
     else:
         approval, _ = get_approval(work.store, work.name)
@@ -43,11 +41,11 @@ def do_notify_step(work: Work) -> None:
         except threads.Overdue:
             problem = f"hook {event.type} did not return in {OBSERVER_TIMEOUT:g} s."
             raise StepwellError("TIMEOUT", problem) from None
-    work.finish(ChoreDone(work.name))
+    work.finish(FollowUpDone(work.name))
 
 
-def do_archive_step(lease: Lease, sessions: SessionStore) -> None:
-    order = lease.run.order
-    assert order.session
-    sessions.append(order.session, order.id)
-    lease.finish(ChoreDone(lease.name))
+def do_save_turn_step(lease: Lease, sessions: SessionStore) -> None:
+    spec = lease.run.spec
+    assert spec.session
+    sessions.append(spec.session, spec.id)
+    lease.finish(FollowUpDone(lease.name))

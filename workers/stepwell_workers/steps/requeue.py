@@ -3,17 +3,18 @@
 import random
 import time
 
-from stepwell_broker.catalogue import Catalogue
-from stepwell_broker.fleet import WorkerInfo, live_workers
-from stepwell_broker.leases import Lease
-from stepwell_broker.store import Store
+from stepwell_broker.leases.lease import Lease
+from stepwell_broker.redis.store import Store
+from stepwell_broker.registry.catalogue import Catalogue
+from stepwell_broker.registry.fleet import WorkerInfo, live_workers
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine import facts as f
+from stepwell_shared.machine.state import StepKind
 
 _REMEMBER_FOR = 0.5
 
 
-class Handback:
+class Requeuer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._started_at = store.now()
@@ -29,8 +30,8 @@ class Handback:
         if since is None or now - since < self._store.settings.timing.deploy_grace * 1000:
             delay = random.uniform(0.05, 0.3) if since is None else random.uniform(0.5, 1)
             lease.finish(f.Deferred(lease.name, delay, unserved_since=since))
-        elif lease.step.kind == "notify":
-            lease.finish(f.ChoreDone(lease.name))
+        elif lease.step.kind == StepKind.HOOK:
+            lease.finish(f.FollowUpDone(lease.name))
         else:
             lease.finish(self._ending(lease, needs))
 

@@ -1,23 +1,25 @@
-"""Doing a step. A worker only reports facts; what follows from them is the machine's to decide."""
+"""Claiming a step, choosing what does it, and reporting whatever that raises."""
 
 import logging
 import random
 import threading
+import traceback
 
 from stepwell_broker.faults import fault_point
-from stepwell_broker.leases import Lease, LeaseLost, Leases
-from stepwell_broker.sessions import open_sessions
-from stepwell_broker.store import Store
+from stepwell_broker.leases.holder import Leases
+from stepwell_broker.leases.lease import Lease, LeaseLost
+from stepwell_broker.redis.store import Store
+from stepwell_broker.sessions.opening import open_sessions
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine import facts as f
-from stepwell_shared.machine.state import MAX_TRIES
+from stepwell_shared.machine.state import FOLLOW_UPS, MAX_TRIES, StepKind
 from stepwell_workers.project.loading import Project
 from stepwell_workers.steps.calls.delegate import do_collect_step, do_delegate_step
 from stepwell_workers.steps.calls.tool import do_tool_step
-from stepwell_workers.steps.follow_ups import do_archive_step, do_notify_step
+from stepwell_workers.steps.follow_ups import do_hook_step, do_save_turn_step
 from stepwell_workers.steps.model.opening import rules_for
 from stepwell_workers.steps.model.step import do_model_step
-from stepwell_workers.steps.requeue import Handback
+from stepwell_workers.steps.requeue import Requeuer
 from stepwell_workers.steps.work import Halted, Unserved, Work
 from stepwell_workers.telemetry.logs import current_step
 
@@ -28,7 +30,7 @@ class StepRunner:
     def __init__(self, store: Store, project: Project, leases: Leases) -> None:
         self._store, self._project, self._leases = store, project, leases
         self._sessions = open_sessions(store, store.settings.agent_sessions)
-        self._hand_back = Handback(store)
+        self._requeue = Requeuer(store)
         self._suspect = threading.Lock()
 
     def run(self, step_id: str, lane: str, sent_at: int) -> None:
@@ -43,14 +45,13 @@ class StepRunner:
         except StepwellError as error:
             log.warning("The step is left for the dispatcher to recover: %s", error.message)
         except Exception:
-            log.exception("The step is left for the dispatcher to recover")
+            log.exception("Stepwell's own code raised, and the step is left to the dispatcher")
         finally:
             current_step.reset(token)
 
     def _hold(self, lease: Lease) -> None:
         try:
-            fault_point("claimed", lease)
-            if lease.step.deaths < MAX_TRIES - 1:
+            if lease.step.lost_tries < MAX_TRIES - 1:
                 self._attempt(lease)
             # One on its last try runs with no other such: if it kills, it takes no neighbour's.
             elif self._suspect.acquire(blocking=False):
@@ -69,39 +70,51 @@ class StepRunner:
         except LeaseLost:
             raise
         except Unserved as unserved:
-            self._hand_back(lease, unserved.needs)
+            self._requeue(lease, unserved.needs)
         except Exception as error:
-            if lease.step.kind not in ("notify", "archive"):
+            is_expected = isinstance(error, StepwellError)
+            if lease.step.kind in FOLLOW_UPS:
+                log.warning("The step failed: %r", error, exc_info=not is_expected)
+                lease.finish(f.FollowUpFailed(lease.name))
+            elif is_expected:
                 raise
-            log.warning("The step failed: %r", error, exc_info=not isinstance(error, StepwellError))
-            lease.finish(f.ChoreFailed(lease.name))
+            else:
+                log.exception("Stepwell's own code raised. Please report it, with this traceback")
+                lease.finish(f.InternalError(lease.name, _type_and_place(error)))
 
     def _do(self, lease: Lease) -> None:
+        fault_point("claimed", lease)
         run, kind = lease.run, lease.step.kind
-        if kind == "archive":
-            do_archive_step(lease, self._sessions)
+        if kind == StepKind.SAVE_TURN:
+            do_save_turn_step(lease, self._sessions)
             return
-        if (served := self._project.agents.get(run.order.agent)) is None:
-            raise Unserved(run.order.agent)
-        work = Work(lease, served, run.rules or rules_for(served, run.order, self._store.settings))
+        if (served := self._project.agents.get(run.spec.agent)) is None:
+            raise Unserved(run.spec.agent)
+        work = Work(lease, served, run.rules or rules_for(served, run.spec, self._store.settings))
         try:
             match kind:
-                case "model":
+                case StepKind.MODEL:
                     do_model_step(work, self._sessions)
-                case "tool":
+                case StepKind.TOOL:
                     do_tool_step(work)
-                case "delegate":
+                case StepKind.DELEGATE:
                     do_delegate_step(work)
-                case "collect":
+                case StepKind.COLLECT:
                     do_collect_step(work)
-                case "notify":
-                    do_notify_step(work)
+                case StepKind.HOOK:
+                    do_hook_step(work)
         except Halted as halted:
             work.finish(f.Halt(halted.code, halted.message))
         except StepwellError as error:
-            if kind == "notify" or lease.run.steps[lease.name].started:
+            if kind == StepKind.HOOK or lease.run.steps[lease.name].started:
                 raise
             # Such as a session store that is away. The run's deadline bounds the wait.
             log.warning("The step will be tried again: %s", error.message)
             waits_for = f"an error to pass ({error.message.rstrip('.')})"
             work.finish(f.Deferred(lease.name, random.uniform(1, 3), waits_for=waits_for))
+
+
+def _type_and_place(error: Exception) -> str:
+    """Leave out the message, which may quote a secret or what a guard is there to keep back."""
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    return f"{type(error).__name__} in {frame.f_globals.get('__name__')}, line {line}"

@@ -1,4 +1,4 @@
-"""Guards and blocking hooks. Both fail closed."""
+"""Guards, blocking hooks and `needs_approval`. All fail closed."""
 
 import copy
 import logging
@@ -10,6 +10,7 @@ from pydantic import PydanticUserError
 
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.definitions.guards import GUARD_TIMEOUT, Allow, Block, Guard, Rewrite
+from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.values import BadValue, Shape, plain, printable, to_json
 from stepwell_workers.steps.work import Halted, Work
 from stepwell_workers.telemetry.secrets import scrub
@@ -85,6 +86,17 @@ def consult(
         reason = printable(scrub(str(verdict.reason)))[:_MAX_REASON].rstrip(".")
         raise Halted("GUARD_BLOCKED", f"blocked by {name}: {reason}.")
     return verdict
+
+
+def needs_approval(tool: Tool[..., Any], value: Any) -> bool:
+    predicate = tool.needs_approval
+    if isinstance(predicate, bool):
+        return predicate
+    try:
+        return bool(threads.call(lambda: predicate(value), GUARD_TIMEOUT, Cancellation()))
+    except Exception:
+        log.exception("needs_approval of tool %s failed, so the call needs approval", tool.name)
+        return True
 
 
 def unquoted(problem: BadValue, shape: Shape[Any]) -> str:

@@ -1,16 +1,18 @@
 """What a step does when it may not have, or can't yet have, the money for its call."""
 
-from stepwell_broker.budgets import shortfall
-from stepwell_broker.commits import Refusal
+from stepwell_broker.admission.money.accounts import shortfall
+from stepwell_broker.admission.refusals import MustWait, OverBudget
+from stepwell_broker.commit.script import Refusal
 from stepwell_shared.machine.facts import Deferred
 from stepwell_shared.money import format_usd
+from stepwell_shared.records.waitlists import Account
 from stepwell_workers.steps.work import Halted, Work
 
 
 def require_a_cap(work: Work, what: str, ceiling: int) -> None:
-    order = work.order
-    caps = (work.bounds.max_cost_micros, *(one.max_cost_micros for one in order.ancestors))
-    if ceiling and not order.budgets and all(cap is None for cap in caps):
+    spec = work.spec
+    caps = (work.bounds.max_cost_micros, *(one.max_cost_micros for one in spec.ancestors))
+    if ceiling and not spec.budgets and all(cap is None for cap in caps):
         raise Halted(
             "BUDGET_EXCEEDED",
             f"{what} costs money, and nothing caps this run's spending. Set "
@@ -26,27 +28,28 @@ def check_affordable(work: Work, what: str, ceiling: int, unsettled: int) -> Non
 
 
 def wait_or_halt(work: Work, what: str, ceiling: int, refusal: Refusal) -> None:
-    if refusal.reason == "exceeded":
+    if isinstance(refusal, OverBudget):
         raise _exceeded(work, what, ceiling, refusal)
-    account, _ = _account(work, refusal)
-    awaited = f"other calls to free {format_usd(ceiling)} of what {account} may spend"
-    work.finish(Deferred(work.name, waitlist=refusal.key, need=ceiling, waits_for=awaited))
+    assert isinstance(refusal, MustWait) and isinstance(refusal.waitlist, Account)
+    account = refusal.waitlist
+    awaited = f"other calls to free {format_usd(ceiling)} of what {_name(work, account)} may spend"
+    work.finish(Deferred(work.name, waitlist=account, need=ceiling, waits_for=awaited))
 
 
-def _account(work: Work, refusal: Refusal) -> tuple[str, str]:
-    """Return the name of the account that refused, and how to give it more."""
-    kind, name = work.store.keys.account_name(refusal.key)
-    if kind == "budget":
-        return f"budget {name!r}", "Raise it with `stepwell budgets set`."
-    account = "this run" if name == work.order.id else f"its ancestor {name}"
-    return account, "Raise Limits.max_cost_micros."
+def _name(work: Work, account: Account) -> str:
+    if account.kind == "budget":
+        return f"budget {account.name!r}"
+    return "this run" if account.name == work.spec.id else f"its ancestor {account.name}"
 
 
-def _exceeded(work: Work, what: str, ceiling: int, refusal: Refusal, unsettled: int = 0) -> Halted:
-    account, cure = _account(work, refusal)
+def _exceeded(
+    work: Work, what: str, ceiling: int, refusal: OverBudget, unsettled: int = 0
+) -> Halted:
     left = format_usd(max(0, refusal.limit - refusal.spent - unsettled))
+    is_budget = refusal.account.kind == "budget"
+    cure = "Raise it with `stepwell budgets set`." if is_budget else "Raise Limits.max_cost_micros."
     return Halted(
         "BUDGET_EXCEEDED",
-        f"{what} may cost up to {format_usd(ceiling)}, and {account} has {left} left of "
-        f"{format_usd(refusal.limit)}. {cure}",
+        f"{what} may cost up to {format_usd(ceiling)}, and {_name(work, refusal.account)} has "
+        f"{left} left of {format_usd(refusal.limit)}. {cure}",
     )

@@ -1,11 +1,10 @@
 """A claimed step, with the agent's code and the facts that are not committed yet."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from stepwell_broker.commits import Refusal
-from stepwell_broker.leases import Lease
-from stepwell_broker.plans import Write
+from stepwell_broker.commit.script import Refusal
+from stepwell_broker.leases.lease import Lease
 from stepwell_shared import ids
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.definitions.context import StepContext
@@ -34,46 +33,43 @@ class Unserved(Exception):
 class Work:
     def __init__(self, lease: Lease, served: Served, rules: Rules) -> None:
         self.lease, self.served, self.rules = lease, served, rules
-        self.name, self.order = lease.name, lease.run.order
+        self.name, self.spec = lease.name, lease.run.spec
         self.agent, self.bounds, self.store = served.agent, rules.bounds, lease.store
         self._facts: list[Fact] = []
-        self.writes: list[Write] = []
 
     def note(self, *facts: Fact) -> None:
         """Have facts go with the next commit."""
         self._facts += facts
 
-    def begin(
-        self, fact: Fact, checks: Sequence[Write] = (), writes: Sequence[Write] = ()
-    ) -> Refusal | None:
-        refusal = self.lease.begin(*self._facts, fact, checks=checks, writes=writes)
+    def begin(self, fact: Fact) -> Refusal | None:
+        refusal = self.lease.begin(*self._facts, fact)
         if refusal is None:
             self._facts = []
         return refusal
 
     def finish(self, *facts: Fact) -> Refusal | None:
-        return self.lease.finish(*self._facts, *facts, writes=self.writes)
+        return self.lease.finish(*self._facts, *facts)
 
     def context(self, cancellation: Cancellation, ceiling: int = 0) -> StepContext:
-        order = self.order
+        spec = self.spec
         is_call = self.name in self.lease.run.calls
-        call_id = ids.call_id(order.id, self.name) if is_call else ""
+        call_id = ids.call_id(spec.id, self.name) if is_call else ""
         return StepContext(
-            run_id=order.id,
+            run_id=spec.id,
             call_id=call_id,
             idempotency_key=call_id or self.lease.id,
-            session_id=order.session.id if order.session else None,
-            user_id=order.user_id,
+            session_id=spec.session.id if spec.session else None,
+            user_id=spec.user_id,
             headers=self.lease.headers,
             cancellation=cancellation,
             ceiling=ceiling,
         )
 
     def event(self, type: str, **fields: Any) -> HookEvent:
-        return HookEvent(type=type, agent=self.agent.name, run_id=self.order.id, **fields)
+        return HookEvent(type=type, agent=self.agent.name, run_id=self.spec.id, **fields)
 
     def require(self, grants: Iterable[str]) -> None:
-        project, narrowed = self.store.settings.permissions, self.order.grants
+        project, narrowed = self.store.settings.permissions, self.spec.grants
         for grant in grants:
             if project is not None and grant not in project:
                 cure = "Add it to `permissions` in stepwell.toml."

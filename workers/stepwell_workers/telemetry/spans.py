@@ -18,7 +18,7 @@ from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, T
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from stepwell_shared.definitions.models import ModelError
-from stepwell_shared.machine.state import Order
+from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.records.outcomes import Outcome
 from stepwell_shared.records.usage import Usage
 
@@ -46,13 +46,13 @@ class Spans:
 
     @contextmanager
     def step(
-        self, order: Order, operation: str, subject: str, attributes: dict[str, str]
+        self, spec: RunSpec, operation: str, subject: str, attributes: dict[str, str]
     ) -> Iterator[Span]:
         with self._steps.start_as_current_span(
             f"{operation} {subject}",
-            _under(self._run_span(order, order.id)),
+            _under(self._run_span(spec, spec.id)),
             SpanKind.CLIENT if operation == "chat" else SpanKind.INTERNAL,
-            _attributes(order, operation) | attributes,
+            _attributes(spec, operation) | attributes,
             # An error's message is content.
             record_exception=False,
             set_status_on_exception=False,
@@ -63,13 +63,13 @@ class Spans:
                 _fail(span, error.reason if isinstance(error, ModelError) else type(error).__name__)
                 raise
 
-    def run(self, order: Order, outcome: Outcome[Any], created_ms: int) -> None:
-        parent = self._run_span(order, order.parent_id) if order.parent_id else _producer(order)
-        _recording.set(self._run_span(order, order.id))
+    def run(self, spec: RunSpec, outcome: Outcome[Any], created_ms: int) -> None:
+        parent = self._run_span(spec, spec.parent_id) if spec.parent_id else _producer(spec)
+        _recording.set(self._run_span(spec, spec.id))
         span = self._runs.start_span(
-            f"invoke_agent {order.agent}",
+            f"invoke_agent {spec.agent}",
             _under(parent) if parent.is_valid else Context(),
-            attributes=_attributes(order, "invoke_agent"),
+            attributes=_attributes(spec, "invoke_agent"),
             start_time=created_ms * 1_000_000,
         )
         span.set_attribute("stepwell.run.status", outcome.status)
@@ -84,11 +84,11 @@ class Spans:
         span.set_attribute("gen_ai.usage.input_tokens", usage.input_tokens + cached)
         span.set_attribute("gen_ai.usage.output_tokens", usage.output_tokens)
 
-    def _run_span(self, order: Order, run_id: str) -> SpanContext:
-        producer = _producer(order)
+    def _run_span(self, spec: RunSpec, run_id: str) -> SpanContext:
+        producer = _producer(spec)
         trace_id, flags = producer.trace_id, producer.trace_flags
         if not producer.is_valid:
-            trace_id = _derived(order.root_id, 16)
+            trace_id = _derived(spec.root_id, 16)
             verdict = self._provider.sampler.should_sample(Context(), trace_id, "invoke_agent")
             flags = TraceFlags(
                 TraceFlags.SAMPLED if verdict.decision is Decision.RECORD_AND_SAMPLE else 0
@@ -111,16 +111,16 @@ def open_spans(export: bool) -> Spans | None:
     return Spans(provider)
 
 
-def _attributes(order: Order, operation: str) -> dict[str, str]:
+def _attributes(spec: RunSpec, operation: str) -> dict[str, str]:
     return {
         "gen_ai.operation.name": operation,
-        "gen_ai.agent.name": order.agent,
-        "stepwell.run.id": order.id,
+        "gen_ai.agent.name": spec.agent,
+        "stepwell.run.id": spec.id,
     }
 
 
-def _producer(order: Order) -> SpanContext:
-    context = TraceContextTextMapPropagator().extract(order.trace, Context())
+def _producer(spec: RunSpec) -> SpanContext:
+    context = TraceContextTextMapPropagator().extract(spec.trace, Context())
     return trace.get_current_span(context).get_span_context()
 
 

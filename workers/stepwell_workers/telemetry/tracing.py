@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from stepwell_broker.commits import load
-from stepwell_broker.store import Store
+from stepwell_broker.redis.store import Store
+from stepwell_broker.runs.records import created_at
 from stepwell_shared.definitions.models import ModelReply
 from stepwell_shared.errors import invalid_config
-from stepwell_shared.machine.state import Order
+from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.records.outcomes import Outcome
-from stepwell_workers.models.backends import Backend
 
 if TYPE_CHECKING:
     from stepwell_workers.telemetry.spans import Spans
@@ -49,23 +48,24 @@ def is_on() -> bool:
 
 
 @contextmanager
-def model_call(order: Order, backend: Backend) -> Iterator[Callable[[ModelReply], object]]:
+def model_call(
+    spec: RunSpec, provider: str, model: str
+) -> Iterator[Callable[[ModelReply], object]]:
     if _spans is None:
         yield lambda reply: None
         return
-    attributes = {"gen_ai.provider.name": backend.alias, "gen_ai.request.model": backend.id}
-    with _spans.step(order, "chat", backend.id, attributes) as span:
+    attributes = {"gen_ai.provider.name": provider, "gen_ai.request.model": model}
+    with _spans.step(spec, "chat", model, attributes) as span:
         yield lambda reply: _spans and reply.usage and _spans.add_usage(span, reply.usage)
 
 
-def tool_call(order: Order, tool: str, call_id: str) -> AbstractContextManager[object]:
+def tool_call(spec: RunSpec, tool: str, call_id: str) -> AbstractContextManager[object]:
     if _spans is None:
         return nullcontext()
     attributes = {"gen_ai.tool.name": tool, "gen_ai.tool.call.id": call_id}
-    return _spans.step(order, "execute_tool", tool, attributes)
+    return _spans.step(spec, "execute_tool", tool, attributes)
 
 
-def record_run(store: Store, order: Order, outcome: Outcome[Any]) -> None:
+def record_run(store: Store, spec: RunSpec, outcome: Outcome[Any]) -> None:
     if _spans:
-        _, (created,) = load(store, order.id, "created")
-        _spans.run(order, outcome, int(created))
+        _spans.run(spec, outcome, created_at(store, spec.id))

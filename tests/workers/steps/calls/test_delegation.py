@@ -16,7 +16,7 @@ from stepwell import (
     StepwellError,
     define_tool,
 )
-from stepwell_broker.commits import load
+from stepwell_broker.runs.records import read_run
 from tests.support import ledger
 from tests.support.agents import agent, call, plan
 from tests.support.fleet import QUICK, event_types, results_in
@@ -236,7 +236,7 @@ def test_an_edit_and_a_rejection_reach_the_child(fleet):
 
 def test_a_descendants_wait_for_a_person_is_not_counted_against_the_root(fleet):
     def deadline():
-        return load(fleet.store, run.id)[0].run.deadline
+        return read_run(fleet.store, run.id).deadline
 
     run = fleet.submit("node", plan(down(down(REFUND, call("meet", place="after")))))
     (approval,) = fleet.approvals(run)

@@ -1,7 +1,5 @@
 """The two ends of a call that no tool makes: starting a child, and taking in a result."""
 
-import msgspec
-
 from stepwell_shared.definitions.limits import set_in
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.delegation import TOO_MANY, child_result
@@ -19,7 +17,7 @@ def do_delegate_step(work: Work) -> None:
         raise Unserved(work.agent.name, call.tool)
     work.require(delegate_tool.grants)
     try:
-        value = delegate_tool.input_from(msgspec.json.decode(work.lease.input))
+        value = delegate_tool.input_from(work.lease.input())
     except BadValue as problem:
         content = f"Invalid arguments: {problem}"
         work.finish(f.CallReturned(work.name, content, code="INVALID_INPUT", is_error=True))
@@ -33,7 +31,7 @@ def do_delegate_step(work: Work) -> None:
 
 def do_collect_step(work: Work) -> None:
     """Guard a child's answer, or check the result that an operator gave for a call in doubt."""
-    call, given = work.lease.run.calls[work.name], msgspec.json.decode(work.lease.result)
+    call, given = work.lease.run.calls[work.name], work.lease.result()
     if call.delegate:
         try:
             content = results.content_of(work, results.ANYTHING, given["value"])

@@ -7,7 +7,7 @@ from typing import Any
 
 from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.errors import ToolError
-from stepwell_shared.values import BadValue, Shape, as_text, printable, size_of
+from stepwell_shared.values import BadValue, Shape, as_text, printable, size_of, to_json
 from stepwell_workers.steps.screening import guard, trace_without_message, unquoted
 from stepwell_workers.steps.work import Work
 from stepwell_workers.telemetry.secrets import scrub
@@ -36,7 +36,7 @@ def edit_notice(work: Work) -> str:
     """Return what goes before an edited call's result, lest the model think its own input ran."""
     if not work.lease.run.calls[work.name].edited:
         return ""
-    return f"[An approver changed the input to {work.lease.input.decode()}]\n"
+    return f"[An approver changed the input to {to_json(work.lease.input())}]\n"
 
 
 def words_of(work: Work, error: Exception) -> str:

@@ -7,9 +7,7 @@ from itertools import islice
 from types import NoneType
 from typing import Any
 
-import msgspec
-
-from stepwell_broker.commits import commit
+from stepwell_broker.commit.commits import commit
 from stepwell_broker.faults import fault_point
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.definitions.context import StepContext
@@ -21,8 +19,7 @@ from stepwell_shared.machine.state import Call, Hazard
 from stepwell_shared.values import BadValue
 from stepwell_workers.steps import spending
 from stepwell_workers.steps.calls import results
-from stepwell_workers.steps.model.replies import needs_approval
-from stepwell_workers.steps.screening import run_hook
+from stepwell_workers.steps.screening import needs_approval, run_hook
 from stepwell_workers.steps.work import Halted, Unserved, Work
 from stepwell_workers.telemetry import tracing
 from stepwell_workers.user_code import threads
@@ -41,7 +38,7 @@ def do_tool_step(work: Work) -> None:
     if call.uncertain and call.tries and hazard in ("undeclared", "write"):
         raise Halted("DEFINITION_CHANGED", f"tool {tool.name!r} is no longer safe to repeat.")
     try:
-        value = tool.parameters.input.load(msgspec.json.decode(work.lease.input))
+        value = tool.parameters.input.load(work.lease.input())
     except BadValue as problem:
         work.finish(_misfit(work, call, f"Invalid arguments: {problem}"))
         return
@@ -101,7 +98,7 @@ class _Attempt:
         try:
             with (
                 work.lease.interrupted.calling(ctx.cancellation.cancel),
-                tracing.tool_call(work.order, tool.name, ctx.call_id),
+                tracing.tool_call(work.spec, tool.name, ctx.call_id),
             ):
                 running = BackgroundCall(lambda: self._invoke(value), self._keep_late)
                 result = running.wait(tool.timeout, work.lease.lost)
@@ -201,9 +198,7 @@ class _Attempt:
         if not self._harmless:
             log.warning("Tool %s returned after the run had stopped waiting", self._tool.name)
             with suppress(StepwellError):
-                commit(
-                    self._work.store, self._work.order.id, f.LateResult(self._work.name, content)
-                )
+                commit(self._work.store, self._work.spec.id, f.LateResult(self._work.name, content))
 
 
 _DONE_BUT_UNUSABLE = "The call was carried out, so don't repeat it, but its result is unusable"

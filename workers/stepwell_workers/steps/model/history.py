@@ -4,12 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from stepwell_broker.sessions import (
-    MAX_EXTERNAL_MESSAGE,
-    RedisSessions,
-    SessionStore,
-    decode_message,
-)
+from stepwell_broker.sessions.managed import RedisSessions
+from stepwell_broker.sessions.stores import MAX_EXTERNAL_MESSAGE, SessionStore
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import Session
 from stepwell_shared.records.messages import Message, in_call_order, window
@@ -17,10 +13,10 @@ from stepwell_workers.steps.work import Halted, Work
 
 
 def history(work: Work, sessions: SessionStore, opening: Message | None) -> Sequence[Message]:
-    turn = [opening] if opening else [decode_message(one) for one in work.lease.transcript]
+    turn = [opening] if opening else work.lease.transcript()
     messages: Sequence[Message] = turn
-    size = len(opening.content.encode()) if opening else sum(map(len, work.lease.transcript))
-    if session := work.order.session:
+    size = len(opening.content.encode()) if opening else work.lease.transcript_bytes
+    if session := work.spec.session:
         for message in turn:
             check_storable(work, message)
         cap = work.agent.memory.max_session_messages
@@ -41,7 +37,7 @@ def _earlier(work: Work, sessions: SessionStore, session: Session, count: int) -
     # A turn stays with the store that it was submitted to, whatever was deployed since.
     kept = sessions if session.external else RedisSessions(work.store)
     try:
-        return kept.tail(session, count, work.order.id)
+        return kept.tail(session, count, work.spec.id)
     except StepwellError as error:
         if error.code == "INVALID_CONFIG":
             raise Halted(error.code, error.message) from None
@@ -49,7 +45,7 @@ def _earlier(work: Work, sessions: SessionStore, session: Session, count: int) -
 
 
 def check_storable(work: Work, message: Message) -> None:
-    session = work.order.session
+    session = work.spec.session
     if session and session.external and len(msgspec.json.encode(message)) > MAX_EXTERNAL_MESSAGE:
         raise Halted(
             "LIMIT_EXCEEDED",

@@ -1,10 +1,8 @@
 """What a run's first step does before it calls the model: fix the rules, and vet the input."""
 
-import msgspec
-
 from stepwell_shared.definitions.limits import Bounds, lowest
 from stepwell_shared.machine.facts import InputAccepted, Opened
-from stepwell_shared.machine.state import Order, Rules
+from stepwell_shared.machine.state import Rules, RunSpec
 from stepwell_shared.records.messages import Message
 from stepwell_shared.settings import Settings
 from stepwell_shared.values import MAX_VALUE_BYTES, BadValue, as_text, size_of
@@ -15,14 +13,14 @@ from stepwell_workers.steps.work import Halted, Work
 from stepwell_workers.telemetry import tracing
 
 
-def rules_for(served: Served, order: Order, settings: Settings) -> Rules:
+def rules_for(served: Served, spec: RunSpec, settings: Settings) -> Rules:
     agent = served.agent
-    limits = lowest(served.info.limits, order.limits)
+    limits = lowest(served.info.limits, spec.limits)
     return Rules(
         version=agent.version,
         bounds=Bounds(**limits),
         # Below the root, the default would undercut a higher cap that the root was given.
-        caps_descendants=not order.ancestors or "max_descendants" in limits,
+        caps_descendants=not spec.ancestors or "max_descendants" in limits,
         stop_when=agent.stop_when,
         output_retries=agent.output_retries,
         fails_on_tool_error=agent.on_tool_error == "fail",
@@ -39,7 +37,7 @@ def rules_for(served: Served, order: Order, settings: Settings) -> Rules:
 def open_run(work: Work) -> Message:
     """Note the run's start, and return its first message."""
     work.note(Opened(work.rules))
-    agent, given = work.agent, msgspec.json.decode(work.lease.input)
+    agent, given = work.agent, work.lease.input()
     _check_size(work, given)
     try:
         value = guard(work, agent.input_guards, agent.input.load(given), agent.input, "input")

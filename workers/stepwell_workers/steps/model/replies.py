@@ -1,14 +1,8 @@
 """What a model's reply comes to: an answer, or a batch of calls that is vetted as a whole."""
 
-import logging
-from typing import Any
-
 from stepwell_shared import ids
-from stepwell_shared.cancellation import Cancellation
-from stepwell_shared.definitions.guards import GUARD_TIMEOUT
 from stepwell_shared.definitions.limits import MAX_BATCH
 from stepwell_shared.definitions.models import ModelReply
-from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.errors import suggest
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Call
@@ -18,11 +12,8 @@ from stepwell_shared.settings import DEFAULT_QUEUE
 from stepwell_shared.values import BadValue, as_text, size_of
 from stepwell_workers.steps import spending
 from stepwell_workers.steps.model.history import check_storable
-from stepwell_workers.steps.screening import guard, run_hook, unquoted
+from stepwell_workers.steps.screening import guard, needs_approval, run_hook, unquoted
 from stepwell_workers.steps.work import Halted, Work
-from stepwell_workers.user_code import threads
-
-log = logging.getLogger(__name__)
 
 
 def judge(work: Work, reply: ModelReply, cost: int) -> f.Fact:
@@ -69,7 +60,7 @@ def _batch(work: Work, reply: ModelReply, cost: int) -> f.BatchVetted:
         ToolCall(
             call.name,
             call.arguments if isinstance(call.arguments, dict) else {},
-            ids.call_id(work.order.id, ids.call_step(iteration, position)),
+            ids.call_id(work.spec.id, ids.call_step(iteration, position)),
         )
         for position, call in enumerate(reply.calls, 1)
     )
@@ -98,18 +89,7 @@ def _vet(work: Work, asked: ToolCall) -> f.VettedCall:
         return f.VettedCall(Call(asked.name), error=error)
     side_by_side = parallel and tool.effects in ("none", "read")
     call = Call(tool.name, tool.version, None, tool.queue or DEFAULT_QUEUE, side_by_side)
-    return f.VettedCall(call, gated=needs_approval(tool, value))
-
-
-def needs_approval(tool: Tool[..., Any], value: Any) -> bool:
-    predicate = tool.needs_approval
-    if isinstance(predicate, bool):
-        return predicate
-    try:
-        return bool(threads.call(lambda: predicate(value), GUARD_TIMEOUT, Cancellation()))
-    except Exception:
-        log.exception("needs_approval of tool %s failed, so the call needs approval", tool.name)
-        return True
+    return f.VettedCall(call, needs_approval=needs_approval(tool, value))
 
 
 def _check_size(work: Work, size: int) -> None:

@@ -4,11 +4,12 @@ import logging
 import random
 from contextlib import nullcontext
 
+from stepwell_broker.admission.refusals import MustWait
 from stepwell_broker.faults import fault_point
-from stepwell_broker.gates import Passage
-from stepwell_broker.sessions import SessionStore
+from stepwell_broker.sessions.stores import SessionStore
 from stepwell_shared.definitions.models import PASSING_REASONS, ModelError, ModelReply, ModelRequest
 from stepwell_shared.machine import facts as f
+from stepwell_shared.records.waitlists import Breaker, RateLimit
 from stepwell_shared.values import printable
 from stepwell_workers.models.backends import Backend
 from stepwell_workers.steps import spending
@@ -30,10 +31,10 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
     index = min(lease.run.model_index, len(served.backends) - 1)
     backend, has_fallback = served.backends[index], index + 1 < len(served.backends)
     provider = backend.provider
-    passage = Passage(lease, backend.alias, provider, backend.id) if provider else None
+    permit = lease.require_permit(backend.alias, backend.id, provider) if provider else None
     # Asked before the run is opened, so that a backlog stays queued and its clocks don't start.
-    if passage and passage.is_held_up():
-        _wait(work, backend, passage, passage.gate)
+    if permit and permit.is_rate_limited():
+        _wait(work, RateLimit(backend.alias))
         return
 
     opening = None if lease.run.has_input else open_run(work)
@@ -50,56 +51,49 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
 
     what, ceiling = f"a call to model {backend.id!r}", backend.ceiling(request)
     spending.require_a_cap(work, what, ceiling)
-    started = f.ModelStarted(work.name, backend.id, ceiling)
-    refusal = work.begin(started, *((passage.checks, passage.writes) if passage else ()))
-    if refusal is None:
-        _attempt(work, backend, passage, request, ceiling, has_fallback)
-    elif refusal.reason == "open" and has_fallback:
-        work.finish(f.ModelSkipped(work.name))
-    elif passage and refusal.key in (passage.gate, passage.breaker):
-        _wait(work, backend, passage, refusal.key)
-    else:
-        spending.wait_or_halt(work, what, ceiling, refusal)
+    match refusal := work.begin(f.ModelStarted(work.name, backend.id, ceiling)):
+        case None:
+            _attempt(work, backend, request, ceiling, has_fallback)
+        case MustWait(Breaker()) if has_fallback:
+            work.finish(f.ModelSkipped(work.name))
+        case MustWait(Breaker() | RateLimit() as waitlist):
+            _wait(work, waitlist)
+        case _:
+            spending.wait_or_halt(work, what, ceiling, refusal)
 
 
-def _wait(work: Work, backend: Backend, passage: Passage, waitlist: str) -> None:
-    if waitlist == passage.gate:
-        what = f"its turn under the limits of providers.{backend.alias}"
+def _wait(work: Work, waitlist: Breaker | RateLimit) -> None:
+    if isinstance(waitlist, RateLimit):
+        what = f"a permit under the limits of providers.{waitlist.provider}"
     else:
-        what = f"model {backend.id!r}, whose breaker is open after repeated failures"
+        what = f"model {waitlist.model!r}, whose breaker is open after repeated failures"
     work.finish(f.Deferred(work.name, waitlist=waitlist, waits_for=what))
 
 
 def _attempt(
-    work: Work,
-    backend: Backend,
-    passage: Passage | None,
-    request: ModelRequest,
-    ceiling: int,
-    has_fallback: bool,
+    work: Work, backend: Backend, request: ModelRequest, ceiling: int, has_fallback: bool
 ) -> None:
+    permit = work.lease.permit
     try:
-        reply = _call(work, backend, passage, request)
+        reply = _call(work, backend, request)
     except ModelError as error:
-        if passage:
-            work.writes.append(passage.report(error.reason not in PASSING_REASONS))
+        if permit:
+            permit.report(model_is_up=error.reason not in PASSING_REASONS)
         work.finish(_failure(work, backend, error, has_fallback))
         return
     fault_point("called", work.lease)
-    if passage:
-        work.writes.append(passage.report(model_is_up=True))
+    if permit:
+        permit.report(model_is_up=True)
     bill = backend.bill(reply.usage, reply.cost_micros)
     work.note(f.ModelReplied(work.name, bill))
     work.finish(judge(work, reply, ceiling if bill.cost is None else bill.cost))
 
 
-def _call(
-    work: Work, backend: Backend, passage: Passage | None, request: ModelRequest
-) -> ModelReply:
-    stream = work.agent.stream
+def _call(work: Work, backend: Backend, request: ModelRequest) -> ModelReply:
+    stream, permit = work.agent.stream, work.lease.permit
     with Streamer(work, stream) if stream else nullcontext() as streamer:
-        in_flight = passage.in_flight() if passage else nullcontext()
-        with in_flight, tracing.model_call(work.order, backend) as record:
+        in_flight = permit.in_flight() if permit else nullcontext()
+        with in_flight, tracing.model_call(work.spec, backend.alias, backend.id) as record:
             reply = backend.call(request, streamer.feed if streamer else None)
             record(reply)
         if streamer:

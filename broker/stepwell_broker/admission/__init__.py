@@ -1,0 +1,1 @@
+"""Who may start a call now, and who is woken next."""

@@ -1,0 +1,1 @@
+"""Budgets and cost limits. Each paid call is reserved first, and settled afterwards."""

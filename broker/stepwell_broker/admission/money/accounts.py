@@ -1,0 +1,86 @@
+"""The accounts that a run's calls draw on: its own cost limit, its ancestors' and its budgets."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from stepwell_broker.admission.refusals import OverBudget
+from stepwell_broker.redis.batch import Check, Write
+from stepwell_broker.redis.keys import Keys
+from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.store import Store
+from stepwell_shared.machine.draft import capped_runs
+from stepwell_shared.machine.state import Run
+from stepwell_shared.records.waitlists import Account
+
+Period = Literal["day", "month"] | None
+
+_BALANCES = Script("admission/money/balances")
+
+
+class AccountKey(Struct, frozen=True, omit_defaults=True):
+    """A budget has no `limit` here, since its own is the one in force."""
+
+    key: str
+    limit: int | None = None
+
+
+class Afford(Check, frozen=True, tag="afford"):
+    """Each account has `amount` left, beside what is spent and reserved."""
+
+    amount: int
+    accounts: Sequence[AccountKey]
+
+
+class Reserve(Write, frozen=True, tag="reserve"):
+    step: str
+    amount: str
+    accounts: Sequence[AccountKey]
+
+
+class Settle(Write, frozen=True, tag="settle"):
+    """Free a step's reservation, and spend `cost` in the period in which it was made."""
+
+    step: str
+    cost: str
+    accounts: Sequence[AccountKey]
+
+
+class Balance(Struct, frozen=True):
+    """An account in its current period. `format` is 0 if there is no such account."""
+
+    format: int
+    limit: int
+    period: Period
+    spent: int
+    reserved: int
+
+
+def accounts_of(keys: Keys, run: Run) -> list[AccountKey]:
+    runs = [AccountKey(keys.run(one.run_id), one.max_cost_micros) for one in capped_runs(run)]
+    return [*runs, *(AccountKey(keys.budget(name)) for name in run.spec.budgets)]
+
+
+def read_balances(store: Store, account_keys: Sequence[str]) -> list[Balance]:
+    return [
+        Balance(format, limit, None if period == b"all" else period.decode(), spent, reserved)
+        for format, limit, period, spent, reserved in store.run(_BALANCES, *account_keys)
+    ]
+
+
+def over_budget(keys: Keys, account_key: str, limit: int, spent: int) -> OverBudget:
+    account = keys.waitlist_at(account_key)
+    assert isinstance(account, Account)
+    return OverBudget(account, limit, spent)
+
+
+def shortfall(store: Store, run: Run, amount: int) -> OverBudget | None:
+    """Say which account could never pay `amount`, without reserving anything."""
+    accounts = accounts_of(store.keys, run)
+    balances = read_balances(store, [account.key for account in accounts])
+    for account, balance in zip(accounts, balances, strict=True):
+        limit = balance.limit if account.limit is None else account.limit
+        if balance.spent + amount > limit:
+            return over_budget(store.keys, account.key, limit, balance.spent)
+    return None

@@ -1,0 +1,68 @@
+"""Named budgets."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from stepwell_broker.admission.money.accounts import Period, read_balances
+from stepwell_broker.queue.messages import publish
+from stepwell_broker.redis.formats import check_format, newer_format
+from stepwell_broker.redis.pages import Page
+from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.store import Store
+from stepwell_shared.errors import StepwellError, suggest
+
+_SET_BUDGET = Script("admission/money/set_budget")
+
+
+class Budget(Struct, frozen=True):
+    """A budget in its current period."""
+
+    name: str
+    limit_micros: int
+    spent_micros: int
+    reserved_micros: int
+    period: Period
+
+
+def set_budget(store: Store, name: str, limit: int, period: Period) -> Budget:
+    reply = store.run(_SET_BUDGET, store.keys.budget(name), name, limit, period or "all")
+    if reply == b"newer":
+        raise newer_format(f"budget {name!r}")
+    now, sent, spent, reserved = reply
+    publish(store, now, sent)
+    return Budget(name, limit, spent, reserved, period)
+
+
+def get_budget(store: Store, name: str) -> Budget:
+    return _read(store, [name])[0]
+
+
+def list_budgets(store: Store, cursor: str | None, limit: int) -> Page[Budget]:
+    names = _names(store, cursor, limit + 1)
+    return Page(_read(store, names[:limit]), names[limit - 1] if len(names) > limit else None)
+
+
+def no_such_budget(store: Store, name: str) -> StepwellError:
+    return StepwellError(
+        "NOT_FOUND",
+        f"budget {name!r} was never set.{suggest(name, _names(store, None, 1000))} "
+        "Set it with `stepwell budgets set` or client.budgets.set.",
+    )
+
+
+def _names(store: Store, after: str | None, count: int) -> list[str]:
+    start = "-" if after is None else f"({after}"
+    names = store.call("ZRANGEBYLEX", store.keys.budgets, start, "+", "LIMIT", 0, count)
+    return [name.decode() for name in names]
+
+
+def _read(store: Store, names: Sequence[str]) -> list[Budget]:
+    budgets = []
+    balances = read_balances(store, [store.keys.budget(name) for name in names])
+    for name, one in zip(names, balances, strict=True):
+        if not one.format:
+            raise no_such_budget(store, name)
+        check_format(one.format, f"budget {name!r}")
+        budgets.append(Budget(name, one.limit, one.spent, one.reserved, one.period))
+    return budgets

@@ -1,0 +1,1 @@
+"""What all workers together may ask of a provider: rate limits and circuit breakers."""

@@ -1,0 +1,8 @@
+-- Whether a step would be refused a permit now. It takes none.
+-- ARGV[2..] step id, breaker, rate limit, the most calls at once, the most a minute
+-- Returns   1 if it must wait for one. An open breaker comes first, so then it is 0.
+-- @include admission/providers/breakers
+-- @include admission/providers/rate_limits
+local id = ARGV[2]
+if breaker_state(ARGV[3], id) == 'open' then return 0 end
+return has_permit_for(id, ARGV[4], tonumber(ARGV[5]), tonumber(ARGV[6])) and 0 or 1

@@ -1,0 +1,102 @@
+"""Leave to make one call to a model, under its provider's rate limit and its breaker."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from stepwell_broker.queue.messages import publish
+from stepwell_broker.redis.batch import Check, Write
+from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.store import Store
+from stepwell_shared.records.waitlists import Breaker
+from stepwell_shared.settings import Provider
+
+FAILURES_THAT_OPEN = 3
+
+_IS_RATE_LIMITED = Script("admission/providers/is_rate_limited")
+_RELEASE_PERMIT = Script("admission/providers/release_permit")
+
+
+class PermitIsFree(Check, frozen=True, tag="permit_is_free"):
+    """There is a permit for this step and for each waiter that is ahead of it."""
+
+    step_id: str
+    rate_limit: str
+    at_once: int
+    a_minute: int
+
+
+class TakePermit(Write, frozen=True, tag="take_permit"):
+    permit: str
+    rate_limit: str
+    at_once: int
+    a_minute: int
+    lease: int
+
+
+class BreakerAllows(Check, frozen=True, tag="breaker_allows"):
+    """The breaker is closed, or this step is the one that may try the model again."""
+
+    step_id: str
+    breaker: str
+
+
+class CloseBreaker(Write, frozen=True, tag="close_breaker"):
+    breaker: str
+
+
+class CountFailure(Write, frozen=True, tag="count_failure"):
+    """At the `opens_at`th failure in a row, open the breaker for `cooldown` ms."""
+
+    breaker: str
+    opens_at: int
+    cooldown: int
+
+
+class Permit:
+    """It is taken in the commit that starts the call: together with the money, or not at all.
+
+    The step's lease puts `checks` and `taking` in that commit, and `verdict` in its last.
+    """
+
+    def __init__(
+        self, store: Store, step_id: str, token: str, model: Breaker, provider: Provider
+    ) -> None:
+        self._store, self._step_id, self._name = store, step_id, f"{step_id} {token}"
+        self._rate_limit = store.keys.rate_limit(model.provider)
+        self._breaker = store.keys.waitlist(model)
+        self._limits = (provider.max_concurrency or 0, provider.requests_per_minute or 0)
+        self.checks: list[Check] = [BreakerAllows(step_id, self._breaker)]
+        self.taking: list[Write] = []
+        self.verdict: list[Write] = []
+        # The rate limit under which it must be renewed with the lease, while the call is in flight.
+        self.held_under = ""
+        if any(self._limits):
+            lease = store.lease_ms
+            self.checks.append(PermitIsFree(step_id, self._rate_limit, *self._limits))
+            self.taking.append(TakePermit(self._name, self._rate_limit, *self._limits, lease))
+
+    def is_rate_limited(self) -> bool:
+        """Say whether the rate limit would refuse the call now."""
+        asked = (self._step_id, self._breaker, self._rate_limit, *self._limits)
+        return any(self._limits) and bool(self._store.run(_IS_RATE_LIMITED, *asked))
+
+    @contextmanager
+    def in_flight(self) -> Iterator[None]:
+        """Hold the permit, and give it back even if the lease is lost."""
+        at_once, _ = self._limits
+        self.held_under = self._rate_limit if at_once else ""
+        try:
+            yield
+        finally:
+            if at_once:
+                self.held_under = ""
+                now, sent = self._store.run(_RELEASE_PERMIT, self._rate_limit, self._name)
+                publish(self._store, now, sent)
+
+    def report(self, model_is_up: bool) -> None:
+        """Have the breaker told how the call went."""
+        if model_is_up:
+            self.verdict = [CloseBreaker(self._breaker)]
+        else:
+            cooldown = round(self._store.settings.timing.breaker_cooldown * 1000)
+            self.verdict = [CountFailure(self._breaker, FAILURES_THAT_OPEN, cooldown)]

@@ -1,0 +1,53 @@
+-- A provider's rate limit: the most calls at once, and the most in a minute. 0 is no limit.
+-- @include admission/waitlists
+
+-- A permit is named for its step and token. It outlasts its time for as long as that lease does,
+-- as it must after an outage, when nobody could renew and no lease is reclaimed.
+local function free_dead_permits(permits)
+  for _, permit in ipairs(redis.call('ZRANGEBYSCORE', permits, '-inf', now)) do
+    local run, step, token = string.match(permit, '^([^:]+):(%S+) (%S+)$')
+    if redis.call('HGET', keys.run(run), 'lease:' .. step) ~= token then
+      redis.call('ZREM', permits, permit)
+    end
+  end
+end
+
+local function free_permits(rate_limit, at_once, a_minute)
+  local free = WAKE_AT_ONCE
+  if at_once > 0 then
+    free_dead_permits(keys.permits(rate_limit))
+    free = math.min(free, at_once - redis.call('ZCARD', keys.permits(rate_limit)))
+  end
+  if a_minute > 0 then
+    redis.call('ZREMRANGEBYSCORE', keys.recent_calls(rate_limit), '-inf', now - 60000)
+    free = math.min(free, a_minute - redis.call('ZCARD', keys.recent_calls(rate_limit)))
+  end
+  return free
+end
+
+local function has_permit_for(id, rate_limit, at_once, a_minute)
+  -- Kept for whoever wakes the waiters. Without it all are woken, and one writes it again.
+  redis.call('HSET', rate_limit, 'at_once', at_once, 'a_minute', a_minute)
+  redis.call('EXPIRE', rate_limit, 3600)
+  local ahead = redis.call('ZCOUNT', keys.waiters(rate_limit), '-inf', '(' .. place_in_line(id))
+  return ahead < free_permits(rate_limit, at_once, a_minute)
+end
+
+-- A rate limit's key begins with "gate".
+function admit.gate(rate_limit)
+  local most = redis.call('HMGET', rate_limit, 'at_once', 'a_minute')
+  local free = free_permits(rate_limit, tonumber(most[1]) or 0, tonumber(most[2]) or 0)
+  return first_waiters(rate_limit, free)
+end
+
+function checks.permit_is_free(_, step_id, rate_limit, at_once, a_minute)
+  if not has_permit_for(step_id, rate_limit, at_once, a_minute) then return {'wait', rate_limit} end
+end
+
+function writes.take_permit(_, permit, rate_limit, at_once, a_minute, lease)
+  if at_once > 0 then redis.call('ZADD', keys.permits(rate_limit), now + lease, permit) end
+  if a_minute > 0 then
+    redis.call('ZADD', keys.recent_calls(rate_limit), now, permit)
+    redis.call('PEXPIRE', keys.recent_calls(rate_limit), 61000)
+  end
+end

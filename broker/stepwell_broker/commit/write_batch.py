@@ -1,0 +1,122 @@
+"""A transition's effects, as the checks and writes that `commit.lua` carries out."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, assert_never
+
+from stepwell_broker.admission.money.accounts import Afford, Reserve, Settle, accounts_of
+from stepwell_broker.commit import writes as w
+from stepwell_broker.queue.messages import step_record
+from stepwell_broker.redis.batch import Check, Write
+from stepwell_broker.redis.store import Store
+from stepwell_broker.registry.counters import count_for
+from stepwell_broker.runs.events import ENTRY_FIELD, NEXT_EVENT_ENTRY, OUTCOME_ENTRY, event_entry
+from stepwell_broker.runs.records import first_records
+from stepwell_broker.sessions.turns import end_turn
+from stepwell_shared.machine import effects as e
+from stepwell_shared.machine.state import Run, RunSpec
+from stepwell_shared.values import to_json
+
+
+class SignalId(NamedTuple):
+    run_id: str
+    name: str
+
+
+class WriteBatch:
+    """`signals` are those to deliver right after the commit."""
+
+    def __init__(self, store: Store, before: Run, run: Run, now: int) -> None:
+        self.checks: list[Check] = []
+        self.writes: list[Write] = []
+        self.signals: list[SignalId] = []
+        self._store, self._keys = store, store.keys
+        self._before, self._run, self._now = before, run, now
+        if (status := run.status) != before.status:
+            self.writes.append(w.SetStatus(run.spec.agent, before.status, status))
+        limit = run.rules.bounds.max_cost_micros if run.rules and not before.rules else None
+        if limit is not None:
+            self.writes.append(w.SetField("limit", str(limit)))
+
+    def add(self, effects: Iterable[e.Effect]) -> None:
+        for effect in effects:
+            self.writes += self._writes(effect)
+
+    def _writes(self, effect: e.Effect) -> Iterable[Write]:
+        keys, run = self._keys, self._run
+        match effect:
+            case e.Emit(run_id, type, data):
+                entry = event_entry(type, data, self._now)
+                yield w.AppendEntry(run_id, NEXT_EVENT_ENTRY, ENTRY_FIELD, entry)
+                if count := count_for(self._before, type, data, self._now):
+                    yield count
+            case e.Append(message):
+                yield w.AppendMessage(to_json(message))
+            case e.Enqueue(name, step, delay, waitlist, need):
+                key = keys.waitlist(waitlist) if waitlist else ""
+                yield w.EnqueueStep(name, step_record(run, name, step), delay, key, str(need))
+            case e.Drop(name):
+                yield w.DropStep(name)
+            case e.Keep(what, step, value):
+                yield w.SetField(f"{what}:{step}", to_json(value))
+            case e.Discard(what, step):
+                yield w.DeleteFields([f"{what}:{step}"])
+            case e.SendSignal(run_id, name, signal, due):
+                if due is None:
+                    # The committer delivers it. The timer is there in case the committer dies.
+                    due = self._now + self._store.resend_grace_ms
+                    self.signals.append(SignalId(run_id, name))
+                yield w.SendSignal(run_id, name, to_json(signal), str(due))
+            case e.CancelSignal(name):
+                yield w.CancelSignal(name)
+            case e.Reserve(step, amount):
+                accounts = accounts_of(keys, run)
+                self.checks.append(Afford(amount, accounts))
+                yield Reserve(step, str(amount), accounts)
+            case e.Settle(step, cost):
+                yield Settle(step, str(cost), accounts_of(keys, run))
+            case e.Spawn(child, input):
+                yield self._create_child(child, input)
+            case e.AddApproval(approval):
+                yield w.SetField(f"approval:{approval.id}", to_json(approval))
+                yield w.AddPending(approval.id, self._pending_indexes())
+            case e.ResolveApproval(decision, request_id):
+                yield w.SetField(
+                    f"decision:{decision.approval_id}", to_json((decision, request_id))
+                )
+                yield w.RemovePending(decision.approval_id, self._pending_indexes())
+            case e.Interrupt():
+                yield w.SetField("ending", "1")
+            case e.Finish(outcome):
+                yield w.AppendEntry(run.spec.id, OUTCOME_ENTRY, ENTRY_FIELD, to_json(outcome))
+                yield w.DeleteFields(["headers", "ending", "emitted"])
+            case e.EndTurn(copy):
+                assert run.spec.session
+                yield end_turn(keys, run.spec.session, copy)
+            case e.Retire(retention):
+                yield w.SetField("retired", "1")
+                if not run.spec.ancestors:
+                    due = self._now + round((retention or self._store.settings.retention) * 1000)
+                    yield w.RetainUntil(str(due))
+            case _:
+                assert_never(effect)
+
+    def _create_child(self, child: RunSpec, input: Any) -> w.CreateChild:
+        caps = [
+            w.DescendantCap(one.run_id, one.max_descendants)
+            for one in child.ancestors
+            if one.max_descendants is not None
+        ]
+        self.checks.append(w.RoomForChild(caps))
+        state, record = first_records(child)
+        stored = to_json(input)
+        return w.CreateChild(child.id, child.root_id, child.agent, state, stored, record, caps)
+
+    def _pending_indexes(self) -> list[str]:
+        spec, keys = self._run.spec, self._keys
+        lineage = [*(one.run_id for one in spec.ancestors), spec.id]
+        agents = {spec.agent, *(one.agent for one in spec.ancestors[:1])}
+        return [
+            keys.approvals(),
+            *(keys.approvals(agent=agent) for agent in sorted(agents)),
+            *(keys.approvals(run_id=run_id) for run_id in lineage),
+        ]

@@ -1,0 +1,79 @@
+-- What a commit can write to a run itself. writes.py explains each, and gives its arguments.
+-- @include admission/waitlists
+-- @include runs/records
+-- @include runs/signals
+
+function writes.set_field(run, field, value) redis.call('HSET', keys.run(run), field, value) end
+
+function writes.delete_fields(run, fields) redis.call('HDEL', keys.run(run), unpack(fields)) end
+
+function writes.append_message(run, message) redis.call('RPUSH', keys.transcript(run), message) end
+
+function writes.append_entry(_, to, id, field, entry)
+  redis.call('XADD', keys.events(to), id, field, entry)
+end
+
+function writes.set_status(run, agent, old, new)
+  unindex_run(run, agent, old)
+  index_run(run, agent, new, redis.call('HGET', keys.run(run), 'seq'))
+  redis.call('HSET', keys.run(run), 'status', new)
+end
+
+function writes.enqueue_step(run, step, record, delay, waitlist, need)
+  local id, key = run .. ':' .. step, keys.run(run)
+  redis.call('HSET', key, 'step:' .. step, record)
+  if waitlist ~= '' then
+    redis.call('HSET', key, 'parked:' .. step, waitlist)
+    join_waitlist(waitlist, id, need)
+  elseif delay > 0 then
+    redis.call('ZADD', keys.delayed, now + delay, id)
+  else
+    enqueue(id, record)
+  end
+end
+
+function writes.drop_step(run, step)
+  local id, key = run .. ':' .. step, keys.run(run)
+  local record, token, waitlist = unpack(
+    redis.call('HMGET', key, 'step:' .. step, 'lease:' .. step, 'parked:' .. step))
+  if token then
+    redis.call('ZREM', keys.leases, id)
+  elseif record then
+    redis.call('ZREM', keys.lane(lane_of(record)), id)
+    redis.call('ZREM', keys.delayed, id)
+    if waitlist then redis.call('ZREM', keys.waiters(waitlist), id) end
+  end
+  redis.call('HDEL', key, 'step:' .. step, 'lease:' .. step, 'parked:' .. step, 'resent:' .. step)
+end
+
+function writes.send_signal(_, to, name, signal, due) send_signal(to, name, signal, due) end
+
+function writes.cancel_signal(run, name)
+  redis.call('HDEL', keys.run(run), 'signal:' .. name)
+  redis.call('ZREM', keys.timers, run .. ':' .. name)
+end
+
+function writes.add_pending(_, id, indexes)
+  local seq = redis.call('INCR', keys.sequence)
+  for _, index in ipairs(indexes) do redis.call('ZADD', index, seq, id) end
+end
+
+function writes.remove_pending(_, id, indexes)
+  for _, index in ipairs(indexes) do redis.call('ZREM', index, id) end
+end
+
+function checks.room_for_child(_, caps)
+  for _, cap in ipairs(caps) do
+    local born = tonumber(redis.call('HGET', keys.run(cap.run), 'descendants')) or 0
+    if born >= cap.most then return {'too many descendants'} end
+  end
+end
+
+function writes.create_child(run, child, root, agent, state, input, record, caps)
+  for _, cap in ipairs(caps) do redis.call('HINCRBY', keys.run(cap.run), 'descendants', 1) end
+  create_run(child, agent, state, input, record, redis.call('HGET', keys.run(run), 'headers'))
+  redis.call('RPUSH', keys.tree(root), child)
+  enqueue(child .. ':' .. FIRST_STEP, record)
+end
+
+function writes.retain_until(run, due) redis.call('ZADD', keys.retained, due, run) end

@@ -1,0 +1,104 @@
+"""What a commit can write to a run itself. Values are JSON, as they will be stored."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from stepwell_broker.redis.batch import Check, Write
+from stepwell_shared.records.outcomes import Status
+
+
+class SetField(Write, frozen=True, tag="set_field"):
+    field: str
+    value: str
+
+
+class DeleteFields(Write, frozen=True, tag="delete_fields"):
+    fields: Sequence[str]
+
+
+class AppendMessage(Write, frozen=True, tag="append_message"):
+    message: str
+
+
+class AppendEntry(Write, frozen=True, tag="append_entry"):
+    """Add an event or the outcome to the stream of run `to`."""
+
+    to: str
+    id: str
+    field: str
+    entry: str
+
+
+class SetStatus(Write, frozen=True, tag="set_status"):
+    """Move the run from one list to another."""
+
+    agent: str
+    old: Status
+    new: Status
+
+
+class EnqueueStep(Write, frozen=True, tag="enqueue_step"):
+    """Put a step on the waitlist with this key if there is one, else in its lane after `delay`."""
+
+    step: str
+    record: str
+    delay: int
+    waitlist: str
+    need: str
+
+
+class DropStep(Write, frozen=True, tag="drop_step"):
+    """Take a step out of wherever it is, and void its lease."""
+
+    step: str
+
+
+class SendSignal(Write, frozen=True, tag="send_signal"):
+    to: str
+    name: str
+    signal: str
+    due: str
+
+
+class CancelSignal(Write, frozen=True, tag="cancel_signal"):
+    name: str
+
+
+class AddPending(Write, frozen=True, tag="add_pending"):
+    """Put an approval last in each of these indexes of the pending queue."""
+
+    id: str
+    indexes: Sequence[str]
+
+
+class RemovePending(Write, frozen=True, tag="remove_pending"):
+    id: str
+    indexes: Sequence[str]
+
+
+class DescendantCap(Struct, frozen=True):
+    run: str
+    most: int
+
+
+class RoomForChild(Check, frozen=True, tag="room_for_child"):
+    caps: Sequence[DescendantCap]
+
+
+class CreateChild(Write, frozen=True, tag="create_child"):
+    """Create a run with this one's headers, count it against the caps, and enqueue it."""
+
+    child: str
+    root: str
+    agent: str
+    state: str
+    input: str
+    record: str
+    caps: Sequence[DescendantCap]
+
+
+class RetainUntil(Write, frozen=True, tag="retain_until"):
+    """Have the dispatcher delete this root run's tree at `due`."""
+
+    due: str

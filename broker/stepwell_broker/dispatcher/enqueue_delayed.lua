@@ -1,0 +1,10 @@
+-- Enqueue the steps whose delay is over.
+-- Returns   {now, sent, 1 if there may be more}
+-- @include dispatcher/batches
+-- @include queue/steps
+local due, more = due_by(keys.delayed, now)
+for _, id in ipairs(due) do
+  redis.call('ZREM', keys.delayed, id)
+  enqueue_stored(id)
+end
+return {now, sent, more}

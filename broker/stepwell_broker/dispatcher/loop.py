@@ -1,0 +1,72 @@
+"""The loop that does each job when it is due. Any number may run at once, so it needs no leader."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from stepwell_broker.dispatcher.due_jobs import due_jobs
+from stepwell_broker.dispatcher.enqueue_delayed import enqueue_delayed
+from stepwell_broker.dispatcher.fire_timers import fire_timers
+from stepwell_broker.dispatcher.forget_sessions import forget_sessions
+from stepwell_broker.dispatcher.purge_runs import purge_runs
+from stepwell_broker.dispatcher.reclaim_leases import reclaim_leases
+from stepwell_broker.dispatcher.resend_lost import resend_lost
+from stepwell_broker.dispatcher.wake_waiters import wake_waiters
+from stepwell_broker.redis.store import Store
+from stepwell_shared.errors import StepwellError
+
+log = logging.getLogger(__name__)
+
+INTERVAL = 0.1
+
+
+class Dispatcher:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._is_first_round = True
+        # By the names that due_jobs.lua gives them.
+        self._jobs: dict[str, Callable[[Store], bool]] = {
+            "reclaim_leases": lambda store: reclaim_leases(store, self._is_first_round),
+            "resend_lost": resend_lost,
+            "enqueue_delayed": enqueue_delayed,
+            "wake_waiters": wake_waiters,
+            "fire_timers": fire_timers,
+            "purge_runs": purge_runs,
+            "forget_sessions": forget_sessions,
+        }
+        self._stopped = threading.Event()
+
+    def run(self) -> None:
+        """Sweep until `stop` is called."""
+        complaint = None
+        while not self._stopped.is_set():
+            more = False
+            try:
+                more, complaint = self.sweep(), None
+            except StepwellError as error:
+                if error.code != complaint:
+                    log.warning("The dispatcher is waiting: %s", error.message)
+                complaint = error.code
+            except Exception:
+                log.exception("Stepwell's own code failed in the dispatcher")
+            if not more:
+                self._stopped.wait(INTERVAL)
+
+    def start(self) -> None:
+        threading.Thread(target=self.run, name="stepwell-dispatcher", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def sweep(self) -> bool:
+        """Do one round, and say whether more is due already."""
+        more = False
+        for name in due_jobs(self._store):
+            try:
+                more |= self._jobs[name](self._store)
+            except StepwellError:
+                raise
+            except Exception:
+                log.exception("Stepwell's own code failed in the dispatcher's job %s", name)
+        self._is_first_round = False
+        return more

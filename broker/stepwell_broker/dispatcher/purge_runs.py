@@ -1,0 +1,11 @@
+"""Deleting runs that are past their retention."""
+
+from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.store import Store
+
+_SCRIPT = Script("dispatcher/purge_runs")
+
+
+def purge_runs(store: Store) -> bool:
+    """Do one batch, and say whether more may be due."""
+    return bool(store.run(_SCRIPT, store.lease_ms, patience=0))

@@ -1,0 +1,32 @@
+-- Put the steps whose messages were lost among the delayed ones, for longer at each loss.
+-- A step is lost if a later one was claimed or Celery's list is empty, and still is a grace later.
+-- ARGV[2]   resend grace in ms
+-- Returns   how many will be sent again
+-- @include dispatcher/batches
+local grace, resent = tonumber(ARGV[2]), 0
+local LONGEST_DELAY = 30000
+
+local function check_lane(lane, served)
+  local index = keys.lane(lane)
+  if redis.call('EXISTS', index) == 0 then return end
+  local mark, marked = split(redis.call('HGET', keys.resend_marks, lane) or '0:0')
+  if now - marked < grace then return end
+  if redis.call('LLEN', keys.celery_list(lane)) == 0 then served = now end
+  local lost, more = due_by(index, '(' .. whole(math.min(tonumber(mark), served)))
+  for _, id in ipairs(lost) do
+    local run, step = split(id)
+    redis.call('ZREM', index, id)
+    if redis.call('EXISTS', keys.run(run)) == 1 then
+      local earlier = redis.call('HINCRBY', keys.run(run), 'resent:' .. step, 1) - 1
+      redis.call('ZADD', keys.delayed, now + math.min(grace * (2 ^ earlier - 1), LONGEST_DELAY), id)
+      resent = resent + 1
+    end
+  end
+  if more == 0 then
+    redis.call('HSET', keys.resend_marks, lane, whole(served) .. ':' .. whole(now))
+  end
+end
+
+local lanes = redis.call('ZRANGE', keys.lanes, 0, -1, 'WITHSCORES')
+for i = 1, #lanes, 2 do check_lane(lanes[i], tonumber(lanes[i + 1])) end
+return resent

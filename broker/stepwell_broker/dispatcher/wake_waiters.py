@@ -1,0 +1,14 @@
+"""Waking steps when time makes room: a new minute or day, or the end of a cooldown."""
+
+from stepwell_broker.queue.messages import publish
+from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.store import Store
+
+_SCRIPT = Script("dispatcher/wake_waiters")
+
+
+def wake_waiters(store: Store) -> bool:
+    """Do one batch, and say whether more may be due."""
+    now, sent, more = store.run(_SCRIPT, patience=0)
+    publish(store, now, sent)
+    return bool(more)

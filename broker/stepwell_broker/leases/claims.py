@@ -1,0 +1,58 @@
+"""Taking the lease of a step, and extending it."""
+
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from stepwell_broker.redis.formats import newer_format
+from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.store import Store
+from stepwell_broker.runs.records import Snapshot, decode_run
+
+_CLAIM = Script("leases/claim")
+_RENEW = Script("leases/renew")
+
+
+class Claim(Struct, frozen=True):
+    """What doing a step needs. The bytes are JSON, as it was stored."""
+
+    snapshot: Snapshot
+    headers: dict[str, str]
+    input: bytes | None
+    result: bytes | None
+    transcript: Sequence[bytes]
+
+
+class Renewal(NamedTuple):
+    """`rate_limit` is the key under which the step holds a permit, if it does."""
+
+    step_id: str
+    token: str
+    rate_limit: str = ""
+
+
+class Standing(IntEnum):
+    LOST = 0
+    HELD = 1
+    RUN_IS_ENDING = 2
+
+
+def claim_step(store: Store, step_id: str, token: str, lane: str, sent_at: int) -> Claim | None:
+    """Take a step's lease under `token`. Return None if its message is a duplicate."""
+    reply = store.run(_CLAIM, step_id, token, store.lease_ms, lane, sent_at)
+    if reply is None:
+        return None
+    if reply == b"newer":
+        raise newer_format(f"step {step_id}")
+    now, revision, state, headers, input, result, transcript = reply
+    store.set_clock(now)
+    snapshot = Snapshot(int(revision), decode_run(state))
+    return Claim(snapshot, msgspec.json.decode(headers or "{}"), input, result, transcript)
+
+
+def renew_leases(store: Store, renewals: Iterable[Renewal]) -> list[Standing]:
+    parts = [part for renewal in renewals for part in renewal]
+    return [Standing(one) for one in store.run(_RENEW, store.lease_ms, *parts)]

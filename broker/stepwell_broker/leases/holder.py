@@ -1,0 +1,69 @@
+"""The leases that one worker holds, and the thread that keeps them alive."""
+
+import itertools
+import logging
+import secrets
+import threading
+import time
+
+from stepwell_broker.leases.claims import Renewal, Standing, claim_step, renew_leases
+from stepwell_broker.leases.lease import Lease
+from stepwell_broker.redis.store import Store
+from stepwell_shared.errors import StepwellError
+
+log = logging.getLogger(__name__)
+
+
+class Leases:
+    """Claims steps and renews them. It has its own thread: Celery's timer stops on shutdown."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # Far more often than renewing needs, because it is also how a cancel is noticed.
+        self._interval = min(store.settings.timing.lease / 5, 0.5)
+        # A token is the two together. Asking for random bytes at each claim gives up the GIL.
+        self._mark, self._claims = secrets.token_hex(8), itertools.count()
+        self._held: set[Lease] = set()
+        self._stopped = threading.Event()
+
+    def claim(self, step_id: str, lane: str, sent_at: int) -> Lease | None:
+        """Return the step's lease, or None if this message is a duplicate."""
+        token = f"{self._mark}{next(self._claims):x}"
+        if (claim := claim_step(self._store, step_id, token, lane, sent_at)) is None:
+            return None
+        lease = Lease(self._store, step_id, token, claim)
+        self._held.add(lease)
+        return lease
+
+    def release(self, lease: Lease) -> None:
+        self._held.discard(lease)
+
+    def start(self) -> None:
+        threading.Thread(target=self._keep, name="stepwell-leases", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _keep(self) -> None:
+        while not self._stopped.wait(self._interval):
+            try:
+                self._renew()
+            except StepwellError as error:
+                log.warning("Leases were not renewed: %s", error.message)
+            except Exception:
+                log.exception("Leases were not renewed")
+
+    def _renew(self) -> None:
+        young = time.monotonic() - self._interval / 2
+        leases = [lease for lease in self._held.copy() if lease.claimed_at < young]
+        if not leases:
+            return
+        renewals = [
+            Renewal(one.id, one.token, one.permit.held_under if one.permit else "")
+            for one in leases
+        ]
+        for lease, standing in zip(leases, renew_leases(self._store, renewals), strict=True):
+            if standing is Standing.LOST:
+                lease.mark_lost()
+            elif standing is Standing.RUN_IS_ENDING:
+                lease.interrupted.cancel()

@@ -1,0 +1,1 @@
+"""Telling workers of steps, through Celery. A message is only a hint."""

@@ -1,0 +1,1 @@
+"""Talking to Redis: connections, key names, formats and the loading of scripts."""

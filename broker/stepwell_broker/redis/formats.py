@@ -1,0 +1,17 @@
+"""The version of what is stored. docs/internals/formats.md says when to raise it."""
+
+from stepwell_shared.errors import StepwellError
+
+# In the field `v` of every record that this code has written to.
+FORMAT = 2
+
+
+def newer_format(record: str) -> StepwellError:
+    return StepwellError(
+        "UNSUPPORTED_FORMAT", f"{record} was stored by a newer Stepwell. Upgrade to read it."
+    )
+
+
+def check_format(stored: bytes | int | None, record: str) -> None:
+    if stored is not None and int(stored) > FORMAT:
+        raise newer_format(record)

@@ -1,0 +1,31 @@
+-- The keys that scripts name by themselves. keys.py explains each, and a test compares the two.
+-- A key that holds users' text is given to the script whole. ARGV[1] is the namespace's prefix.
+local prefix = ARGV[1]
+local keys = {
+  budgets = prefix .. 'budgets',
+  counters = prefix .. 'tallies',
+  delayed = prefix .. 'delayed',
+  dispatcher = prefix .. 'dispatcher',
+  idle_sessions = prefix .. 'idle-sessions',
+  lanes = prefix .. 'lanes',
+  leases = prefix .. 'leases',
+  resend_marks = prefix .. 'resend-marks',
+  retained = prefix .. 'retained',
+  sequence = prefix .. 'sequence',
+  timers = prefix .. 'timers',
+  waitlists = prefix .. 'waitlists',
+}
+function keys.run(run) return prefix .. 'run:' .. run end
+function keys.transcript(run) return prefix .. 'run:' .. run .. ':messages' end
+function keys.events(run) return prefix .. 'run:' .. run .. ':events' end
+function keys.tree(run) return prefix .. 'run:' .. run .. ':tree' end
+function keys.runs(status, agent)
+  return prefix .. 'runs:' .. status .. (agent and ':' .. agent or '')
+end
+function keys.lane(lane) return prefix .. 'lane:' .. lane end
+function keys.celery_list(lane) return prefix .. 'celery:' .. lane end
+function keys.session_messages(session) return session .. ':messages' end
+function keys.session_turns(session) return session .. ':turns' end
+function keys.permits(rate_limit) return rate_limit .. ':slots' end
+function keys.recent_calls(rate_limit) return rate_limit .. ':starts' end
+function keys.waiters(waitlist) return waitlist .. ':waiting' end

@@ -1,0 +1,150 @@
+"""Every key that Stepwell keeps in Redis. `keys.lua` has those that scripts name by themselves.
+
+A user's name is only ever a part of a key, or a field of a hash that holds nothing else. So it
+can't collide with a name of Stepwell's own.
+"""
+
+import hashlib
+from urllib.parse import quote, unquote
+
+from stepwell_shared.machine.state import Session
+from stepwell_shared.records.outcomes import Status
+from stepwell_shared.records.waitlists import Account, Breaker, RateLimit, Waitlist
+from stepwell_shared.values import to_json
+
+
+def _part(text: str) -> str:
+    # Users' text can't hold a separator, so it can't name somebody else's key.
+    return quote(text, safe="")
+
+
+class Keys:
+    def __init__(self, namespace: str) -> None:
+        self.prefix = prefix = f"{namespace}:"
+        # Hash: agent name -> its catalogue entry.
+        self.agents = f"{prefix}agents"
+        # Sorted sets by time: leased steps, delayed steps, signals, retired trees, live workers,
+        # waitlists to look at, and sessions that will have expired.
+        self.leases = f"{prefix}leases"
+        self.delayed = f"{prefix}delayed"
+        self.timers = f"{prefix}timers"
+        self.retained = f"{prefix}retained"
+        self.workers = f"{prefix}workers"
+        self.waitlists = f"{prefix}waitlists"
+        self.idle_sessions = f"{prefix}idle-sessions"
+        # Number: orders runs, approvals and sessions in their lists.
+        self.sequence = f"{prefix}sequence"
+        # Hash: the dispatchers' heartbeat, and until when no lease is reclaimed.
+        self.dispatcher = f"{prefix}dispatcher"
+        # Hash: lane -> how far it had been served when it was last checked for lost steps.
+        self.resend_marks = f"{prefix}resend-marks"
+        # Sorted set: each lane, by the send time of the latest message claimed from it.
+        self.lanes = f"{prefix}lanes"
+        # Sorted set of names, in alphabetical order.
+        self.budgets = f"{prefix}budgets"
+        # Hash of counters for metrics, which only grow: see registry/counters.py.
+        self.counters = f"{prefix}tallies"
+        # The prefix of Celery's own keys.
+        self.celery = f"{prefix}celery:"
+
+    def run(self, run_id: str) -> str:
+        """Hash: the state, and beside it inputs, steps, leases, signals and decisions."""
+        return f"{self.prefix}run:{run_id}"
+
+    def transcript(self, run_id: str) -> str:
+        """List of messages."""
+        return f"{self.prefix}run:{run_id}:messages"
+
+    def events(self, run_id: str) -> str:
+        """Stream: event N has the id 0-N, and the outcome has 1-0."""
+        return f"{self.prefix}run:{run_id}:events"
+
+    def tree(self, run_id: str) -> str:
+        """List: the ids of a root run's descendants."""
+        return f"{self.prefix}run:{run_id}:tree"
+
+    def runs(self, status: Status, agent: str | None = None) -> str:
+        """Sorted set of run ids, in the order of their creation."""
+        return f"{self.prefix}runs:{status}" + (f":{agent}" if agent else "")
+
+    def lane(self, lane: str) -> str:
+        """Sorted set: the steps that were published and not yet claimed, by send time."""
+        return f"{self.prefix}lane:{lane}"
+
+    def celery_list(self, lane: str) -> str:
+        """List of Celery's messages."""
+        return f"{self.celery}{lane}"
+
+    def once(self, agent: str, user_id: str | None, idempotency_key: str) -> str:
+        """String: the run that an idempotency key gave, and a digest of its input."""
+        scoped = to_json([agent, user_id, idempotency_key]).encode()
+        return f"{self.prefix}once:{hashlib.sha256(scoped).hexdigest()[:40]}"
+
+    def approvals(self, *, run_id: str | None = None, agent: str | None = None) -> str:
+        """Sorted set of pending approval ids, oldest first."""
+        narrowed = f":run:{_part(run_id)}" if run_id else f":agent:{_part(agent)}" if agent else ""
+        return f"{self.prefix}approvals{narrowed}"
+
+    def budget(self, name: str) -> str:
+        """Hash: the limit, and what is spent and reserved in each period."""
+        return f"{self.prefix}budget:{_part(name)}"
+
+    def session(self, session: Session) -> str:
+        """Hash: a session's id and times."""
+        parts = (session.agent, session.owner or "", session.id)
+        return f"{self.prefix}session:{':'.join(map(_part, parts))}"
+
+    def session_messages(self, session_key: str) -> str:
+        """List of messages."""
+        return f"{session_key}:messages"
+
+    def session_turns(self, session_key: str) -> str:
+        """List: the ids of a session's live runs, of which only the first may go on."""
+        return f"{session_key}:turns"
+
+    def sessions(self, agent: str, owner: str | None) -> str:
+        """Sorted set of session keys, in the order of their creation."""
+        return f"{self.prefix}sessions:{_part(agent)}:{_part(owner or '')}"
+
+    def rate_limit(self, provider: str) -> str:
+        """Hash: a provider's limits."""
+        return f"{self.prefix}gate:{_part(provider)}"
+
+    def permits(self, rate_limit_key: str) -> str:
+        """Sorted set: the calls in flight, by when their permits run out."""
+        return f"{rate_limit_key}:slots"
+
+    def recent_calls(self, rate_limit_key: str) -> str:
+        """Sorted set: the calls of the last minute, by their start."""
+        return f"{rate_limit_key}:starts"
+
+    def breaker(self, provider: str, model: str) -> str:
+        """Hash: a model's failures in a row, and until when it is left alone."""
+        return f"{self.prefix}breaker:{_part(provider)}:{_part(model)}"
+
+    def waiters(self, waitlist_key: str) -> str:
+        """Sorted set of step ids: by the money that each needs, or else by its root run's age."""
+        return f"{waitlist_key}:waiting"
+
+    def waitlist(self, waitlist: Waitlist) -> str:
+        """Return the key of what the steps on a waitlist wait for."""
+        match waitlist:
+            case Account(kind, name):
+                return self.budget(name) if kind == "budget" else self.run(name)
+            case RateLimit(provider):
+                return self.rate_limit(provider)
+            case Breaker(provider, model):
+                return self.breaker(provider, model)
+
+    def waitlist_at(self, key: str) -> Waitlist:
+        """Undo `waitlist`."""
+        kind, *names = map(unquote, key.removeprefix(self.prefix).split(":"))
+        if kind == "gate":
+            return RateLimit(*names)
+        if kind == "breaker":
+            return Breaker(*names)
+        return Account("budget" if kind == "budget" else "run", *names)
+
+    def worker(self, worker_id: str) -> str:
+        """String, which expires: what a live worker serves."""
+        return f"{self.prefix}worker:{_part(worker_id)}"

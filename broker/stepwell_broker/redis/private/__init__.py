@@ -1,0 +1,1 @@
+"""The Redis that a project gets when none is configured."""

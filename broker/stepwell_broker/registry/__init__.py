@@ -1,0 +1,1 @@
+"""What the fleet knows of itself: its agents, its workers and its counters."""

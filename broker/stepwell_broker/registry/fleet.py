@@ -1,0 +1,81 @@
+"""Which workers are alive, and how much is waiting for them."""
+
+import msgspec
+from msgspec import Struct
+
+from stepwell_broker.redis.store import Store
+from stepwell_shared.records.outcomes import STATUSES, Status
+from stepwell_shared.values import to_json
+
+
+class WorkerInfo(Struct, frozen=True):
+    """`serves` has each agent's name, and "agent tool" and "agent tool version" for its tools."""
+
+    id: str
+    queues: tuple[str, ...]
+    concurrency: int
+    serves: frozenset[str]
+
+
+class QueueInfo(Struct, frozen=True):
+    """`depth` counts the steps that are ready and unclaimed."""
+
+    name: str
+    depth: int
+    oldest_seconds: float
+    workers: int
+
+
+def announce(store: Store, worker: WorkerInfo) -> bool:
+    """Say that a worker lives, for one lease. Return whether Redis had forgotten it."""
+    key, life = store.keys.worker(worker.id), store.lease_ms
+    now = store.now()
+    known, *_ = store.pipeline(
+        [
+            ("PEXPIRE", key, life),
+            ("ZREMRANGEBYSCORE", store.keys.workers, "-inf", now),
+            ("ZADD", store.keys.workers, now + life, worker.id),
+        ]
+    )
+    if not known:
+        store.call("SET", key, to_json(worker), "PX", life)
+    return not known
+
+
+def withdraw(store: Store, worker_id: str) -> None:
+    commands = [("DEL", store.keys.worker(worker_id)), ("ZREM", store.keys.workers, worker_id)]
+    store.connections.send(commands, patience=0)
+
+
+def live_workers(store: Store) -> list[WorkerInfo]:
+    listed = sorted(store.call("ZRANGE", store.keys.workers, 0, -1))
+    stored = store.pipeline([("GET", store.keys.worker(one.decode())) for one in listed])
+    return [msgspec.json.decode(one, type=WorkerInfo) for one in stored if one]
+
+
+def queues(store: Store) -> list[QueueInfo]:
+    """Return every queue that has had a step or has a worker."""
+    workers, now = live_workers(store), store.read_clock()
+    lanes = [lane.decode() for lane in store.call("ZRANGE", store.keys.lanes, 0, -1)]
+    depths = store.pipeline([("ZCARD", store.keys.lane(lane)) for lane in lanes])
+    heads = store.pipeline(
+        [("ZRANGE", store.keys.lane(lane), 0, 0, "WITHSCORES") for lane in lanes]
+    )
+    found = {name: (0, 0.0) for worker in workers for name in worker.queues}
+    for lane, depth, head in zip(lanes, depths, heads, strict=True):
+        name = lane.partition(":")[0]
+        total, oldest = found.get(name, (0, 0.0))
+        found[name] = (total + depth, max(oldest, (now - float(head[1])) / 1000 if head else 0))
+    return [
+        QueueInfo(name, *found[name], sum(name in worker.queues for worker in workers))
+        for name in sorted(found)
+    ]
+
+
+def count_runs(store: Store) -> dict[Status, int]:
+    counts = store.pipeline([("ZCARD", store.keys.runs(status)) for status in STATUSES])
+    return dict(zip(STATUSES, counts, strict=True))
+
+
+def count_running_steps(store: Store) -> int:
+    return int(store.call("ZCARD", store.keys.leases))

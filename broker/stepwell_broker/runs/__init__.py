@@ -1,0 +1,1 @@
+"""Reading runs: their state, events and reports."""

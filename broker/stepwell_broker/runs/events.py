@@ -1,0 +1,65 @@
+"""A run's stream: its events in order, and last its outcome. Readers block, and don't poll."""
+
+import time
+from typing import Any
+
+import msgspec
+
+from stepwell_broker.redis.connections import OUTAGES, Command
+from stepwell_broker.redis.formats import newer_format
+from stepwell_broker.redis.store import Store
+from stepwell_broker.runs.records import read_run
+from stepwell_shared.records.outcomes import Event, Outcome, moment
+from stepwell_shared.values import to_json
+
+NEXT_EVENT_ENTRY, OUTCOME_ENTRY = "0-*", "1-0"
+# An entry's format is the name of its field, so a reader needs no second command.
+ENTRY_FIELD = "e"
+# Reading after this number skips every event, and waits for the outcome alone.
+PAST_ALL_EVENTS = 2**64 - 1
+# A reader comes up this often, to notice a dead connection or a deleted run.
+LONGEST_BLOCK = 5.0
+PAUSE_IN_AN_OUTAGE = 0.2
+
+Entries = tuple[list[Event], Outcome[Any] | None]
+
+_OUTCOME_ENTRY, _ENTRY_FIELD = OUTCOME_ENTRY.encode(), ENTRY_FIELD.encode()
+_decode_outcome = msgspec.json.Decoder(Outcome[Any]).decode
+
+
+def event_entry(type: str, data: dict[str, Any], now: int) -> str:
+    return to_json((type, data, now))
+
+
+def read_command(store: Store, run_id: str, after: int, wait: float) -> Command:
+    block = ("BLOCK", max(1, round(min(wait, LONGEST_BLOCK) * 1000))) if wait > 0 else ()
+    return ("XREAD", "COUNT", 1000, *block, "STREAMS", store.keys.events(run_id), f"0-{after}")
+
+
+def parse(entries: list[Any]) -> Entries:
+    events, outcome = [], None
+    for entry_id, (format, stored, *_) in entries:
+        if format != _ENTRY_FIELD:
+            raise newer_format("this run")
+        if entry_id == _OUTCOME_ENTRY:
+            outcome = _decode_outcome(stored)
+        else:
+            type, data, at = msgspec.json.decode(stored)
+            events.append(Event(int(entry_id[2:]), type, data, moment(at)))
+    return events, outcome
+
+
+def read(store: Store, run_id: str, after: int, wait: float) -> Entries:
+    """Return what follows event `after`, waiting a while if nothing does. An outage is a wait."""
+    try:
+        reply = store.connections.send_blocking(read_command(store, run_id, after, wait))
+        if reply:
+            return parse(reply[0][1])
+        if not store.connections.send_blocking(("EXISTS", store.keys.run(run_id))):
+            read_run(store, run_id)
+    except OUTAGES as error:
+        if not store.connections.is_passing(error):
+            raise store.connections.explain(error) from None
+        store.connections.close()
+        time.sleep(max(0, min(wait, PAUSE_IN_AN_OUTAGE)))
+    return [], None

@@ -1,0 +1,19 @@
+-- Creating a run, and keeping its place in the lists.
+
+local function index_run(run, agent, status, seq)
+  redis.call('ZADD', keys.runs(status), seq, run)
+  redis.call('ZADD', keys.runs(status, agent), seq, run)
+end
+
+local function unindex_run(run, agent, status)
+  redis.call('ZREM', keys.runs(status), run)
+  redis.call('ZREM', keys.runs(status, agent), run)
+end
+
+local function create_run(run, agent, state, input, record, headers)
+  local key, seq = keys.run(run), whole(redis.call('INCR', keys.sequence))
+  redis.call('HSET', key, 'v', FORMAT, 'rev', 0, 'state', state, 'agent', agent, 'status', 'queued',
+    'seq', seq, 'created', whole(now), 'input:', input, 'step:' .. FIRST_STEP, record)
+  if headers and headers ~= '' then redis.call('HSET', key, 'headers', headers) end
+  index_run(run, agent, 'queued', seq)
+end

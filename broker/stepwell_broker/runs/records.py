@@ -1,0 +1,68 @@
+"""A run's hash and its transcript."""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+
+from stepwell_broker.queue.messages import step_record
+from stepwell_broker.redis.formats import check_format
+from stepwell_broker.redis.store import Store
+from stepwell_shared import ids
+from stepwell_shared.errors import StepwellError
+from stepwell_shared.machine.state import Run, RunSpec, new_run
+from stepwell_shared.records.approvals import Decision
+from stepwell_shared.records.messages import Message
+from stepwell_shared.values import to_json
+
+decode_run = msgspec.json.Decoder(Run).decode
+decode_message = msgspec.json.Decoder(Message).decode
+# With the id of the request that made it.
+decode_decision = msgspec.json.Decoder(tuple[Decision, str]).decode
+
+
+class Snapshot(Struct, frozen=True):
+    revision: int
+    run: Run
+
+
+def no_such_run(run_id: object) -> StepwellError:
+    return StepwellError(
+        "NOT_FOUND",
+        f"there is no run {run_id!r:.80}. Check the id; a run is deleted after its retention.",
+    )
+
+
+def first_records(spec: RunSpec) -> tuple[str, str]:
+    """Return a new run's state, and the record of its first step."""
+    run = new_run(spec)
+    return to_json(run), step_record(run, ids.FIRST_STEP, run.steps[ids.FIRST_STEP])
+
+
+def read_run(store: Store, run_id: str) -> Run:
+    return read_snapshot(store, run_id)[0].run
+
+
+def created_at(store: Store, run_id: str) -> int:
+    """Return when a run was submitted, in ms."""
+    _, created = read_snapshot(store, run_id, "created")
+    return int(created or 0)
+
+
+def read_snapshot(store: Store, run_id: str, field: str = "") -> tuple[Snapshot, bytes | None]:
+    """Read a run and, at the same instant, one more of its fields."""
+    if not ids.is_run_id(run_id):
+        raise no_such_run(run_id)
+    format, revision, state, value = store.call(
+        "HMGET", store.keys.run(run_id), "v", "rev", "state", field
+    )
+    if revision is None:
+        raise no_such_run(run_id)
+    check_format(format, f"run {run_id}")
+    return Snapshot(int(revision), decode_run(state)), value
+
+
+def stored_transcript(store: Store, run_id: str) -> Sequence[bytes]:
+    """Return a run's messages, as JSON."""
+    messages: list[bytes] = store.call("LRANGE", store.keys.transcript(run_id), 0, -1)
+    return messages

@@ -1,0 +1,242 @@
+"""Sessions' messages in the user's DynamoDB table. docs/guides/sessions.md gives the layout.
+
+A session is one partition: a head, and an item for each message. The head says which *generation*
+is current and how many of its messages count, and is written last. So a copy that stops half way
+shows nothing, and doing it again writes the same items.
+"""
+
+import hashlib
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import boto3
+import msgspec
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ProfileNotFound
+from msgspec.structs import replace
+
+from stepwell_broker.redis.formats import FORMAT, check_format
+from stepwell_broker.redis.pages import Page, check_cursor
+from stepwell_broker.redis.store import Store
+from stepwell_broker.runs.records import created_at, decode_message, read_run, stored_transcript
+from stepwell_broker.sessions.stores import MAX_EXTERNAL_MESSAGE, SessionInfo, has_a_live_turn
+from stepwell_broker.sessions.turns import first_turn
+from stepwell_shared.errors import Code, StepwellError
+from stepwell_shared.machine.state import Session
+from stepwell_shared.records.messages import Message
+from stepwell_shared.settings import AgentSessions
+
+Item = dict[str, Any]
+
+HEAD = "head"
+WAIT_FOR_A_COPY = 5.0
+_BATCH = 25
+# DynamoDB allows a partition key 2,048 bytes.
+_LONGEST_KEY = 1024
+_CONFIG = Config(
+    connect_timeout=3, read_timeout=10, max_pool_connections=64, retries={"mode": "standard"}
+)
+# What no second try will mend.
+_MISCONFIGURED = {
+    "AccessDeniedException",
+    "ResourceNotFoundException",
+    "UnrecognizedClientException",
+    "ValidationException",
+}
+
+
+class DynamoSessions:
+    def __init__(self, store: Store, config: AgentSessions) -> None:
+        self._store = store
+        self._table = config.table
+        with self._explained():
+            account = boto3.Session(profile_name=config.auth, region_name=config.region)
+            self._db = account.client("dynamodb", endpoint_url=config.endpoint_url, config=_CONFIG)
+
+    def check(self) -> None:
+        """Raise INVALID_CONFIG if the table is missing, closed to us or keyed otherwise."""
+        try:
+            self._head(Session("", ""))
+        except StepwellError as error:
+            if error.code == "INVALID_CONFIG":
+                raise
+
+    def tail(self, session: Session, count: int, run_id: str) -> Sequence[Message]:
+        # Idleness ends when the turn is submitted, however long it then lives.
+        head = self._current(self._head(session), created_at(self._store, run_id))
+        return self._range(session, head, max(0, _count(head) - count), _count(head))
+
+    def page(self, session: Session, cursor: str | None, limit: int) -> Page[Message]:
+        start = int(check_cursor(cursor) or 0)
+        turn = self._live_turn(session)
+        at = created_at(self._store, turn) if turn else self._store.read_clock()
+        head = self._current(self._head(session), at)
+        stop = min(start + limit, _count(head))
+        messages = self._range(session, head, start, stop)
+        return Page(list(messages), str(stop) if stop < _count(head) else None)
+
+    def list(
+        self, agent: str, owner: str | None, cursor: str | None, limit: int
+    ) -> Page[SessionInfo]:
+        raise StepwellError(
+            "INVALID_CONFIG",
+            "the DynamoDB store can't list sessions. Keep their ids yourself, or use "
+            'agent_sessions.store = "managed".',
+        )
+
+    def delete(self, session: Session) -> bool:
+        if turn := self._live_turn(session):
+            raise has_a_live_turn(session, turn)
+        head = self._head(session)
+        # Listed first, so that the messages of a turn submitted meanwhile are left alone.
+        keys = self._message_keys(session)
+        if head:
+            self._call("delete_item", Key=self._key(session, HEAD), **_if_unchanged(head))
+        self._remove(keys)
+        return self._current(head, self._store.read_clock()) is not None
+
+    def append(self, session: Session, run_id: str) -> None:
+        """Copy a finished turn. Safe to repeat, and for a thawed worker to repeat late."""
+        turn = stored_transcript(self._store, run_id)
+        stored = self._head(session)
+        if stored and stored["turn"]["S"] == run_id:
+            return
+        if first_turn(self._store, session) != run_id:
+            return
+        head = self._current(stored, created_at(self._store, run_id))
+        generation = head["generation"]["S"] if head else run_id
+        common = {"v": {"N": str(FORMAT)}}
+        self._write(
+            {
+                "PutRequest": {
+                    "Item": self._key(session, _position(generation, index))
+                    | common
+                    | {"message": {"S": _fitted(message).decode()}}
+                }
+            }
+            for index, message in enumerate(turn, _count(head))
+        )
+        new_head = self._key(session, HEAD) | common
+        new_head["generation"], new_head["turn"] = {"S": generation}, {"S": run_id}
+        new_head["count"] = {"N": str(_count(head) + len(turn))}
+        if session.ttl:
+            new_head["idle_at"] = {"N": str(self._store.read_clock() + round(session.ttl * 1000))}
+        if stored and not head:
+            self._remove(self._message_keys(session, stored["generation"]["S"]))
+        self._call("put_item", Item=new_head, **_if_unchanged(stored))
+
+    def _live_turn(self, session: Session) -> str | None:
+        """Return the first turn. One that has ended is given time to be copied."""
+        give_up_at = time.monotonic() + WAIT_FOR_A_COPY
+        while turn := first_turn(self._store, session):
+            if not read_run(self._store, turn).ended or time.monotonic() > give_up_at:
+                return turn
+            time.sleep(0.05)
+        return None
+
+    def _key(self, session: Session, sort_key: str) -> Item:
+        return {"pk": {"S": self._partition(session)}, "sk": {"S": sort_key}}
+
+    def _partition(self, session: Session) -> str:
+        key = self._store.keys.session(session)
+        if len(key) <= _LONGEST_KEY:
+            return key
+        return f"{key[:_LONGEST_KEY]}#{hashlib.sha256(key.encode()).hexdigest()}"
+
+    def _head(self, session: Session) -> Item | None:
+        reply = self._call("get_item", Key=self._key(session, HEAD), ConsistentRead=True)
+        head: Item | None = reply.get("Item")
+        check_format(head["v"]["N"] if head else None, f"session {session.id!r}")
+        return head
+
+    @staticmethod
+    def _current(head: Item | None, at: int) -> Item | None:
+        return None if head and "idle_at" in head and int(head["idle_at"]["N"]) <= at else head
+
+    def _range(
+        self, session: Session, head: Item | None, start: int, stop: int
+    ) -> Sequence[Message]:
+        if head is None or start >= stop:
+            return []
+        first, last = (_position(head["generation"]["S"], index) for index in (start, stop - 1))
+        return [decode_message(item["message"]["S"]) for item in self._query(session, first, last)]
+
+    def _message_keys(self, session: Session, generation: str = "") -> Sequence[Item]:
+        return [*self._query(session, f"m/{generation}", f"m/{generation}~", "pk, sk")]
+
+    def _remove(self, keys: Iterable[Item]) -> None:
+        self._write({"DeleteRequest": {"Key": key}} for key in keys)
+
+    def _query(self, session: Session, first: str, last: str, only: str = "") -> Iterator[Item]:
+        query: Item = {
+            "KeyConditionExpression": "pk = :pk AND sk BETWEEN :first AND :last",
+            "ExpressionAttributeValues": {
+                ":pk": {"S": self._partition(session)},
+                ":first": {"S": first},
+                ":last": {"S": last},
+            },
+            "ConsistentRead": True,
+        } | ({"ProjectionExpression": only} if only else {})
+        with self._explained():
+            for page in self._db.get_paginator("query").paginate(TableName=self._table, **query):
+                yield from page["Items"]
+
+    def _write(self, requests: Iterator[Item]) -> None:
+        while batch := [*islice(requests, _BATCH)]:
+            left, pause = {self._table: batch}, 0.05
+            with self._explained():
+                while left := self._db.batch_write_item(RequestItems=left)["UnprocessedItems"]:
+                    if pause > 5:
+                        raise self._failure("UNAVAILABLE", "it is throttling writes")
+                    time.sleep(pause)
+                    pause *= 2
+
+    def _call(self, operation: str, **arguments: Any) -> Any:
+        with self._explained():
+            return getattr(self._db, operation)(TableName=self._table, **arguments)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (NoCredentialsError, ProfileNotFound) as error:
+            raise self._failure("INVALID_CONFIG", error) from None
+        except ClientError as error:
+            lasting = error.response.get("Error", {}).get("Code") in _MISCONFIGURED
+            raise self._failure("INVALID_CONFIG" if lasting else "UNAVAILABLE", error) from None
+        except BotoCoreError as error:
+            raise self._failure("UNAVAILABLE", error) from None
+
+    def _failure(self, code: Code, problem: object) -> StepwellError:
+        return StepwellError(
+            code,
+            f"DynamoDB table {self._table!r}: {str(problem).rstrip('.')}. "
+            "Check [agent_sessions], the table and its permissions.",
+        )
+
+
+def _fitted(stored: bytes) -> bytes:
+    """Keep the place of a result that was too large. The run failed over it, and says so."""
+    if len(stored) <= MAX_EXTERNAL_MESSAGE:
+        return stored
+    return msgspec.json.encode(replace(decode_message(stored), content="[Too large to store.]"))
+
+
+def _if_unchanged(head: Item | None) -> Item:
+    if head is None:
+        return {"ConditionExpression": "attribute_not_exists(pk)"}
+    return {
+        "ConditionExpression": "turn = :turn",
+        "ExpressionAttributeValues": {":turn": head["turn"]},
+    }
+
+
+def _count(head: Item | None) -> int:
+    return int(head["count"]["N"]) if head else 0
+
+
+def _position(generation: str, index: int) -> str:
+    return f"m/{generation}/{index:012}"

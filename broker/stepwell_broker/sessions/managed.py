@@ -1,0 +1,78 @@
+"""Sessions' messages in Redis."""
+
+from collections.abc import Sequence
+
+from stepwell_broker.redis.formats import check_format, newer_format
+from stepwell_broker.redis.pages import Page, check_cursor, read_index
+from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.store import Store
+from stepwell_broker.runs.records import decode_message
+from stepwell_broker.sessions.stores import SessionInfo, has_a_live_turn
+from stepwell_shared.errors import StepwellError
+from stepwell_shared.machine.state import Session
+from stepwell_shared.records.messages import Message
+from stepwell_shared.records.outcomes import moment
+
+_DELETE_SESSION = Script("sessions/delete_session")
+
+
+def _belongs_elsewhere() -> StepwellError:
+    # In a deploy, the step's next try may reach a worker that has the table.
+    return StepwellError(
+        "UNAVAILABLE", "this turn belongs in DynamoDB. Give every worker the same [agent_sessions]."
+    )
+
+
+class RedisSessions:
+    """The managed store. The commit that ends a turn is what adds its messages."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def tail(self, session: Session, count: int, run_id: str) -> Sequence[Message]:
+        if session.external:
+            raise _belongs_elsewhere()
+        return self._range(session, -count, -1)
+
+    def page(self, session: Session, cursor: str | None, limit: int) -> Page[Message]:
+        start = int(check_cursor(cursor) or 0)
+        messages = self._range(session, start, start + limit)
+        return Page(list(messages[:limit]), str(start + limit) if len(messages) > limit else None)
+
+    def list(
+        self, agent: str, owner: str | None, cursor: str | None, limit: int
+    ) -> Page[SessionInfo]:
+        store = self._store
+        page = read_index(store, [store.keys.sessions(agent, owner)], "newest", cursor, limit)
+        heads = store.pipeline(
+            [("HMGET", key, "v", "id", "created", "updated") for key in page.items]
+        )
+        counts = store.pipeline([("LLEN", store.keys.session_messages(key)) for key in page.items])
+        found = []
+        for (format, id, *times), count in zip(heads, counts, strict=True):
+            if format is not None:
+                check_format(format, "a session in this list")
+                created, updated = (moment(int(time)) for time in times)
+                found.append(SessionInfo(id.decode(), agent, owner, count, created, updated))
+        return Page(found, page.next)
+
+    def delete(self, session: Session) -> bool:
+        keys = self._store.keys
+        index = keys.sessions(session.agent, session.owner)
+        reply = self._store.run(_DELETE_SESSION, keys.session(session), index)
+        if reply == b"newer":
+            raise newer_format(f"session {session.id!r}")
+        if isinstance(reply, bytes):
+            raise has_a_live_turn(session, reply.decode())
+        return bool(reply)
+
+    def append(self, session: Session, run_id: str) -> None:
+        raise _belongs_elsewhere()
+
+    def _range(self, session: Session, start: int, stop: int) -> Sequence[Message]:
+        key = self._store.keys.session(session)
+        format, stored = self._store.pipeline(
+            [("HGET", key, "v"), ("LRANGE", self._store.keys.session_messages(key), start, stop)]
+        )
+        check_format(format, f"session {session.id!r}")
+        return [decode_message(message) for message in stored]

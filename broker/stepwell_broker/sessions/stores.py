@@ -1,0 +1,51 @@
+"""What every store of sessions does."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Protocol
+
+from msgspec import Struct
+
+from stepwell_broker.redis.pages import Page
+from stepwell_shared.errors import StepwellError
+from stepwell_shared.machine.state import Session
+from stepwell_shared.records.messages import Message
+
+# A DynamoDB item holds 400 KiB, which leaves room for the key.
+MAX_EXTERNAL_MESSAGE = 400_000
+
+
+class SessionInfo(Struct, frozen=True):
+    id: str
+    agent: str
+    user_id: str | None
+    message_count: int
+    created_at: datetime
+    updated_at: datetime
+
+
+class SessionStore(Protocol):
+    """An expired session reads as one that never was."""
+
+    def tail(self, session: Session, count: int, run_id: str) -> Sequence[Message]:
+        """Return the newest `count` messages, for the live turn `run_id`."""
+
+    def page(self, session: Session, cursor: str | None, limit: int) -> Page[Message]:
+        """Return messages from the oldest on."""
+
+    def list(
+        self, agent: str, owner: str | None, cursor: str | None, limit: int
+    ) -> Page[SessionInfo]: ...
+
+    def delete(self, session: Session) -> bool:
+        """Return whether there was such a session. Raise CONFLICT under a live turn."""
+
+    def append(self, session: Session, run_id: str) -> None:
+        """Copy a finished turn from Redis. Safe to repeat."""
+
+
+def has_a_live_turn(session: Session, run_id: str) -> StepwellError:
+    return StepwellError(
+        "CONFLICT",
+        f"session {session.id!r} has a live turn, run {run_id}. Cancel it or let it end first.",
+    )

@@ -1,0 +1,1 @@
+"""Accepting new runs."""

@@ -1,0 +1,143 @@
+"""What a producer asks for, checked and turned into runs."""
+
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
+from typing import Any, TypedDict
+
+from stepwell_broker.redis.store import Store
+from stepwell_broker.registry.catalogue import WAIT_FOR_A_WORKER, Catalogue
+from stepwell_broker.submit import submissions, tracing
+from stepwell_shared.checks import check_name
+from stepwell_shared.definitions.catalogue import AgentInfo
+from stepwell_shared.definitions.limits import Bounds, Limits, lowest, set_in
+from stepwell_shared.errors import StepwellError, invalid_input, suggest
+from stepwell_shared.machine.state import RunSpec, Session
+from stepwell_shared.values import (
+    MAX_VALUE_BYTES,
+    BadValue,
+    least_size,
+    plain,
+    printable,
+    size_of,
+    to_json,
+)
+
+MAX_LABEL = 512
+MAX_BUDGETS = 16
+MAX_GRANTS = 1000
+MAX_HEADER_BYTES = 16 * 1024
+
+
+class SubmitOptions(TypedDict, total=False):
+    """What may be set on any submit."""
+
+    user_id: str | None
+    budgets: Iterable[str]
+    limits: Limits | None
+    permissions: Iterable[str] | None
+    headers: Mapping[str, str] | None
+
+
+def submit_runs(
+    store: Store,
+    catalogue: Catalogue,
+    agent: str,
+    inputs: Iterable[tuple[str, object]],
+    *,
+    session_id: str | None = None,
+    idempotency_key: str | None = None,
+    user_id: str | None = None,
+    budgets: Iterable[str] = (),
+    limits: Limits | None = None,
+    permissions: Iterable[str] | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> list[str]:
+    """Create a run for each input, which comes with its name for errors. All, or none."""
+    check_agent_name(agent)
+    for place, label in (("user_id", user_id), ("idempotency_key", idempotency_key)):
+        if label is not None:
+            check_label(place, label)
+    if not isinstance(limits, Limits | None):
+        raise invalid_input("limits", "give a Limits(...).")
+    grants = None if permissions is None else _labels("permissions", permissions, MAX_GRANTS)
+    accounts, headers = _labels("budgets", budgets, MAX_BUDGETS), _headers(headers or {})
+
+    info, session = catalogue.find(agent), None
+    if session_id is not None:
+        check_label("session_id", session_id)
+        info = catalogue.require(agent, WAIT_FOR_A_WORKER)
+        session = session_of(info, session_id, user_id)
+    known = lowest(set_in(limits), info.limits if info else {})
+    most = known.get("max_input_bytes", Bounds().max_input_bytes if info else MAX_VALUE_BYTES)
+    stored = [to_json(checked_value(place, value, most)) for place, value in inputs]
+    with tracing.submitting(agent) as trace:
+        spec = RunSpec("", agent, user_id, session, accounts, set_in(limits), grants, trace=trace)
+        return submissions.submit(store, spec, stored, headers, idempotency_key)
+
+
+def session_of(agent: AgentInfo, session_id: str, user_id: str | None) -> Session:
+    check_label("session_id", session_id)
+    external = agent.session_store["store"] != "managed"
+    return Session(agent.name, session_id, owner_of(agent, user_id), agent.session_ttl, external)
+
+
+def owner_of(agent: AgentInfo, user_id: str | None) -> str | None:
+    if agent.session_scope == "project":
+        return None
+    if user_id is None:
+        raise invalid_input("user_id", f"agent {agent.name!r} keeps sessions by user. Give one.")
+    check_label("user_id", user_id)
+    return user_id
+
+
+def check_agent_name(name: object) -> None:
+    try:
+        check_name("agent", name[:200] if isinstance(name, str) else name)
+    except StepwellError as error:
+        raise StepwellError("INVALID_INPUT", error.message) from None
+
+
+def check_option_names(place: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise invalid_input(place, f"it takes no {name!r}.{suggest(name, known)}")
+
+
+def check_label(place: str, text: object, most: int = MAX_LABEL) -> None:
+    if not isinstance(text, str) or not 0 < len(text) <= most or printable(text) != text:
+        raise invalid_input(place, f"give valid text of 1 to {most:,} characters.")
+
+
+def checked_value(place: str, value: object, most_bytes: int) -> Any:
+    try:
+        if least_size(value, most_bytes) <= most_bytes:
+            value = plain(value)
+            if size_of(value) <= most_bytes:
+                return value
+    except BadValue as problem:
+        raise invalid_input(place, str(problem)) from None
+    cure = "Send less" + (", or raise its limit." if most_bytes < MAX_VALUE_BYTES else ".")
+    raise StepwellError("LIMIT_EXCEEDED", f"{place}: it is over {most_bytes:,} bytes. {cure}")
+
+
+def _labels(place: str, given: object, most: int) -> tuple[str, ...]:
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        raise invalid_input(place, "give a list of names.")
+    labels = list(islice(given, most + 1))
+    if len(labels) > most:
+        raise invalid_input(place, f"give at most {most:,}.")
+    for label in labels:
+        check_label(place, label)
+    return tuple(dict.fromkeys(labels))
+
+
+def _headers(given: object) -> Mapping[str, str]:
+    if not isinstance(given, Mapping) or not all(
+        isinstance(text, str) for pair in given.items() for text in pair
+    ):
+        raise invalid_input("headers", "give a dict whose names and values are text.")
+    if least_size(dict(given), MAX_HEADER_BYTES) <= MAX_HEADER_BYTES:
+        headers: dict[str, str] = checked_value("headers", dict(given), MAX_VALUE_BYTES)
+        if size_of(headers) <= MAX_HEADER_BYTES:
+            return headers
+    raise StepwellError("LIMIT_EXCEEDED", f"headers: keep them to {MAX_HEADER_BYTES:,} bytes.")

@@ -1,0 +1,1 @@
+"""Listing and settling what parked calls wait for."""

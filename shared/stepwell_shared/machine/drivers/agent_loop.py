@@ -1,0 +1,132 @@
+"""The driver of an agent: ask the model, make the batch of calls that it asks for, and repeat."""
+
+from stepwell_shared import ids
+from stepwell_shared.definitions.limits import StopCondition
+from stepwell_shared.machine import calls
+from stepwell_shared.machine import effects as e
+from stepwell_shared.machine import facts as f
+from stepwell_shared.machine.draft import Draft
+from stepwell_shared.machine.drivers import model_calls
+from stepwell_shared.machine.state import Call, Ending, Phase, Step, StepKind
+from stepwell_shared.machine.waits import approvals
+from stepwell_shared.records.messages import Message
+from stepwell_shared.records.outcomes import RunError
+from stepwell_shared.values import as_text
+
+
+def open_run(draft: Draft, fact: f.Opened) -> None:
+    draft.set(rules=fact.rules)
+    draft.emit("run.started", agent=draft.run.spec.agent, version=fact.rules.version)
+
+
+def accept_input(draft: Draft, fact: f.InputAccepted) -> None:
+    draft.set(has_input=True)
+    if fact.rewritten:
+        draft.do(e.Keep("input", "", fact.value))
+    draft.do(e.Append(Message("user", as_text(fact.value))))
+
+
+def accept_batch(draft: Draft, fact: f.BatchVetted) -> None:
+    model_calls.reset_stream(draft)
+    total = draft.run.tool_calls + len(fact.calls)
+    if total > (most := draft.rules.bounds.max_tool_calls):
+        problem = f"{total} tool calls would pass the limit of {most}. Raise Limits.max_tool_calls."
+        draft.halt(RunError("LIMIT_EXCEEDED", problem))
+    for vetted in fact.calls:
+        if vetted.error and draft.rules.fails_on_tool_error:
+            draft.halt(calls.failure(vetted.call, vetted.error))
+    if draft.run.ending:
+        return
+    draft.set(tool_calls=total)
+    draft.do(e.Append(fact.message))
+    for position, (asked, vetted) in enumerate(zip(fact.message.calls, fact.calls, strict=True), 1):
+        name = ids.call_step(draft.run.iterations, position)
+        draft.set(calls={**draft.run.calls, name: vetted.call})
+        if vetted.error:
+            calls.finish(draft, f.CallReturned(name, vetted.error.message, is_error=True))
+            continue
+        draft.do(e.Keep("input", name, asked.arguments))
+        if vetted.needs_approval:
+            approvals.ask(draft, name, "approval")
+
+
+def accept_answer(draft: Draft, fact: f.Answered) -> None:
+    if draft.run.ending is None:
+        draft.do(e.Append(fact.message))
+        draft.output = fact.output
+        draft.set(ending=Ending("succeeded"))
+
+
+def refuse_answer(draft: Draft, fact: f.AnswerInvalid) -> None:
+    model_calls.reset_stream(draft)
+    if draft.run.invalid_answers >= draft.rules.output_retries:
+        problem = f"the answer doesn't fit the agent's output: {fact.problem}"
+        draft.halt(RunError("INVALID_OUTPUT", f"{problem} Raise output_retries to ask again."))
+        return
+    draft.set(invalid_answers=draft.run.invalid_answers + 1)
+    draft.do(e.Append(fact.message))
+    correction = f"That answer is invalid: {fact.problem} Answer again, in the form asked for."
+    draft.do(e.Append(Message("user", correction, is_error=True)))
+
+
+def advance(draft: Draft) -> None:
+    if draft.run.calls:
+        _start_next_calls(draft)
+    else:
+        _ask_the_model(draft)
+
+
+def take_result(draft: Draft, call: Call, result: f.CallReturned) -> None:
+    call_id = ids.call_id(draft.id, result.step)
+    draft.do(e.Append(Message("tool", result.content, (), call_id, call.tool, result.is_error)))
+    if result.code and draft.rules.fails_on_tool_error:
+        draft.halt(calls.failure(call, RunError(result.code, result.content)))
+    if not result.is_error and StopCondition("tool", call.tool) in draft.rules.stop_when:
+        draft.set(saw_stop_tool=True)
+
+
+def abandon(draft: Draft) -> None:
+    name = ids.model_step(draft.run.iterations + 1)
+    if name in draft.run.steps and draft.run.steps[name].started:
+        model_calls.emit_failure(draft, name, "cancelled", "the run ended", f.Bill(None))
+    draft.drop(name)
+
+
+def close(draft: Draft) -> None:
+    ending = draft.run.ending
+    if draft.run.has_input and ending and ending.status != "succeeded":
+        # Some providers refuse a history in which a user's message follows anything else.
+        draft.do(e.Append(Message("assistant", f"[No answer: the run ended as {ending.status}.]")))
+
+
+def _start_next_calls(draft: Draft) -> None:
+    """Enqueue the first unfinished call, with its neighbours if they may all run side by side."""
+    for position, (name, call) in enumerate(draft.run.calls.items()):
+        if position and not call.side_by_side:
+            return
+        if call.phase == Phase.PLANNED:
+            calls.enqueue(draft, name)
+        if not call.side_by_side:
+            return
+
+
+def _ask_the_model(draft: Draft) -> None:
+    run = draft.run
+    step = ids.model_step(run.iterations + 1)
+    if step in run.steps:
+        return
+    if _should_stop(draft):
+        draft.set(ending=Ending("stopped"))
+    elif run.iterations >= draft.rules.bounds.max_iterations:
+        problem = f"no answer after {run.iterations} model calls. Raise Limits.max_iterations."
+        draft.halt(RunError("LIMIT_EXCEEDED", problem))
+    else:
+        draft.enqueue(step, Step(StepKind.MODEL))
+
+
+def _should_stop(draft: Draft) -> bool:
+    counts = {"tool_calls": draft.run.tool_calls, "steps": draft.run.iterations}
+    return draft.run.saw_stop_tool or any(
+        isinstance(condition.value, int) and counts[condition.kind] >= condition.value
+        for condition in draft.rules.stop_when
+    )

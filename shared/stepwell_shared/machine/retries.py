@@ -1,0 +1,63 @@
+"""Steps that did not run their course: put off, lost with their worker, or failed."""
+
+from msgspec.structs import replace
+
+from stepwell_shared.machine import calls
+from stepwell_shared.machine import facts as f
+from stepwell_shared.machine.draft import Draft
+from stepwell_shared.machine.drivers import model_calls
+from stepwell_shared.machine.state import MAX_TRIES, StepKind
+from stepwell_shared.records.outcomes import RunError
+
+MAX_HOOK_TRIES = 20
+MAX_FOLLOW_UP_DELAY = 300
+
+
+def defer(draft: Draft, fact: f.Deferred) -> None:
+    draft.set_step(fact.step, unserved_since=fact.unserved_since, waits_for=fact.waits_for)
+    draft.enqueue(fact.step, draft.run.steps[fact.step], fact.delay, fact.waitlist, fact.need)
+
+
+def recover_orphan(draft: Draft, signal: f.Orphaned) -> None:
+    if signal.step in draft.run.steps:
+        _recover(draft, signal.step, "its worker died")
+
+
+def recover_from_internal_error(draft: Draft, fact: f.InternalError) -> None:
+    """Go on as if the worker had died: a cause such as a lack of memory may pass."""
+    if fact.step in draft.run.steps:
+        why = f"Stepwell's own code raised {fact.error}"
+        draft.set_step(fact.step, internal_error=why)
+        _recover(draft, fact.step, why)
+
+
+def _recover(draft: Draft, name: str, why: str) -> None:
+    """Deal with a try that will never report how far it got."""
+    draft.set_step(name, lost_tries=draft.run.steps[name].lost_tries + 1)
+    step = draft.run.steps[name]
+    if step.kind == StepKind.TOOL and step.started:
+        calls.mend(draft, name, "lost its worker", why, f.Bill(None))
+        return
+    if step.kind == StepKind.MODEL and step.started:
+        model_calls.emit_failure(draft, name, "unavailable", why, f.Bill(None))
+    if step.lost_tries < MAX_TRIES:
+        draft.enqueue(name, step)
+    elif step.kind == StepKind.MODEL:
+        problem = f"{MAX_TRIES} workers died in this model step. Look for what ends their process."
+        draft.halt(calls.internal_failure(step) or RunError("MODEL_FAILED", problem))
+    elif step.kind == StepKind.SAVE_TURN:
+        retry_follow_up(draft, name)
+    elif step.kind == StepKind.HOOK:
+        draft.drop(name)
+    else:
+        calls.give_up(draft, name, why, f.Bill(), in_doubt=False)
+
+
+def retry_follow_up(draft: Draft, name: str) -> None:
+    """A hook is given up in the end. A turn's messages never are."""
+    step = draft.run.steps[name]
+    if step.kind == StepKind.HOOK and step.failures + 1 >= MAX_HOOK_TRIES:
+        draft.drop(name)
+        return
+    delay = min(draft.rules.retry_delay * 2 ** min(step.failures, 20), MAX_FOLLOW_UP_DELAY)
+    draft.enqueue(name, replace(step, failures=step.failures + 1), delay)

@@ -1,0 +1,28 @@
+"""What a step may have to queue for before it starts."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Account(Struct, frozen=True):
+    """Money that calls draw on: a named budget, or the cost limit of the run with this id."""
+
+    kind: Literal["budget", "run"]
+    name: str
+
+
+class RateLimit(Struct, frozen=True):
+    """How many calls a provider takes, at once and in a minute."""
+
+    provider: str
+
+
+class Breaker(Struct, frozen=True):
+    """A model's circuit breaker."""
+
+    provider: str
+    model: str
+
+
+Waitlist = Account | RateLimit | Breaker
