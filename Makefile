@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 SETUP := bash scripts/setup.sh
 
-.PHONY: help demo test lint test-live chaos soak bench constraints
+.PHONY: help demo test quick lint test-lowest test-live chaos soak bench constraints
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -20,12 +20,21 @@ test: lint ## Lint, then run the tests; ARGS go to pytest
 	@$(SETUP) redis chromium compose
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
+quick: lint ## Lint, then test the state machine, the definitions and each Redis script
+	@$(SETUP) redis
+	$(BIN)/pytest -n 2 tests/shared tests/formats $(wildcard tests/broker/*/test_script*.py) \
+		tests/broker/dispatcher tests/broker/leases tests/broker/submit $(ARGS)
+
 lint: ## Check style, types and the layering of imports
 	@$(SETUP) python-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-lowest: ## Run the tests on the lowest versions that pyproject.toml allows
+	@$(SETUP) python redis chromium compose
+	bash scripts/lowest.sh $(ARGS)
 
 test-live: ## Run the tests that need a real model, on llama.cpp
 	@$(SETUP) python-test redis
