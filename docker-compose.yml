@@ -1,4 +1,4 @@
-# A whole Stepwell deployment on one host. docs/deploying.md explains it.
+# A whole Stepwell deployment on one host. docs/operations/deploying.md explains it.
 #
 #   make .env
 #   docker compose up --build --scale worker=3

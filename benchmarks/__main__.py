@@ -96,7 +96,9 @@ def show(results: Results) -> None:
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Use this result file and measure nothing.",
 )
-@click.option("--write-docs", is_flag=True, help="Put the figures in docs/performance.md.")
+@click.option(
+    "--write-docs", is_flag=True, help="Put the figures in docs/operations/performance.md."
+)
 def main(
     contender: tuple[str, ...],
     measures: tuple[str, ...],
@@ -108,7 +110,7 @@ def main(
     earlier: Path | None,
     write_docs: bool,
 ) -> None:
-    """Measure Stepwell beside DBOS and LangGraph. docs/performance.md has the method.
+    """Measure Stepwell beside DBOS and LangGraph. docs/operations/performance.md has the method.
 
     A missed target is reported and is not an error; a wrong answer or a repeated call is.
     """

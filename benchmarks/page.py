@@ -10,7 +10,7 @@ from benchmarks.results import Results
 from benchmarks.tables import TABLES
 from benchmarks.workload import BenchmarkError
 
-PAGE = REPOSITORY / "docs/performance.md"
+PAGE = REPOSITORY / "docs/operations/performance.md"
 
 
 def check_publishable(plan: Plan, overridden: list[str]) -> None:

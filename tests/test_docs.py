@@ -15,7 +15,8 @@ from stepwell_shared.settings import Settings, Timing, load_settings
 from tests.support.fleet import REPOSITORY
 from tests.support.provider_server import ProviderServer, Reply
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+README = REPOSITORY / "README.md"
+PAGES = [README, *sorted((REPOSITORY / "docs").rglob("*.md"))]
 APIS = {"openai": "openai-responses", "anthropic": "anthropic", "local": "openai-chat"}
 KEYS = {"OPENAI_API_KEY": "not-a-real-key", "ANTHROPIC_API_KEY": "not-a-real-key"}
 
@@ -74,7 +75,7 @@ def test_a_page_s_settings_load(page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=[page.name for page in PAGES])
 def test_a_page_s_links_lead_somewhere(page):
     prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+    for path, anchor in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"#]*)#?([^)"]*)[)"]', prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
@@ -83,7 +84,8 @@ def test_a_page_s_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if page.name not in PAGES[0].read_text()] == []
+    paths = [page.relative_to(REPOSITORY) for page in PAGES if page != README]
+    assert [path for path in paths if f"]({path})" not in README.read_text()] == []
 
 
 def test_every_public_name_and_setting_is_documented():

@@ -59,7 +59,7 @@ def test_the_table_above_is_every_route_with_its_documented_role(stranger):
 
 
 def test_the_docs_give_each_route_its_role():
-    page = (REPOSITORY / "docs/http-api.md").read_text()
+    page = (REPOSITORY / "docs/reference/http-api.md").read_text()
     rows = re.findall(r"^\| `([A-Z]+) (/\S+)` \| (?!no token)([a-z ]+) \|", page, re.M)
     assert {(method, path): role for method, path, role in rows} == {
         route: role or "any token" for route, role in ROUTES.items()

@@ -116,7 +116,7 @@ def test_an_autoscaler_sees_the_depth_and_age_of_a_queue_with_no_worker(api):
 
 def test_the_docs_name_exactly_the_metrics_that_are_served(api):
     documented = re.findall(
-        r"^\| `(stepwell_\w+)`", (REPOSITORY / "docs/metrics.md").read_text(), re.M
+        r"^\| `(stepwell_\w+)`", (REPOSITORY / "docs/operations/metrics.md").read_text(), re.M
     )
     assert set(documented) == set(re.findall(r"^# TYPE (\w+)", Scrape(api).text, re.M))
 

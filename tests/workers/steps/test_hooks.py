@@ -214,7 +214,7 @@ def test_the_docs_example_tells_a_chat_of_an_approval_until_the_chat_takes_it(ne
         start_response("200 OK" if len(posted) > 1 else "503 Busy", [])
         return [b""]
 
-    page = (REPOSITORY / "docs/hooks.md").read_text()
+    page = (REPOSITORY / "docs/guides/hooks.md").read_text()
     with ProviderServer() as provider, make_server("127.0.0.1", 0, chat) as webhook:
         provider.script("gpt-4o", Reply(calls=[("refund", {"order": "<!channel>", "amount": 80})]))
         address = f"http://127.0.0.1:{webhook.server_port}/private-path"
