@@ -45,30 +45,49 @@ HeaderValue = Annotated[str, Field(pattern=r"^[!-~]([ -~]*[!-~])?$")]
 
 
 class Table(BaseModel):
+    """A table of `stepwell.toml`. An unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class Price(Table):
-    """US dollars for a million tokens. A cache rate that is left out is the input rate."""
+    """What a model charges: `[providers.ALIAS.prices."ID"]`."""
 
     input: Rate
+    """US dollars for a million input tokens."""
     output: Rate
+    """US dollars for a million output tokens."""
     cache_read: Rate | None = None
+    """US dollars for a million tokens read from the prompt cache. None is the input rate."""
     cache_write: Rate | None = None
+    """US dollars for a million tokens written to the prompt cache. None is the input rate."""
 
 
 class Provider(Table):
+    """A server of models: `[providers.ALIAS]`. An agent names the alias as `auth`."""
+
     api: Literal["openai-chat", "openai-responses", "anthropic"]
+    """The HTTP API that the server speaks."""
     base_url: str | None = Field(None, pattern=r"^https?://[^\s/]+\S*$")
+    """Where the API is. None is OpenAI's or Anthropic's own. Redirects are not followed."""
     api_key_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    """The worker's variable that holds the key. With None, no key is sent."""
     free: bool = False
+    """Whether calls cost nothing, and so need no budget."""
     prices: dict[str, Price] = {}
+    """Prices by model id. A model that is left out is looked up in `genai-prices`."""
     max_concurrency: Count | None = None
+    """The most calls at once, over all its models and all workers. None is no limit."""
     requests_per_minute: Count | None = None
+    """The most calls in a sliding minute, over all its models and workers. None is no limit."""
     headers: dict[HeaderName, HeaderValue] = {}
+    """More HTTP headers for each request. Keep keys out of them."""
     prompt_cache: bool = False
+    """Whether to cache the tools, instructions and conversation so far. Only for "anthropic"."""
     output_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    """The request field for the output cap. Only for "openai-chat". None chooses by server."""
     typed_answers: Literal["schema", "tool"] | None = None
+    """Ask for a typed answer in JSON schema mode, or as a tool call. None chooses by server."""
 
     @model_validator(mode="after")
     def _free_or_priced(self) -> Self:
@@ -92,11 +111,18 @@ BUILT_IN_PROVIDERS = {
 
 
 class AgentSessions(Table):
+    """Where the messages of sessions are kept: `[agent_sessions]`."""
+
     store: Literal["managed", "dynamodb"] = "managed"
+    """In Redis ("managed"), or in a DynamoDB table of your own."""
     auth: str | None = None
+    """The AWS profile to reach DynamoDB by. None is boto3's usual credentials."""
     table: str | None = None
+    """The DynamoDB table's name, which that store requires."""
     region: str | None = None
+    """The table's AWS region, which that store requires."""
     endpoint_url: str | None = None
+    """Another address for DynamoDB, such as a local one. None is AWS's own."""
 
     @model_validator(mode="after")
     def _fits_its_store(self) -> Self:
@@ -108,24 +134,32 @@ class AgentSessions(Table):
 
 
 class Timing(Table):
-    """The engine's clocks, in seconds."""
+    """The engine's clocks: `[timing]`."""
 
     lease: Seconds = 10
+    """Seconds that a silent worker keeps a step. Less recovers sooner, but may mistake a pause."""
     resend_grace: Seconds = 2
+    """Seconds that a step may seem lost before it is published again."""
     deploy_grace: Seconds = 60
+    """Seconds that a run waits for a worker that has its agent or tool."""
     retry_delay: Seconds = 0.5
+    """Seconds before the first retry. Each further pause doubles."""
     breaker_cooldown: Seconds = 30
+    """Seconds that a failing model is left alone, once its circuit breaker opens."""
 
 
 Role = Literal["read", "submit", "approve", "admin"]
 
 
 class Token(Table):
-    """Its secret is in a variable, or known only by its digest: the file holds none."""
+    """A bearer token of the HTTP API: `[server.tokens.NAME]`. The file never holds its secret."""
 
     roles: frozenset[Role]
+    """What its holder may do."""
     secret_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    """The server's variable that holds the secret. Give this or `sha256`."""
     sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$")
+    """The secret's SHA-256 digest, in hexadecimal. Give this or `secret_env`."""
 
     @model_validator(mode="after")
     def _has_one_secret(self) -> Self:
@@ -135,11 +169,14 @@ class Token(Table):
 
 
 class Server(Table):
-    """`token` is the secret of a token named admin, for STEPWELL_SERVER__TOKEN to set."""
+    """The HTTP API: `[server]`."""
 
     token: SecretStr | None = None
+    """The secret of a token named admin, for STEPWELL_SERVER__TOKEN to set."""
     tokens: dict[Annotated[str, Field(min_length=1, max_length=128)], Token] = {}
+    """Tokens by name. The name is recorded as the actor of its holder's decisions."""
     max_body_bytes: Count = 2 * 1024 * 1024
+    """The largest request body that is accepted."""
 
 
 def limits_from(given: object) -> object:
@@ -161,6 +198,8 @@ def _number(value: Any) -> Any:
 
 
 class Settings(BaseSettings):
+    """A project's settings. Give all of a fleet's workers the same."""
+
     model_config = SettingsConfigDict(
         env_prefix="STEPWELL_",
         env_nested_delimiter="__",
@@ -170,17 +209,29 @@ class Settings(BaseSettings):
     )
 
     redis_url: SecretStr | None = None
+    """A redis://, rediss:// or unix:// URL. None is a private Redis, with data in `.stepwell/`."""
     namespace: str = Field("stepwell", pattern=_NAMESPACE)
+    """Goes before every key, so that projects can share a Redis."""
     retention: Seconds = 7 * 86_400
+    """Seconds that a run's tree, events and idempotency key are kept after the root run ends."""
     max_queued_runs: Count = 1_000_000
+    """The most runs that may be queued. Past it, a submit is refused."""
     task_events: bool = True
+    """Whether workers send Celery's task events, which Flower needs."""
     one_core: bool = True
+    """Whether a worker keeps its own threads on one core, which saves CPU. Only on Linux."""
     permissions: tuple[str, ...] | None = None
+    """The project's allow-list. With None, each agent has what its own definition needs."""
     limits: Annotated[Limits, BeforeValidator(limits_from)] = Limits()
+    """Limits for every run. An agent, a delegate or a submit can only lower those set here."""
     providers: dict[str, Provider] = Field(default_factory=dict)
+    """Providers by alias. "openai" and "anthropic" need no entry."""
     agent_sessions: AgentSessions = AgentSessions()
+    """Where the messages of sessions are kept. By default, in Redis."""
     server: Server = Server()
+    """The HTTP API's tokens and body limit."""
     timing: Timing = Timing()
+    """The engine's clocks, such as a step's lease."""
 
     _root: Path = PrivateAttr(default_factory=Path.cwd)
 

@@ -44,26 +44,42 @@ class Tool(Generic[P, R]):
     """A tool. Calling it from plain code validates, and ignores approval and timeout."""
 
     name: str
+    """What the model, permissions and approvals call it."""
     description: str
+    """What the model is told that it does."""
     version: str
+    """An approval holds for one version."""
     needs_approval: NeedsApproval
+    """Whether a call waits for a person, or a predicate on the validated input that says so."""
     effects: Effects | None
+    """What its author promises that a call touches. None if undeclared."""
     idempotent: bool
+    """Whether a call is safe to repeat with the same `ctx.idempotency_key`."""
     capabilities: tuple[str, ...]
+    """Permissions that a call needs, beyond those for the tool's name and effects."""
     timeout: float
+    """Seconds that one try may take."""
     queue: str | None
+    """The queue that its calls go to. None is the default queue."""
     max_call_cost_micros: int
+    """Reserved before each call, and charged unless the tool reports its cost. 0 is free."""
     function: Callable[P, R] = field(repr=False)
+    """The function as it was written, which validates nothing."""
     is_async: bool = field(repr=False)
+    """Whether the function is `async def`, so that a call must be awaited."""
     parameters: Parameters = field(repr=False)
+    """Internal: how the input's fields and the context map to the function's parameters."""
     output: Shape[Any] = field(repr=False)
+    """Internal: validates a result against the function's return annotation."""
 
     @property
     def spec(self) -> ToolSpec:
+        """The tool as the model is told of it."""
         return ToolSpec(self.name, self.description, self.parameters.input.schema)
 
     @property
     def grants(self) -> tuple[str, ...]:
+        """Every permission that a call needs."""
         effect = [f"effect:{self.effects}"] if self.effects not in (None, "none") else []
         return (f"tool:{self.name}", *effect, *self.capabilities)
 
@@ -81,7 +97,11 @@ class Tool(Generic[P, R]):
         return self.execute(given, ctx)
 
     def execute(self, input: Mapping[str, Any] | BaseModel, ctx: Context | None = None) -> R:
-        """Call the tool on a mapping of its fields, or on its model, in the given context."""
+        """Call the tool on a mapping of its fields, or on its model.
+
+        Args:
+            ctx: The context that the tool gets. None is that of the tool call under way, if any.
+        """
         try:
             value = self.parameters.input.validate(input)
         except BadValue as problem:
@@ -131,10 +151,13 @@ class RemoteTool:
     """A tool that another system describes. Each worker calls `load` once, as it starts."""
 
     name: str
+    """What the model, permissions and approvals call it."""
     load: Callable[[], Tool[..., Any]]
+    """Asks the other system for the description and the input, and returns the whole tool."""
 
 
 def is_tool_definition(value: object) -> TypeGuard[Tool[..., Any]]:
+    """Return whether `value` is a `Tool`, as `define_tool` makes."""
     return isinstance(value, Tool)
 
 
@@ -169,7 +192,26 @@ def define_tool(
     max_call_cost_micros: int = 0,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def define_tool(function: Any = None, /, **options: Any) -> Any:
-    """Make a tool of a function, as a bare decorator or with options."""
+    """Make a tool of a function, as a bare decorator or with options.
+
+    Args:
+        function: Sync or async. Its parameters are the input's fields, and a lone Pydantic model
+            is the input itself. A `Context` parameter is filled in.
+        name: What the model, permissions and approvals call it. None is the function's name.
+        description: What the model is told that it does. None is the function's docstring.
+        needs_approval: Whether a call waits for a person, or a predicate on the validated input,
+            sync or async, that says so.
+        effects: What a call touches: a promise, not a sandbox. "none" and "read" calls may run
+            side by side, and run again if their worker dies. None is undeclared.
+        idempotent: Whether a call is safe to repeat with the same `ctx.idempotency_key`.
+        capabilities: Permissions that a call needs, beyond those for the tool's name and effects.
+        timeout: Seconds that one try may take. Then an async tool is cancelled. A sync one runs
+            on, and `ctx.cancelled` turns true.
+        version: An approval holds for one version.
+        queue: Sends calls to the workers whose `--queues` has this name. None is "stepwell".
+        max_call_cost_micros: Reserved before each call, and charged in full unless the tool calls
+            `ctx.report_cost`. 0 is free.
+    """
     if function is None:
         return lambda decorated: define_tool(decorated, **options)
     if not callable(function) or isinstance(function, Tool):
