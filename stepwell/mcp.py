@@ -21,10 +21,14 @@ __all__ = ["McpServer"]
 
 
 class McpServer:
-    """A server to start with `command`, or to reach at `url`. Making one opens no connection.
+    """An MCP server to start or to reach. Making one opens no connection.
 
-    Secrets are named, not given: `env` lists the worker's variables that the command may see, and
-    `api_key_env` names the one that holds a URL's bearer token.
+    Args:
+        command: A program and its arguments, spoken to over stdio. Give this or `url`.
+        env: Names of the worker's variables that the command may see, and not their values.
+        url: A Streamable HTTP endpoint. Give this or `command`.
+        api_key_env: The worker's variable that holds the URL's bearer token.
+        connect_timeout: Seconds to connect, and to list the tools.
     """
 
     def __init__(
@@ -71,8 +75,21 @@ class McpServer:
     ) -> RemoteTool:
         """Declare one of the server's tools. Only its description and input come from the server.
 
-        The options are those of `define_tool`, and `effects` is required. `errors_change_nothing`
-        promises that a write which the server reports as failed did not happen, even in part.
+        Args:
+            remote_name: The server's name for the tool.
+            effects: Required: what a call touches. The server's own hints are ignored.
+            name: What the model, permissions and approvals call it. None is `remote_name`.
+            description: What the model is told that it does. None is the server's own words.
+            needs_approval: Whether a call waits for a person, or a predicate that says so. It gets
+                the arguments as attributes.
+            idempotent: Whether a call is safe to repeat. Its idempotency key is sent in `_meta`.
+            errors_change_nothing: Promises that a write which the server reports as failed did not
+                happen, even in part. Otherwise such a write is in doubt.
+            capabilities: Permissions that a call needs, beyond those for its name and effects.
+            timeout: Seconds that one try may take.
+            version: An approval holds for one version.
+            queue: Sends calls to the workers whose `--queues` has this name. None is "stepwell".
+            max_call_cost_micros: Reserved before each call, and charged in full. 0 is free.
         """
         check_text("McpServer.tool: the server's name for the tool", remote_name)
         name = remote_name if name is None else name

@@ -10,6 +10,7 @@ class Cancellation:
 
     def __init__(self) -> None:
         self.cancelled = False
+        """Whether the work should stop. Once true, it stays true."""
         self._lock = threading.Lock()
         self._callbacks: list[Callable[[], object]] = []
 

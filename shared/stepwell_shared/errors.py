@@ -33,7 +33,9 @@ class StepwellError(Exception):
     def __init__(self, code: Code, message: str) -> None:
         super().__init__(code, message)
         self.code: Code = code
+        """The kind of error, for a program to match, such as "NOT_FOUND"."""
         self.message = message
+        """What went wrong and how to cure it, without the code."""
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

@@ -34,7 +34,12 @@ class Approvals:
         self._catalogue = catalogue
 
     def list(self, run_id: str | None = None, agent: str | None = None) -> Listing[Approval]:
-        """What waits for a person, oldest first. A run's list includes its descendants'."""
+        """What waits for a person, oldest first.
+
+        Args:
+            run_id: Only the calls of this run and its descendants.
+            agent: Only the calls that this agent made, or that were made below a root run of its.
+        """
         if run_id is not None:
             check_label("run_id", run_id)
         if agent is not None:
@@ -42,7 +47,7 @@ class Approvals:
         return Listing(partial(approvals.list_pending, self._store, run_id, agent))
 
     def get(self, id: str) -> Approval:
-        """Return a pending approval."""
+        """Return a pending approval. Raise CONFLICT if it is decided, or NOT_FOUND."""
         approval, decision = approvals.get_approval(self._store, id)
         if decision:
             raise approvals.already_decided(decision)
@@ -51,20 +56,37 @@ class Approvals:
     def approve(
         self, id: str, *, actor: str, input: Mapping[str, Any] | BaseModel | None = None
     ) -> Decision:
-        """Let the call run. `input` replaces the whole of the model's."""
+        """Let the call run.
+
+        Args:
+            actor: Who decides. It is recorded as given.
+            input: Replaces the whole of the model's arguments. None keeps them.
+        """
         approval = self._pending(id, "approval", actor)
         edit = None if input is None else self._checked_edit(approval, input)
         return approvals.decide(self._store, id, "approve", actor, input=edit)
 
     def reject(self, id: str, *, actor: str, reason: str = "") -> Decision:
-        """Refuse the call. The model is told, with the reason, and goes on."""
+        """Refuse the call. The model is told, and goes on.
+
+        Args:
+            actor: Who decides. It is recorded as given.
+            reason: What the model is told, in at most 4,000 characters.
+        """
         if reason != "":
             check_label("reason", reason, MAX_REASON)
         self._pending(id, "approval", actor)
         return approvals.decide(self._store, id, "reject", actor, reason=reason)
 
     def resolve(self, id: str, *, actor: str, action: Resolution, result: Any = None) -> Decision:
-        """Settle a call in doubt: supply its result, have it run again, or end the run."""
+        """Settle a call in doubt.
+
+        Args:
+            actor: Who decides. It is recorded as given.
+            action: "result" if the call took effect, "retry" to run it again, or "end" to end the
+                run as `outcome_unknown`.
+            result: What the model gets, with "result". None is a note that the call took effect.
+        """
         if action not in ("result", "retry", "end"):
             raise invalid_input("action", 'give "result", "retry" or "end".')
         if result is not None and action != "result":

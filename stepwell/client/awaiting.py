@@ -45,6 +45,12 @@ class AsyncListing(Generic[T]):
         self._items = self._all()
 
     async def page(self, cursor: str | None = None, limit: int = PAGE_SIZE) -> Page[T]:
+        """Read one page, whatever has been iterated.
+
+        Args:
+            cursor: The `next` of an earlier page. None reads the first.
+            limit: The most items to return, from 1 to 1,000.
+        """
         return await _awaited(lambda: self._listing().page(cursor, limit))()
 
     def __aiter__(self) -> AsyncIterator[T]:
@@ -79,6 +85,7 @@ class AsyncRun(Generic[Out]):
 
     def __init__(self, run: Run[Out], reader: AsyncReader) -> None:
         self.id = run.id
+        """What `client.run` takes, in any process, to make another handle."""
         self._run = run
         self._reader = reader
 
@@ -86,6 +93,11 @@ class AsyncRun(Generic[Out]):
         return f"<AsyncRun {self.id}>"
 
     async def result(self, timeout: float | None = None) -> Outcome[Out]:
+        """Wait for the outcome. A run that failed raises nothing: its outcome says so.
+
+        Args:
+            timeout: Seconds until TimeoutError, which leaves the run going. None waits for ever.
+        """
         wait = Countdown(self.id, timeout)
         while True:
             _, outcome = await self._reader.read(self.id, PAST_ALL_EVENTS, wait.left)
@@ -94,16 +106,25 @@ class AsyncRun(Generic[Out]):
             wait.check()
 
     def events(self, after: int = 0, *, timeout: float | None = None) -> AsyncIterator[Event]:
+        """Follow the run's events to its end.
+
+        Args:
+            after: The number of the last event already seen. 0 gives them all.
+            timeout: Seconds in all until TimeoutError. None waits for ever.
+        """
         check_after(after)
         return self._follow(after, Countdown(self.id, timeout))
 
     async def status(self) -> Status:
+        """Return where the run stands now, without waiting for its end."""
         return await _awaited(self._run.status)()
 
     async def inspect(self) -> RunReport:
+        """Return the run in full: messages, steps, costs, decisions and children."""
         return await _awaited(self._run.inspect)()
 
     async def cancel(self) -> bool:
+        """Have the run and its children end. Return False if it had ended already."""
         return await _awaited(self._run.cancel)()
 
     async def _follow(self, after: int, wait: Countdown) -> AsyncIterator[Event]:
@@ -119,49 +140,83 @@ class AsyncRun(Generic[Out]):
 
 
 class _Runs:
+    """`Client.runs` for asyncio."""
+
     def __init__(self, client: Client) -> None:
         self.list = _listed(client.runs.list)
+        """Runs, children included, newest first. `agent` and `status` each narrow the list."""
 
 
 class _Agents:
+    """`Client.agents` for asyncio."""
+
     def __init__(self, client: Client) -> None:
         self.list = _listed(client.agents.list)
+        """The agents that workers have published, by name."""
 
 
 class _Approvals:
+    """`Client.approvals` for asyncio. The first decision wins, and any other raises CONFLICT."""
+
     def __init__(self, client: Client) -> None:
         self.list = _listed(client.approvals.list)
+        """What waits for a person, oldest first. A run's list includes its descendants'."""
         self.get = _awaited(client.approvals.get)
+        """Return a pending approval. Raise CONFLICT if it is decided, or NOT_FOUND."""
         self.approve = _awaited(client.approvals.approve)
+        """Let the call run, in the name of `actor`. `input` replaces the whole of the model's."""
         self.reject = _awaited(client.approvals.reject)
+        """Refuse the call, in the name of `actor`. The model is told the `reason`, and goes on."""
         self.resolve = _awaited(client.approvals.resolve)
+        """Settle a call in doubt: supply its `result`, have it run again, or end the run."""
 
 
 class _Budgets:
+    """`Client.budgets` for asyncio."""
+
     def __init__(self, client: Client) -> None:
         self.list = _listed(client.budgets.list)
+        """Budgets by name."""
         self.get = _awaited(client.budgets.get)
+        """Return a budget in its current period. Raise NOT_FOUND if it was never set."""
         self.set = _awaited(client.budgets.set)
+        """Create a budget, or change its limit and `period`. What it has spent stays."""
 
 
 class _Sessions:
+    """`Client.sessions` for asyncio. Under user scope each call needs `user_id`."""
+
     def __init__(self, client: Client) -> None:
         self.list = _listed(client.sessions.list)
+        """An agent's sessions, newest first. Those in DynamoDB can't be listed."""
         self.messages = _listed(client.sessions.messages)
+        """The messages of a session's finished turns, oldest first."""
         self.delete = _awaited(client.sessions.delete)
+        """Delete a session, and return whether there was one. Raise CONFLICT under a live turn."""
 
 
 class AsyncClient:
-    """`Client` for asyncio. Lists and events are iterated with `async for`."""
+    """`Client` for asyncio. Lists and events are iterated with `async for`.
+
+    Args:
+        redis_url: None is that of `STEPWELL_REDIS_URL` or the nearest `stepwell.toml`, or else the
+            private Redis of the project.
+        namespace: Goes before every key. None is the setting `namespace`.
+    """
 
     def __init__(self, redis_url: str | None = None, *, namespace: str | None = None) -> None:
         self._client = client = Client(redis_url, namespace=namespace)
         self._reader = AsyncReader(client._store)
         self.runs = _Runs(client)
+        """Lists runs."""
         self.agents = _Agents(client)
+        """Lists the agents that workers have published."""
         self.approvals = _Approvals(client)
+        """Lists and decides the calls that wait for a person."""
         self.budgets = _Budgets(client)
+        """Sets and reads named budgets."""
         self.sessions = _Sessions(client)
+        """Reads and deletes conversations."""
 
     @overload
     async def submit(
@@ -184,6 +239,18 @@ class AsyncClient:
         **options: Unpack[SubmitOptions],
     ) -> AsyncRun[Any]: ...
     async def submit(self, agent: Any, input: object, **options: Any) -> AsyncRun[Any]:
+        """Queue a run. Given the agent itself, its input is checked here and its output typed.
+
+        Args:
+            session_id: Makes the run a turn of this session. Turns run one at a time, in order.
+            idempotency_key: The same key, agent and user give the same run for as long as it is
+                kept. With another input it raises CONFLICT.
+            user_id: Reaches tools and delegates, and owns the session under user scope.
+            budgets: Names of the budgets that a run and its descendants spend from.
+            limits: Limits for a run and its descendants. The lowest of those set wins.
+            permissions: Narrows a run and its descendants to these. None narrows nothing.
+            headers: Text for tools, such as a token. Never shown, and erased when a run ends.
+        """
         run = await _awaited(lambda: self._client.submit(agent, input, **options))()
         return AsyncRun(run, self._reader)
 
@@ -198,13 +265,24 @@ class AsyncClient:
     async def submit_many(
         self, agent: Any, inputs: Iterable[object], **options: Unpack[SubmitOptions]
     ) -> list[AsyncRun[Any]]:
+        """Queue a run for each input. If one input is refused, none is queued.
+
+        Args:
+            user_id: Reaches tools and delegates, and owns the session under user scope.
+            budgets: Names of the budgets that a run and its descendants spend from.
+            limits: Limits for a run and its descendants. The lowest of those set wins.
+            permissions: Narrows a run and its descendants to these. None narrows nothing.
+            headers: Text for tools, such as a token. Never shown, and erased when a run ends.
+        """
         runs = await _awaited(lambda: self._client.submit_many(agent, inputs, **options))()
         return [AsyncRun(run, self._reader) for run in runs]
 
     def run(self, run_id: str) -> AsyncRun[Any]:
+        """Return a handle on a run, whoever submitted it."""
         return AsyncRun(self._client.run(run_id), self._reader)
 
     async def close(self) -> None:
+        """Close the connections. Runs go on, unless this was the last user of a private Redis."""
         await self._reader.close()
         await _awaited(self._client.close)()
 

@@ -25,6 +25,8 @@ _OPTIONS = ("session_id", "idempotency_key", *SubmitOptions.__annotations__)
 
 
 class Agents:
+    """The catalogue of agents, which outlives the workers that published it."""
+
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
 
@@ -40,17 +42,25 @@ class Agents:
 class Client:
     """Submits and follows runs. It needs no agent code and no key, and threads may share it.
 
-    Arguments that are left out come from `STEPWELL_*` variables and the nearest `stepwell.toml`.
+    Args:
+        redis_url: None is that of `STEPWELL_REDIS_URL` or the nearest `stepwell.toml`, or else the
+            private Redis of the project.
+        namespace: Goes before every key. None is the setting `namespace`.
     """
 
     def __init__(self, redis_url: str | None = None, *, namespace: str | None = None) -> None:
         self._store = store = Store(load_settings(namespace=namespace), redis_url)
         self._catalogue = catalogue = Catalogue(store)
         self.runs = Runs(store)
+        """Lists runs."""
         self.agents = Agents(catalogue)
+        """Lists the agents that workers have published."""
         self.approvals = Approvals(store, catalogue)
+        """Lists and decides the calls that wait for a person."""
         self.budgets = Budgets(store)
+        """Sets and reads named budgets."""
         self.sessions = Sessions(store, catalogue)
+        """Reads and deletes conversations."""
 
     @overload
     def submit(
@@ -73,7 +83,18 @@ class Client:
         **options: Unpack[SubmitOptions],
     ) -> Run[Any]: ...
     def submit(self, agent: Agent[Any, Any] | str, input: object, **options: Any) -> Run[Any]:
-        """Queue a run. Given the agent itself, its input is checked here and its output typed."""
+        """Queue a run. Given the agent itself, its input is checked here and its output typed.
+
+        Args:
+            session_id: Makes the run a turn of this session. Turns run one at a time, in order.
+            idempotency_key: The same key, agent and user give the same run for as long as it is
+                kept. With another input it raises CONFLICT.
+            user_id: Reaches tools and delegates, and owns the session under user scope.
+            budgets: Names of the budgets that a run and its descendants spend from.
+            limits: Limits for a run and its descendants. The lowest of those set wins.
+            permissions: Narrows a run and its descendants to these. None narrows nothing.
+            headers: Text for tools, such as a token. Never shown, and erased when a run ends.
+        """
         return self._submit(agent, [("input", input)], options)[0]
 
     @overload
@@ -90,7 +111,15 @@ class Client:
         inputs: Iterable[object],
         **options: Unpack[SubmitOptions],
     ) -> list[Run[Any]]:
-        """Queue a run for each input. If one input is refused, none is queued."""
+        """Queue a run for each input. If one input is refused, none is queued.
+
+        Args:
+            user_id: Reaches tools and delegates, and owns the session under user scope.
+            budgets: Names of the budgets that a run and its descendants spend from.
+            limits: Limits for a run and its descendants. The lowest of those set wins.
+            permissions: Narrows a run and its descendants to these. None narrows nothing.
+            headers: Text for tools, such as a token. Never shown, and erased when a run ends.
+        """
         if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
             raise invalid_input("inputs", "give a list, with one input for each run.")
         for option in options.keys() & {"session_id", "idempotency_key"}:
@@ -103,6 +132,7 @@ class Client:
         return Run(self._store, run_id)
 
     def close(self) -> None:
+        """Close the connections. Runs go on, unless this was the last user of a private Redis."""
         self._store.close()
 
     def __enter__(self) -> Self:

@@ -13,17 +13,26 @@ from stepwell_shared.money import check_micros
 
 
 class Budgets:
+    """Named budgets, which any number of runs may draw on."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def set(self, name: str, limit_micros: int, period: Period = None) -> Budget:
-        """Create a budget, or change its limit and period. What it has spent stays."""
+        """Create a budget, or change its limit and period. What it has spent stays.
+
+        Args:
+            limit_micros: Millionths of a US dollar, such as `usd(5)`. 0 stops new spending.
+            period: How often spending starts again from 0, in UTC. None is never. It is always
+                set, so give it again when you change the limit.
+        """
         check_label("budget", name)
         check_micros(f"budget {name!r}: limit_micros", limit_micros)
         check_choice(f"budget {name!r}: period", period, (None, "day", "month"))
         return budgets.set_budget(self._store, name, limit_micros, period)
 
     def get(self, name: str) -> Budget:
+        """Return a budget in its current period. Raise NOT_FOUND if it was never set."""
         check_label("budget", name)
         return budgets.get_budget(self._store, name)
 

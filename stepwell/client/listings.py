@@ -20,6 +20,12 @@ class Listing(Generic[T]):
         self._items = self._all()
 
     def page(self, cursor: str | None = None, limit: int = PAGE_SIZE) -> Page[T]:
+        """Read one page, whatever has been iterated.
+
+        Args:
+            cursor: The `next` of an earlier page. None reads the first.
+            limit: The most items to return, from 1 to 1,000.
+        """
         if type(limit) is not int or not 1 <= limit <= MAX_PAGE_SIZE:
             raise invalid_input("limit", f"give a whole number from 1 to {MAX_PAGE_SIZE}.")
         if not isinstance(cursor, str | None):

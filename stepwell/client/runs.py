@@ -56,6 +56,7 @@ class Run(Generic[Out]):
         if not is_run_id(run_id):
             raise no_such_run(run_id)
         self.id = run_id
+        """What `client.run` takes, in any process, to make another handle."""
         self._store = store
         self._output = output
 
@@ -63,7 +64,11 @@ class Run(Generic[Out]):
         return f"<Run {self.id}>"
 
     def result(self, timeout: float | None = None) -> Outcome[Out]:
-        """Wait for the outcome. After `timeout` seconds raise TimeoutError; the run goes on."""
+        """Wait for the outcome. A run that failed raises nothing: its outcome says so.
+
+        Args:
+            timeout: Seconds until TimeoutError, which leaves the run going. None waits for ever.
+        """
         wait = Countdown(self.id, timeout)
         while True:
             _, outcome = events.read(self._store, self.id, events.PAST_ALL_EVENTS, wait.left)
@@ -72,11 +77,17 @@ class Run(Generic[Out]):
             wait.check()
 
     def events(self, after: int = 0, *, timeout: float | None = None) -> Iterator[Event]:
-        """Follow the events after number `after`, to the run's end or for `timeout` seconds."""
+        """Follow the run's events to its end.
+
+        Args:
+            after: The number of the last event already seen. 0 gives them all.
+            timeout: Seconds in all until TimeoutError. None waits for ever.
+        """
         check_after(after)
         return self._follow(after, Countdown(self.id, timeout))
 
     def status(self) -> Status:
+        """Return where the run stands now, without waiting."""
         return read_run(self._store, self.id).status
 
     def inspect(self) -> RunReport:
@@ -115,11 +126,18 @@ class Run(Generic[Out]):
 
 
 class Runs:
+    """The runs that are still kept, whoever submitted them."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def list(self, agent: str | None = None, status: Status | None = None) -> Listing[RunSummary]:
-        """Runs, children included, newest first."""
+        """Runs, children included, newest first.
+
+        Args:
+            agent: Only the runs of the agent with this name.
+            status: Only the runs that have this status now.
+        """
         if agent is not None:
             check_agent_name(agent)
         if status is not None and status not in STATUSES:

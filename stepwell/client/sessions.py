@@ -22,17 +22,29 @@ class Sessions:
         self._opened: dict[AgentSessions, SessionStore] = {}
 
     def list(self, agent: str, user_id: str | None = None) -> Listing[SessionInfo]:
-        """An agent's sessions, newest first."""
+        """An agent's sessions, newest first. Those in DynamoDB can't be listed.
+
+        Args:
+            user_id: The owner, which an agent with user scope requires. Otherwise it is ignored.
+        """
         info, kept = self._find(agent)
         return Listing(partial(kept.list, agent, owner_of(info, user_id)))
 
     def messages(self, agent: str, session_id: str, user_id: str | None = None) -> Listing[Message]:
-        """The messages of a session's finished turns, oldest first."""
+        """The messages of a session's finished turns, oldest first.
+
+        Args:
+            user_id: The owner, which an agent with user scope requires. Otherwise it is ignored.
+        """
         info, kept = self._find(agent)
         return Listing(partial(kept.page, session_of(info, session_id, user_id)))
 
     def delete(self, agent: str, session_id: str, user_id: str | None = None) -> bool:
-        """Return whether there was such a session. Raise CONFLICT under a live turn."""
+        """Delete a session, and return whether there was one. Raise CONFLICT under a live turn.
+
+        Args:
+            user_id: The owner, which an agent with user scope requires. Otherwise it is ignored.
+        """
         info, kept = self._find(agent)
         return kept.delete(session_of(info, session_id, user_id))
 

@@ -4,7 +4,11 @@ from stepwell_shared.errors import invalid_config
 
 
 def serve(host: str, port: int, flower_url: str | None = None) -> None:
-    """Serve until SIGTERM or Ctrl-C. The console links to `flower_url`, if there is one."""
+    """Serve until SIGTERM or Ctrl-C.
+
+    Args:
+        flower_url: Where the console links to Flower. With None it has no such link.
+    """
     try:
         from stepwell.server.process import run_server
     except ModuleNotFoundError as error:

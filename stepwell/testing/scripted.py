@@ -30,9 +30,15 @@ def scripted_model(
 ) -> ModelAdapter:
     """Return a model whose replies are `steps`, in order.
 
-    A step is text or a typed value (the answer), a `ToolCall` or a list of them, a `ModelReply`, a
-    `ModelError` to raise, or a function of the `ModelRequest` that returns one of those. The model
-    counts the replies in the conversation to find its place, so it works on any worker.
+    It counts the replies in the conversation to find its place, so it works on any worker.
+
+    Args:
+        steps: Each is text or a typed value (the answer), a `ToolCall` or a list of them, a
+            `ModelReply`, a `ModelError` to raise, or a function of the `ModelRequest` that returns
+            one of those.
+        id: Its name in events, and in the permission `model:<id>`.
+        cost_micros: What each reply costs, unless it is a `ModelReply` that gives its own cost.
+        max_call_cost_micros: Reserved before each call. None is `cost_micros`.
     """
     if isinstance(steps, str | bytes) or not (script := tuple(steps)):
         raise invalid_config("scripted_model", 'give a list of steps, such as ["Hello."].')

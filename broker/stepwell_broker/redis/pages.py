@@ -15,10 +15,12 @@ _PAGE = Script("redis/page")
 
 
 class Page(Struct, Generic[T], frozen=True):
-    """`next` is the cursor of the following page, and None on the last."""
+    """One page of a list."""
 
     items: list[T]
+    """At most `limit` items, in the list's order. A short page need not be the last."""
     next: str | None = None
+    """The cursor of the following page. None on the last."""
 
 
 def read_index(

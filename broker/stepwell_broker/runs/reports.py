@@ -20,51 +20,84 @@ from stepwell_shared.records.usage import Usage
 
 
 class RunSummary(Struct, frozen=True):
-    """Cost and usage include those of the children that have ended."""
+    """A run as a list shows it."""
 
     id: str
+    """What `client.run` takes."""
     agent: str
+    """The name of the run's agent."""
     version: str | None
+    """The agent's version when the run started. None until it has."""
     status: Status
+    """Where the run stood when it was read."""
     created_at: datetime
+    """When it was submitted or delegated, in UTC."""
     root_run_id: str
+    """The submitted run at the top of its tree. For that run, its own id."""
     parent_run_id: str | None
+    """The run that delegated to it. None for a submitted run."""
     session_id: str | None
+    """The session that it is a turn of. None without one, as for a delegate's run."""
     user_id: str | None
+    """As submitted, also for a delegate's run. None if none was given."""
     budgets: tuple[str, ...]
+    """The names of the budgets that it spends from."""
     cost_micros: int
+    """Millionths of a US dollar so far. In a list, a child counts only once it has ended."""
     usage: Usage
+    """Tokens so far. In a list, a child counts only once it has ended."""
 
 
 class StepReport(Struct, frozen=True):
-    """One try at a model call, a tool call or a delegate. `name` says which."""
+    """One try at a model call, a tool call or a delegate."""
 
     id: str
+    """The `step` of the run's events. Tries of one step may share it."""
     kind: Literal["model", "tool", "delegate"]
+    """What was called."""
     name: str
+    """The model's id, the tool's name, or the name of the delegate's agent."""
     status: str
+    """How the try ended, such as "ok", "error" or a child's final status. Until then, "running"."""
     started_at: datetime
+    """When it began, in UTC. For a call that never started, when it was refused."""
     ended_at: datetime | None = None
+    """When it ended, in UTC. None while it runs."""
     call_id: str | None = None
+    """The id of the model's `ToolCall`, for a tool call. None for a model call."""
     child_run_id: str | None = None
+    """The run that a delegate started. None for other steps."""
     cost_micros: int = 0
+    """What it was charged, in millionths of a US dollar. 0 while it runs."""
     unconfirmed: bool = False
+    """Whether it was charged its ceiling because the real cost is not known."""
     usage: Usage = Usage()
+    """The tokens of a model call. All 0 for other steps."""
     error: str | None = None
+    """The reason and message of a failed model call. Otherwise None."""
     traceback: str | None = None
+    """Of an exception that the step raised, kept on its last try. The model never sees it."""
     late_result: str | None = None
+    """What a tool returned after it was given up, if it did. It changes no outcome."""
 
 
 class RunReport(RunSummary, frozen=True):
     """A run in full. Here cost and usage include all descendants, ended or not."""
 
     input: Any
+    """As plain JSON, after any rewrite by a guard. None if the run ended before accepting it."""
     outcome: Outcome[Any] | None
+    """How the run ended, with its output as plain JSON. None until it has."""
     messages: list[Message]
+    """The run's own messages, oldest first, without its session's earlier turns."""
     steps: list[StepReport]
+    """Every try at every step, in the order in which they began."""
     pending_approvals: list[str]
+    """The ids of its own approvals that wait for a person. A child's are in `children`."""
     decisions: list[Decision]
+    """The decisions on its own approvals, oldest first."""
     children: list["RunReport"]
+    """The runs that it delegated to, each in full."""
 
 
 def list_runs(

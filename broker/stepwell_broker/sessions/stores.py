@@ -16,12 +16,20 @@ MAX_EXTERNAL_MESSAGE = 400_000
 
 
 class SessionInfo(Struct, frozen=True):
+    """A session as a list shows it."""
+
     id: str
+    """The `session_id` that its turns were submitted with."""
     agent: str
+    """The name of the agent that it belongs to."""
     user_id: str | None
+    """Its owner. None under project scope."""
     message_count: int
+    """How many messages its finished turns have."""
     created_at: datetime
+    """When its first turn was submitted, in UTC."""
     updated_at: datetime
+    """When a turn last added messages, in UTC. Until one has, when it was created."""
 
 
 class SessionStore(Protocol):

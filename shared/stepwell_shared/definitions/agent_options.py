@@ -21,11 +21,14 @@ from stepwell_shared.definitions.limits import Limits
 
 @dataclass(frozen=True, kw_only=True)
 class Memory(Options):
-    """Whose a session is, how much of it the model is sent, and how many idle seconds it lasts."""
+    """How an agent keeps its sessions."""
 
     scope: Literal["project", "user"] = "project"
+    """Whose a session is: anyone's who has its id ("project"), or one `user_id`'s ("user")."""
     max_session_messages: int = 200
+    """Caps what the model is sent, never what is stored. The current turn is always sent whole."""
     ttl: float | None = None
+    """Seconds without a turn, after which a session is gone. None keeps it for ever."""
 
     def __post_init__(self) -> None:
         check_choice("Memory.scope", self.scope, ("project", "user"))
@@ -39,9 +42,12 @@ class Delegate(Options):
     """An agent to hand work to, with what it and all below it are narrowed to."""
 
     name: str
+    """The name of an agent in the same project."""
     _: KW_ONLY
     permissions: Sequence[str] | None = None
+    """Narrows the child and its descendants to these. None narrows nothing."""
     limits: Limits | None = None
+    """Limits for the child and its descendants. The lowest of those set wins."""
 
     def __post_init__(self) -> None:
         place = f"Delegate({self.name!r})"
@@ -53,15 +59,18 @@ class Delegate(Options):
 
     @property
     def tool_name(self) -> str:
+        """The name by which the model calls this delegate."""
         return f"agent_{self.name.replace('-', '_')}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stream(Options):
-    """Stream the answer's text, or the string `field` of a typed answer, past `guards`."""
+    """How an answer goes out as `output.delta` events while the model writes it."""
 
     field: str | None = None
+    """The top-level string field of a typed answer to stream. None for a text answer."""
     guards: Sequence[Guard] | None = None
+    """Allow or block each batch of text. An agent with output guards must give these, even `[]`."""
 
     def __post_init__(self) -> None:
         if self.field is not None:

@@ -38,37 +38,61 @@ Out = TypeVar("Out", default=str)
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Agent(Generic[In, Out]):
-    """An agent, as `define_agent` checked it. `models` is the model and then its fallbacks."""
+    """An agent, as `define_agent` checked it."""
 
     name: str
+    """What a submit or a delegate calls it."""
     description: str
+    """What it does. A model that may delegate to it is told this."""
     version: str
+    """Recorded in each run. A run goes on under whatever code is deployed."""
     models: tuple[Model | ModelAdapter, ...]
+    """The model, and then its fallbacks."""
     instructions: str | None
+    """The system prompt. None if it is in `instructions_file`."""
     instructions_file: Path | None
+    """The file that a worker reads the instructions from. None if they were given as text."""
     input: Shape[In]
+    """Internal: validates a value against the input type."""
     output: Shape[Out]
+    """Internal: validates a value against the output type."""
     output_json_schema: dict[str, Any] | None
+    """The schema that the model is given, generated or not. None if it is asked for plain text."""
     output_retries: int
+    """Times that an invalid answer goes back to the model before INVALID_OUTPUT."""
     tools: tuple[Tool[..., Any] | RemoteTool, ...]
+    """The tools that the model is offered, besides its delegates."""
     agents: tuple[Delegate, ...]
+    """The agents that it may delegate to."""
     memory: Memory
+    """How it keeps its sessions."""
     limits: Limits
+    """Only the limits that the agent itself sets."""
     stop_when: tuple[StopCondition, ...]
+    """Checked after each batch of calls. If any holds, the run ends as `stopped`."""
     input_guards: tuple[Guard, ...]
+    """See the input, in order, before the model does."""
     output_guards: tuple[Guard, ...]
+    """See the answer, and the result or error of each call, in order."""
     hooks: Hooks
+    """Called at points of its own runs, and not of its delegates'."""
     stream: Stream | None
+    """How its answer is streamed. None if it is not."""
     on_tool_error: Literal["report", "fail"]
+    """Whether a tool error goes to the model ("report") or ends the run ("fail")."""
     on_doubt: Literal["stop", "ask"]
+    """Whether a call in doubt ends the run ("stop") or waits for an operator ("ask")."""
     parallel_tools: bool
+    """Whether delegates, and calls whose effects are "none" or "read", may run side by side."""
     defined_in: Path
+    """The file that called `define_agent`."""
 
     def __repr__(self) -> str:
         return f"<Agent {self.name!r}>"
 
 
 def is_agent_definition(value: object) -> TypeGuard[Agent[Any, Any]]:
+    """Return whether `value` is an `Agent`, as `define_agent` makes."""
     return isinstance(value, Agent)
 
 
@@ -100,7 +124,39 @@ def define_agent(
     parallel_tools: bool = True,
     **unknown: None,
 ) -> Agent[In, Out]:
-    """Define an agent. `name`, `description`, `model` and one kind of instructions are required."""
+    """Define an agent. `name`, `description`, `model` and one kind of instructions are required.
+
+    Args:
+        name: What a submit or a delegate calls it. No two agents of a project may share one.
+        description: What it does. A model that may delegate to it is told this.
+        version: Recorded in each run. A run goes on under whatever code is deployed.
+        model: A model id, which needs `auth`. Or a `Model`, or an adapter of your own.
+        auth: The provider's alias, such as "openai". Only with a model id.
+        fallbacks: Models to try, in order, when one fails.
+        instructions: The system prompt. Give this or `instructions_file`.
+        instructions_file: A path, relative to the agent's file. A worker reads it as it starts.
+        input: The input's type: any that Pydantic validates as JSON.
+        output: The answer's type: any that Pydantic validates as JSON.
+        output_json_schema: The schema that the model is given. None generates it from `output`.
+            Either way, the answer is validated as `output`.
+        output_retries: Times that an invalid answer goes back to the model before INVALID_OUTPUT.
+        tools: Tools made by `define_tool` or `McpServer.tool`.
+        agents: Agents to delegate to: each a name, or a `Delegate` that narrows the child.
+        memory: How it keeps its sessions. None is `Memory()`.
+        limits: Limits for each of its runs. The lowest of those set wins.
+        stop_when: Conditions such as `has_tool_call(name)`, checked after each batch of calls. If
+            any holds, the run ends as `stopped`.
+        input_guards: Functions `(value, ctx)` that allow, block or rewrite the input, in order.
+        output_guards: The same for the answer, and for the result or error of each call.
+        hooks: Functions to call at points of its own runs, and not of its delegates'.
+        stream: Whether the answer goes out as events while it is written. A typed answer, or an
+            agent with output guards, needs a `Stream`.
+        on_tool_error: "report" tells the model, and goes on. "fail" ends the run.
+        on_doubt: When a call may or may not have taken effect, "stop" ends the run as
+            `outcome_unknown`, and "ask" waits for an operator.
+        parallel_tools: Whether delegates, and calls whose effects are "none" or "read", may run
+            side by side. False runs every call one at a time.
+    """
     defined_in = Path(sys._getframe(1).f_globals.get("__file__", "agent.py")).absolute()
     try:
         refuse_unknown_options("options", unknown, define_agent)

@@ -14,11 +14,17 @@ class Context:
     """Filled in by the worker. Tests may build one, and pass it to `tool.execute`."""
 
     run_id: str = ""
+    """The run that this step belongs to."""
     call_id: str = ""
+    """The call to a tool or a delegate that is under way. Empty outside one."""
     idempotency_key: str = ""
+    """The same in every try of one call. Pass it on to the system that you write to."""
     session_id: str | None = None
+    """As submitted. None without a session, as in a delegate's run."""
     user_id: str | None = None
+    """As submitted, also in a delegate's run. None if none was given."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """As submitted, also in a delegate's run. Empty once the run has ended."""
 
     @property
     def cancelled(self) -> bool:

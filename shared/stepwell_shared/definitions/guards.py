@@ -21,16 +21,18 @@ class Allow:
 
 @dataclass(frozen=True)
 class Block:
-    """End the run as `blocked`. The reason is stored and shown, so keep the value out of it."""
+    """End the run as `blocked`, with GUARD_BLOCKED."""
 
     reason: str
+    """Stored and shown, so keep the value out of it."""
 
 
 @dataclass(frozen=True)
 class Rewrite:
-    """Go on with another value, which is validated again."""
+    """Go on with another value."""
 
     value: Any
+    """Validated against the same type as the value that it replaces."""
 
 
 Verdict = Allow | Block | Rewrite

@@ -20,19 +20,33 @@ _MAY_BE_ZERO = ("max_tool_calls", "max_depth", "max_descendants")
 
 @dataclass(frozen=True, kw_only=True)
 class Limits(Options):
-    """Limits for a project, an agent, a delegate or one submit. The lowest of those set wins."""
+    """Limits for a project, an agent, a delegate or one submit.
+
+    None leaves a limit unset. The lowest of those set wins, and the default holds where none is.
+    """
 
     max_iterations: int | None = None
+    """Model replies in a run. The default is 25."""
     max_tool_calls: int | None = None
+    """Calls in a run, delegates included. The default is 50."""
     max_cost_micros: int | None = None
+    """Millionths of a dollar, descendants included. A paid call needs this or a named budget."""
     max_duration: float | None = None
+    """Seconds from the first step, not counting waits for a person. The default is 900."""
     max_output_tokens: int | None = None
+    """Tokens of each model reply. One that is cut off fails the run. The default is 4,096."""
     max_input_bytes: int | None = None
+    """The size of the input. The default is 1 MiB, and the most is 16 MiB."""
     max_output_bytes: int | None = None
+    """The size of each model reply and tool result. The default is 1 MiB, and the most 16 MiB."""
     max_context_bytes: int | None = None
+    """The size of the instructions and messages of one model call. The default is 4 MiB."""
     max_depth: int | None = None
+    """Levels of delegation below the run. With 0 it can't delegate. The default is 3."""
     max_descendants: int | None = None
+    """Runs ever started below the run, in all branches together. The default is 64."""
     approval_timeout: float | None = None
+    """Seconds that a call waits for a person's decision. The default is 7 days."""
 
     def __post_init__(self) -> None:
         for name, value in set_in(self).items():
@@ -80,7 +94,9 @@ class StopCondition(Struct, frozen=True):
     """Ends a run as `stopped` once a batch of tool calls is over and the condition holds."""
 
     kind: Literal["tool_calls", "steps", "tool"]
+    """What it watches: the count of tool calls, the count of model replies, or one tool."""
     value: int | str
+    """The count to reach, or the tool's name."""
 
 
 def total_tool_calls_is(count: int) -> StopCondition:

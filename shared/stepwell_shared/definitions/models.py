@@ -26,14 +26,19 @@ PASSING_REASONS: frozenset[Reason] = frozenset(
 
 @dataclass(frozen=True)
 class Model(Options):
-    """A model at the provider whose alias is `auth`. `settings` go into each request as given."""
+    """A model at a provider, with its options."""
 
     id: str
+    """The provider's name for the model, such as "gpt-4o"."""
     _: KW_ONLY
     auth: str
+    """The provider's alias: "openai", "anthropic", or one under `[providers]`."""
     max_call_cost_micros: int | None = None
+    """Reserved before each call. None works it out from the request and the model's prices."""
     timeout: float = DEFAULT_MODEL_TIMEOUT
+    """Seconds for one try, from connecting to the last byte."""
     settings: Mapping[str, Any] = field(default_factory=dict)
+    """Fields put into each request as given, such as `temperature`."""
 
     def __post_init__(self) -> None:
         place = f"model {self.id!r}"
@@ -54,41 +59,56 @@ class ToolSpec(Struct, frozen=True):
     """A tool as the model is told of it."""
 
     name: str
+    """What a `ToolCall` names to call it."""
     description: str
+    """What the tool does, for the model to read."""
     input_schema: dict[str, Any]
+    """The JSON schema of a call's arguments."""
 
 
 class ModelRequest(Struct, frozen=True):
-    """One call. With an `output_schema`, the text of a final reply is JSON that fits it."""
+    """One call to a model."""
 
     instructions: str
+    """The agent's system prompt."""
     messages: Sequence[Message]
+    """The conversation, oldest first, with as many of the session's earlier turns as fit."""
     tools: Sequence[ToolSpec]
+    """What the model may call, delegates included."""
     output_schema: dict[str, Any] | None
+    """The JSON schema that the text of a final reply must fit. None asks for plain text."""
     max_output_tokens: int
+    """The cap on the reply's length."""
     cancellation: Cancellation
+    """Its `cancelled` turns true on a cancel or a timeout. A sync adapter should watch it."""
 
 
 class ModelReply(Struct, frozen=True):
-    """Tool calls, or with none the final answer.
-
-    `truncated` says that the output cap cut it short, so that neither may be used. `cost_micros`
-    is for adapters that know their price; without it they are charged their ceiling.
-    """
+    """Tool calls, or with none the final answer."""
 
     text: str = ""
+    """The answer, or what the model wrote beside its calls."""
     calls: Sequence[ToolCall] = ()
+    """The calls that the model asks for, in its order."""
     usage: Usage | None = None
+    """The tokens that the call took. None if they are not known."""
     cost_micros: int | None = None
+    """For an adapter that knows its price. With None it is charged its `max_call_cost_micros`."""
     truncated: bool = False
+    """Whether the output cap cut it short, so that neither text nor calls may be used."""
     opaque: Opaque | None = None
+    """What the provider wants back unchanged, such as signed reasoning."""
 
 
 class ModelError(Exception):
     """A failed model call.
 
-    `retryable` defaults by the reason. `billed=False` says that the provider surely charged
-    nothing; otherwise the call costs what `usage` comes to or, with none, its ceiling.
+    Args:
+        retryable: Whether to try the same model again. None is true for "rate limit",
+            "unavailable", "timeout" and "invalid reply".
+        retry_after: The least seconds to wait before a retry.
+        billed: False says that the provider surely charged nothing.
+        usage: The tokens that the call took. With None, a billed call costs its ceiling.
     """
 
     def __init__(
@@ -103,11 +123,17 @@ class ModelError(Exception):
     ) -> None:
         super().__init__(f"{reason}: {message}")
         self.reason: Reason = reason
+        """The kind of failure, such as "rate limit"."""
         self.message = message
+        """What went wrong, without the reason."""
         self.retryable = reason in PASSING_REASONS if retryable is None else retryable
+        """Whether the same model may be tried again."""
         self.retry_after = retry_after
+        """The least seconds to wait before a retry. None leaves it to the usual backoff."""
         self.billed = billed
+        """False if the provider surely charged nothing."""
         self.usage = usage
+        """The tokens that the call took. With None, a billed call costs its ceiling."""
 
 
 OnText = Callable[[str], None]
@@ -117,13 +143,16 @@ class ModelAdapter(Protocol):
     """A user's own model. It may also have `stream(request, on_text)`, which returns the same."""
 
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """Its name in events, and in the permission `model:<id>`."""
 
     @property
     def capabilities(self) -> Collection[str]:
         """Holds "tools" if the model can call them."""
 
     @property
-    def max_call_cost_micros(self) -> int: ...
+    def max_call_cost_micros(self) -> int:
+        """Reserved before each call, and charged unless the reply gives its cost. 0 is free."""
 
-    def generate(self, request: ModelRequest) -> ModelReply | Awaitable[ModelReply]: ...
+    def generate(self, request: ModelRequest) -> ModelReply | Awaitable[ModelReply]:
+        """Make one try, sync or async, or raise `ModelError`. Many threads call this at once."""

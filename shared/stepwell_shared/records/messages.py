@@ -8,15 +8,14 @@ from msgspec import Struct
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True):
-    """A model's request for a tool.
-
-    In a reply, `arguments` is the raw text if it was not a JSON object. In a history it is always
-    an object, and `id` is Stepwell's own: at most 40 letters, digits and underscores.
-    """
+    """A model's request for a tool."""
 
     name: str
+    """The tool's name. A delegate's is `agent_<name>`, with hyphens as underscores."""
     arguments: dict[str, Any] | str
+    """In a reply, the raw text if it was not a JSON object. In a history, always an object."""
     id: str = ""
+    """In a history, Stepwell's own: at most 40 letters, digits and underscores."""
 
 
 class Opaque(Struct, frozen=True):
@@ -27,19 +26,27 @@ class Opaque(Struct, frozen=True):
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
-    """One message. A tool message answers the call `call_id`, made to the tool `name`."""
+    """One message of a conversation."""
 
     role: Literal["user", "assistant", "tool"]
+    """Who speaks: the input is "user", the model "assistant", and a call's result "tool"."""
     content: str = ""
+    """The text. A typed value is written as JSON."""
     calls: tuple[ToolCall, ...] = ()
+    """The calls that an assistant message asks for."""
     call_id: str = ""
+    """The call that a tool message answers. Empty in other messages."""
     name: str = ""
+    """The tool that a tool message comes from. Empty in other messages."""
     is_error: bool = False
+    """Marks a call that failed, or a user message in which Stepwell asks for a valid answer."""
     opaque: Opaque | None = None
+    """What the provider wants back unchanged, such as signed reasoning."""
 
     @property
     def opens_turn(self) -> bool:
         # A user message marked as an error is Stepwell asking the model to correct its answer.
+        """Whether it is a run's input, which begins a turn."""
         return self.role == "user" and not self.is_error
 
 

@@ -13,6 +13,7 @@ T = TypeVar("T")
 LiveStatus = Literal["queued", "running", "waiting"]
 FinalStatus = Literal["succeeded", "stopped", "failed", "blocked", "cancelled", "outcome_unknown"]
 Status = Literal[LiveStatus, FinalStatus]
+"""Where a run stands. All but "queued", "running" and "waiting" are final."""
 STATUSES: tuple[Status, ...] = get_args(Status)
 FINAL_STATUSES: frozenset[Status] = frozenset(get_args(FinalStatus))
 
@@ -30,7 +31,9 @@ class RunError(Struct, frozen=True):
     """Why a run did not succeed."""
 
     code: Code
+    """The kind of error, for a program to match, such as "TIMEOUT"."""
     message: str
+    """What went wrong, for a person to read."""
 
 
 def status_for(error: RunError) -> FinalStatus:
@@ -38,23 +41,33 @@ def status_for(error: RunError) -> FinalStatus:
 
 
 class Outcome(Struct, Generic[T], frozen=True):
-    """The end of a run. Cost and usage include its descendants'."""
+    """The end of a run."""
 
     status: FinalStatus
+    """How it ended. Only "succeeded" has an output."""
     output: T | None = None
+    """The answer: typed if the agent itself was submitted, else plain JSON. None without one."""
     error: RunError | None = None
+    """Why it ended so. None if it succeeded, or a `stop_when` condition stopped it."""
     cost_micros: int = 0
+    """What it and its descendants were charged, in millionths of a US dollar."""
     unconfirmed_micros: int = 0
+    """The part of the cost that was charged at a call's ceiling. The real bill may be lower."""
     usage: Usage = Usage()
+    """The tokens that it and its descendants took."""
 
 
 class Event(Struct, frozen=True):
-    """Something that happened in a run. Numbers start at 1 and have no gaps."""
+    """Something that happened in a run."""
 
     number: int
+    """Its place in the run, from 1 and with no gaps. Give it as `after` to go on from here."""
     type: str
+    """What happened, such as "tool.started", "output.delta" or "run.completed"."""
     data: dict[str, Any]
+    """The details, as plain JSON. The keys depend on the type."""
     at: datetime
+    """When it happened, in UTC."""
 
 
 def moment(milliseconds: int) -> datetime:

@@ -4,12 +4,16 @@ from msgspec import Struct
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
-    """Tokens of a call. The counts don't overlap: `input_tokens` leaves out cached ones."""
+    """The tokens of one model call or of many. The counts don't overlap."""
 
     input_tokens: int = 0
+    """Tokens sent, leaving out those read from the prompt cache or written to it."""
     output_tokens: int = 0
+    """Tokens that the model wrote."""
     cache_read_tokens: int = 0
+    """Input tokens read from the provider's prompt cache."""
     cache_write_tokens: int = 0
+    """Input tokens written to the provider's prompt cache."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(

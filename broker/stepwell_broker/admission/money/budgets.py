@@ -19,10 +19,15 @@ class Budget(Struct, frozen=True):
     """A budget in its current period."""
 
     name: str
+    """What a submit lists in `budgets` to spend from it."""
     limit_micros: int
+    """The most that may be spent in a period, in millionths of a US dollar."""
     spent_micros: int
+    """What has been charged in this period."""
     reserved_micros: int
+    """The ceilings of the calls under way, which are held until they settle."""
     period: Period
+    """How often spending starts again from 0, in UTC. None is never."""
 
 
 def set_budget(store: Store, name: str, limit: int, period: Period) -> Budget:
