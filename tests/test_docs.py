@@ -16,7 +16,7 @@ from tests.support.fleet import REPOSITORY
 from tests.support.provider_server import ProviderServer, Reply
 
 README = REPOSITORY / "README.md"
-PAGES = [README, *sorted((REPOSITORY / "docs").rglob("*.md"))]
+PAGES = [README, REPOSITORY / "CONTRIBUTING.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
 APIS = {"openai": "openai-responses", "anthropic": "anthropic", "local": "openai-chat"}
 KEYS = {"OPENAI_API_KEY": "not-a-real-key", "ANTHROPIC_API_KEY": "not-a-real-key"}
 
