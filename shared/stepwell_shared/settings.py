@@ -220,6 +220,8 @@ class Settings(BaseSettings):
     """Whether workers send Celery's task events, which Flower needs."""
     one_core: bool = True
     """Whether a worker keeps its own threads on one core, which saves CPU. Only on Linux."""
+    isolated_processes: Count = 16
+    """The most child processes that one worker keeps for isolated tool calls."""
     permissions: tuple[str, ...] | None = None
     """The project's allow-list. With None, each agent has what its own definition needs."""
     limits: Annotated[Limits, BeforeValidator(limits_from)] = Limits()

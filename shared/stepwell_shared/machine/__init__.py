@@ -78,6 +78,8 @@ def _record(draft: Draft, fact: f.Fact) -> None:
             delegation.receive(draft, fact)
         case f.Deferred():
             retries.defer(draft, fact)
+        case f.NotStarted():
+            retries.undo_start(draft, fact)
         case f.Orphaned():
             retries.recover_orphan(draft, fact)
         case f.InternalError():

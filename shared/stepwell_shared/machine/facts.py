@@ -114,6 +114,17 @@ class ToolBroke(Struct, frozen=True):
     trace: str | None = None
 
 
+class NotStarted(Struct, frozen=True):
+    """A call's start was committed, and the worker knows that it never made the call.
+
+    That is neither a try nor a doubt, and costs nothing. The step goes back for `delay` seconds.
+    """
+
+    step: str
+    waits_for: str
+    delay: float = 0
+
+
 class LateResult(Struct, frozen=True):
     """What a call returned after the run had stopped waiting for it."""
 
@@ -222,6 +233,7 @@ Fact = (
     | ToolStarted
     | CallReturned
     | ToolBroke
+    | NotStarted
     | LateResult
     | AskAgain
     | Decided

@@ -6,7 +6,7 @@ from stepwell_shared.machine import calls
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.drivers import model_calls
-from stepwell_shared.machine.state import MAX_TRIES, StepKind
+from stepwell_shared.machine.state import MAX_TRIES, Phase, StepKind
 from stepwell_shared.records.outcomes import RunError
 
 MAX_HOOK_TRIES = 20
@@ -16,6 +16,17 @@ MAX_FOLLOW_UP_DELAY = 300
 def defer(draft: Draft, fact: f.Deferred) -> None:
     draft.set_step(fact.step, unserved_since=fact.unserved_since, waits_for=fact.waits_for)
     draft.enqueue(fact.step, draft.run.steps[fact.step], fact.delay, fact.waitlist, fact.need)
+
+
+def undo_start(draft: Draft, fact: f.NotStarted) -> None:
+    name = fact.step
+    if draft.run.steps[name].kind == StepKind.MODEL:
+        why = f"not started: it waits for {fact.waits_for}"
+        model_calls.emit_failure(draft, name, "unavailable", why, f.Bill())
+    else:
+        draft.emit_call_end(name, "retrying", f.Bill())
+        draft.set_call(name, phase=Phase.QUEUED, tries=draft.run.calls[name].tries - 1)
+    defer(draft, f.Deferred(name, fact.delay, waits_for=fact.waits_for))
 
 
 def recover_orphan(draft: Draft, signal: f.Orphaned) -> None:

@@ -110,6 +110,9 @@ class Play:
         elif not step.started and self._chance(self.trouble / 2):
             halt = f.Halt("GUARD_BLOCKED", "blocked")
             self._commit(run_id, halt if self._chance(0.1) else f.Deferred(name, 1))
+        elif step.started and self._chance(self.trouble / 2):
+            self._forget_start((run_id, name))
+            self._commit(run_id, f.NotStarted(name, "a replica", 1))
         else:
             self._commit(run_id, *getattr(self, f"_{step.kind}")(run, name, step))
 
@@ -175,6 +178,10 @@ class Play:
         else:
             self._know(call)
         return [f.CallReturned(name, "done", self._bill(step), code, is_error=bool(code))]
+
+    def _forget_start(self, call):
+        self.starts[call] -= 1
+        self.running.discard(call)
 
     def _know(self, call):
         self.running.discard(call)

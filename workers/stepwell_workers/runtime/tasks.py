@@ -7,7 +7,6 @@ from typing import Any
 
 from celery import Celery, bootsteps
 from celery.concurrency.thread import TaskPool
-from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
 from stepwell_broker.queue.celery_app import SUBMIT_TASK, make_app
@@ -38,27 +37,13 @@ class _Discreet(Request):  # type: ignore[misc]
         return super().info(safe=True)
 
 
-class _Consumer(Consumer):  # type: ignore[misc]
-    """Sends task events a few times a second. Celery sends each at once, which costs 15% more."""
-
-    def register_with_event_loop(self, hub: Any) -> None:
-        super().register_with_event_loop(hub)
-        if self.event_dispatcher:
-            self.event_dispatcher.buffer_limit = 300
-        hub.call_repeatedly(0.2, self._flush_events)
-
-    def on_send_event_buffered(self) -> None:
-        pass
-
-    def shutdown(self) -> None:
-        self._flush_events()
-        super().shutdown()
-
-
 def worker_app(url: str, settings: Settings, open_engine: Callable[[], Engine]) -> Celery:
     """Return the app. `open_engine` is called only if a worker starts, not for Flower or beat."""
     app = make_app(url, settings)
-    app.conf.update(worker_concurrency=DEFAULT_CONCURRENCY, worker_consumer=f"{__name__}:_Consumer")
+    app.conf.update(
+        worker_concurrency=DEFAULT_CONCURRENCY,
+        worker_consumer="stepwell_workers.runtime.consumer:StepConsumer",
+    )
     engine: Engine
 
     class EngineStep(bootsteps.StartStopStep):  # type: ignore[misc]
