@@ -22,6 +22,7 @@ from stepwell_workers.steps.model.step import do_model_step
 from stepwell_workers.steps.requeue import Requeuer
 from stepwell_workers.steps.work import Halted, Unserved, Work
 from stepwell_workers.telemetry.logs import current_step
+from stepwell_workers.telemetry.secrets import hide_headers
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class StepRunner:
         try:
             fault_point("received", step_id)
             if lease := self._leases.claim(step_id, lane, sent_at):
+                hide_headers(lease.headers)
                 self._hold(lease)
         except LeaseLost:
             log.info("The step was reclaimed or its run is over, so nothing was committed")
@@ -47,6 +49,7 @@ class StepRunner:
         except Exception:
             log.exception("Stepwell's own code raised, and the step is left to the dispatcher")
         finally:
+            hide_headers({})
             current_step.reset(token)
 
     def _hold(self, lease: Lease) -> None:

@@ -13,7 +13,7 @@ from stepwell_shared.definitions.guards import GUARD_TIMEOUT, Allow, Block, Guar
 from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.values import BadValue, Shape, plain, printable, to_json
 from stepwell_workers.steps.work import Halted, Work
-from stepwell_workers.telemetry.secrets import scrub
+from stepwell_workers.telemetry.secrets import scrub, scrub_value
 from stepwell_workers.user_code import threads
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def guard(
                 try:
                     if shape.alias_fault:
                         raise BadValue(shape.alias_fault)
-                    value = shape.load(plain(rewritten))
+                    value = shape.load(scrub_value(plain(rewritten)))
                 except BadValue as problem:
                     message = f"what {name} wrote doesn't fit the type: {unquoted(problem, shape)}"
                     if side == "input":

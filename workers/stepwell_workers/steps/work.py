@@ -13,6 +13,7 @@ from stepwell_shared.errors import Code
 from stepwell_shared.machine.facts import Fact
 from stepwell_shared.machine.state import Rules
 from stepwell_workers.project.loading import Served
+from stepwell_workers.steps.scrubbing import scrubbed
 
 
 class Halted(Exception):
@@ -48,7 +49,7 @@ class Work:
         return refusal
 
     def finish(self, *facts: Fact) -> Refusal | None:
-        return self.lease.finish(*self._facts, *facts)
+        return self.lease.finish(*map(scrubbed, (*self._facts, *facts)))
 
     def context(self, cancellation: Cancellation, ceiling: int = 0) -> StepContext:
         spec = self.spec

@@ -93,7 +93,8 @@ class BackgroundCall:
             late = self._given_up
         self._wakeups.put(None)
         if late and error is None and (on_late := self._on_late):
-            _on_a_thread(lambda: on_late(result))
+            context = copy_context()
+            _on_a_thread(lambda: context.run(on_late, result))
 
 
 def call(function: Callable[[], Any], timeout: float, abandon: Cancellation) -> Any:
