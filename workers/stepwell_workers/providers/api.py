@@ -11,7 +11,7 @@ from stepwell_shared.definitions.models import Model, ModelRequest, OnText, Tool
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.settings import Provider
 from stepwell_workers.providers.names import ToolNames
-from stepwell_workers.providers.parts import Json, Turn
+from stepwell_workers.providers.parts import Completion, Json
 
 Vendor = Literal["openai", "anthropic", "deepseek", "gemini", "groq", "mistral", "openrouter"]
 
@@ -83,10 +83,10 @@ class Api(ABC):
         """Return the request fields that change from call to call."""
 
     @abstractmethod
-    def read(self, body: str) -> Turn: ...
+    def read(self, body: str) -> Completion: ...
 
     @abstractmethod
     def read_stream(
         self, events: Iterable[str], on_text: OnText, on_arguments: OnArguments
-    ) -> Turn:
+    ) -> Completion:
         """Read events up to the last one, and no further."""

@@ -29,7 +29,7 @@ from stepwell_workers.providers.bodies import Body, unexpected
 from stepwell_workers.providers.connections import BROKEN, Endpoint
 from stepwell_workers.providers.failures import MAX_ERROR_BYTES, scrubbed, status_failure
 from stepwell_workers.providers.offer import AnswerStream, Offer
-from stepwell_workers.providers.parts import Call, Json, Part, Text, Turn, layout
+from stepwell_workers.providers.parts import Call, Completion, Json, Part, Text, layout
 
 _APIS: dict[str, type[Api]] = {
     "openai-chat": OpenAIChat,
@@ -108,7 +108,9 @@ class HttpModel:
         # Raised out here so that no traceback chains to the words that were scrubbed.
         raise failure
 
-    def _exchange(self, request: ModelRequest, offer: Offer, answer: AnswerStream | None) -> Turn:
+    def _exchange(
+        self, request: ModelRequest, offer: Offer, answer: AnswerStream | None
+    ) -> Completion:
         fields = self._api.conversation(request, offer.names, answer is not None) | offer.fields
         sending = self._endpoint.post(msgspec.json.encode(fields), request.cancellation)
         with sending as (response, connection):
@@ -120,15 +122,19 @@ class HttpModel:
             # Some gateways stream unasked.
             answer = answer or AnswerStream(offer, lambda _: None)
             events = body.events(request.max_output_tokens)
-            turn = self._api.read_stream(events, answer.text, answer.arguments)
+            completion = self._api.read_stream(events, answer.text, answer.arguments)
             connection.linger()
             with suppress(ModelError, *BROKEN):
                 for _ in events:
                     pass
-            return turn
+            return completion
 
-    def _reply(self, turn: Turn, offer: Offer) -> ModelReply:
-        parts = _with_answer(turn.parts, offer.answer_tool) if offer.answer_tool else turn.parts
+    def _reply(self, completion: Completion, offer: Offer) -> ModelReply:
+        parts = (
+            _with_answer(completion.parts, offer.answer_tool)
+            if offer.answer_tool
+            else completion.parts
+        )
         text = "".join([part.text for part in parts if isinstance(part, Text)])
         calls = [
             ToolCall(
@@ -137,7 +143,7 @@ class HttpModel:
             for part in parts
             if isinstance(part, Call)
         ]
-        if not turn.truncated and not all(call.name for call in calls):
+        if not completion.truncated and not all(call.name for call in calls):
             raise unexpected("a tool call has no name")
         if opaque := layout(parts, self._api.origin):
             try:
@@ -147,8 +153,8 @@ class HttpModel:
         return ModelReply(
             text=text if calls else offer.unwrapped(text),
             calls=calls,
-            usage=turn.usage,
-            truncated=turn.truncated,
+            usage=completion.usage,
+            truncated=completion.truncated,
             opaque=opaque,
         )
 

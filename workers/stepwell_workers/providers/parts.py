@@ -41,7 +41,9 @@ class Kept(Struct):
 Part: TypeAlias = Text | Call | Kept
 
 
-class Turn(Struct):
+class Completion(Struct):
+    """What a model wrote in one call, as any of the APIs gives it."""
+
     parts: list[Part]
     usage: Usage | None
     truncated: bool = False

@@ -20,12 +20,12 @@ from stepwell_workers.providers.failures import cut_off, refusal, reported_failu
 from stepwell_workers.providers.names import ToolNames
 from stepwell_workers.providers.parts import (
     Call,
+    Completion,
     Json,
     Kept,
     Part,
     Text,
     Tokens,
-    Turn,
     arguments_text,
     filled,
     replay,
@@ -137,17 +137,17 @@ class Anthropic(Api):
                         called = {"name": names.to_wire(name), "input": arguments}
                         yield {"type": "tool_use", "id": call_id, **called}
 
-    def read(self, body: str) -> Turn:
+    def read(self, body: str) -> Completion:
         message = decode(body, _MESSAGE)
         if message.error:
             raise reported_failure(message.error, begun=False)
         if message.content is None:
             raise unexpected("it has no content")
-        return _turn(message)
+        return _completion(message)
 
     def read_stream(
         self, events: Iterable[str], on_text: OnText, on_arguments: OnArguments
-    ) -> Turn:
+    ) -> Completion:
         message = _Message()
         opening: Json = {}
         blocks: dict[int, Json] = {}
@@ -190,7 +190,7 @@ class Anthropic(Api):
         for (index, key), texts in pieces.items():
             _complete(blocks[index], key, "".join(texts))
         message.content = list(blocks.values())
-        return _turn(message)
+        return _completion(message)
 
 
 def _complete(block: Json, key: str, text: str) -> None:
@@ -210,7 +210,7 @@ def _usage(counts: _Counts) -> Usage | None:
     return Usage(counts.input_tokens or 0, counts.output_tokens, read, written)
 
 
-def _turn(message: _Message) -> Turn:
+def _completion(message: _Message) -> Completion:
     usage = _usage(convert(message.usage or {}, _Counts))
     if message.stop_reason == "refusal":
         raise refusal(str((message.stop_details or {}).get("explanation") or ""), usage)
@@ -227,4 +227,4 @@ def _turn(message: _Message) -> Turn:
         else:
             parts.append(Kept(raw))
     truncated = message.stop_reason in ("max_tokens", "model_context_window_exceeded")
-    return Turn(parts, usage, truncated)
+    return Completion(parts, usage, truncated)

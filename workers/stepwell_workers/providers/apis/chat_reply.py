@@ -13,12 +13,12 @@ from stepwell_workers.providers.failures import refusal, reported_failure
 from stepwell_workers.providers.parts import (
     CacheCounts,
     Call,
+    Completion,
     Json,
     Kept,
     Part,
     Text,
     Tokens,
-    Turn,
     arguments_text,
     inclusive_usage,
 )
@@ -154,7 +154,7 @@ class ChatReply:
             call.arguments.append(arguments_text(function.arguments))
             self._on_arguments(call.position, call.name, call.arguments[-1])
 
-    def turn(self) -> Turn:
+    def completion(self) -> Completion:
         if self._refusal or self.finish_reason == "content_filter":
             raise refusal("".join(self._refusal), self._usage)
         if self.finish_reason in ("error", "abort", "insufficient_system_resource"):
@@ -167,7 +167,7 @@ class ChatReply:
         parts: list[Part] = [Kept(self._kept)] if self._kept else []
         parts.append(Text("".join(self._text)))
         parts += [Call(c.name, "".join(c.arguments), c.extra, c.id) for c in self._calls]
-        return Turn(parts, self._usage, self.finish_reason in ("length", "model_length"))
+        return Completion(parts, self._usage, self.finish_reason in ("length", "model_length"))
 
 
 def _starts_another(call: _OpenCall, piece: _CallPiece, function: _Function) -> bool:

@@ -14,7 +14,16 @@ from stepwell_workers.providers.apis.chat_reply import ChatReply
 from stepwell_workers.providers.bodies import unexpected
 from stepwell_workers.providers.failures import cut_off
 from stepwell_workers.providers.names import ToolNames
-from stepwell_workers.providers.parts import EMPTY, Call, Json, Kept, Text, Turn, filled, replay
+from stepwell_workers.providers.parts import (
+    EMPTY,
+    Call,
+    Completion,
+    Json,
+    Kept,
+    Text,
+    filled,
+    replay,
+)
 
 # Gemini refuses a call without a signature, and takes this one for calls that it did not make.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
@@ -85,24 +94,24 @@ class OpenAIChat(Api):
         """Mistral's models take exactly nine letters and digits, wherever they are served."""
         return sha256(call_id.encode()).hexdigest()[:9] if self._is_mistral else call_id
 
-    def read(self, body: str) -> Turn:
+    def read(self, body: str) -> Completion:
         reply = ChatReply(lambda _: None, lambda *_: None)
         reply.add(body)
         if not reply.begun:
             raise unexpected("it has no choices")
-        return reply.turn()
+        return reply.completion()
 
     def read_stream(
         self, events: Iterable[str], on_text: OnText, on_arguments: OnArguments
-    ) -> Turn:
+    ) -> Completion:
         reply = ChatReply(on_text, on_arguments)
         for event in events:
             if event.startswith("[DONE]"):
-                return reply.turn()
+                return reply.completion()
             reply.add(event)
         if not reply.finish_reason:
             raise cut_off()
-        return reply.turn()
+        return reply.completion()
 
 
 def function(tool: ToolSpec) -> Json:

@@ -17,12 +17,12 @@ from stepwell_workers.providers.names import ToolNames
 from stepwell_workers.providers.parts import (
     CacheCounts,
     Call,
+    Completion,
     Json,
     Kept,
     Part,
     Text,
     Tokens,
-    Turn,
     arguments_text,
     filled,
     inclusive_usage,
@@ -122,15 +122,15 @@ class OpenAIResponses(Api):
             yield from (*reasoning, item)
             reasoning = []
 
-    def read(self, body: str) -> Turn:
+    def read(self, body: str) -> Completion:
         response = decode(body, _RESPONSE)
         if response.output is None and not response.error:
             raise unexpected("it has no output")
-        return _turn(response, response.output or [], begun=response.output is not None)
+        return _completion(response, response.output or [], begun=response.output is not None)
 
     def read_stream(
         self, events: Iterable[str], on_text: OnText, on_arguments: OnArguments
-    ) -> Turn:
+    ) -> Completion:
         finished: list[Json] = []
         calling: dict[int | None, tuple[int, str]] = {}
         started = 0
@@ -156,7 +156,7 @@ class OpenAIResponses(Api):
                         response.status = event.type.removeprefix("response.")
                     output = response.output or []
                     items = finished if len(finished) >= len(output) else output
-                    return _turn(response, items, begun=True)
+                    return _completion(response, items, begun=True)
                 case kind, _ if kind == "error" or event.error:
                     error = event.error or {"code": event.code, "message": event.message}
                     raise reported_failure(error, begun=started > 0)
@@ -171,7 +171,7 @@ def _message(text: str, extra: Json) -> Json:
     return {**finished, "content": content, **extra}
 
 
-def _turn(response: _Response, items: list[Json], *, begun: bool) -> Turn:
+def _completion(response: _Response, items: list[Json], *, begun: bool) -> Completion:
     counts = response.usage or _Counts()
     usage = inclusive_usage(
         counts.input_tokens, counts.output_tokens, counts.total_tokens, counts.input_tokens_details
@@ -208,7 +208,7 @@ def _turn(response: _Response, items: list[Json], *, begun: bool) -> Turn:
         # Commentary leads up to calls. Beside an answer it would only spoil it.
         answer = [part for part in parts if not _is_commentary(part)]
         parts = answer if any(isinstance(part, Text) for part in answer) else parts
-    return Turn(parts, usage, truncated)
+    return Completion(parts, usage, truncated)
 
 
 def _is_commentary(part: Part) -> bool:
