@@ -6,9 +6,10 @@ import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from opentelemetry import trace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from stepwell import ModelReply, Usage, define_tool
+from stepwell import Context, ModelReply, Usage, define_tool
 from tests.support.agents import agent, call, plan
 from tests.support.background import in_background
 from tests.support.waiting import PATIENCE, wait_for
@@ -34,6 +35,15 @@ def fetch(topic: str) -> str:
     raise LookupError(f"nothing on {topic}\nforged line \x1b[2J")
 
 
+@define_tool(effects="read")
+def traced(ctx: Context) -> str:
+    """Fail in a span of its own, as an instrumented HTTP library does."""
+    token = ctx.headers["token"]
+    with trace.get_tracer("http").start_as_current_span("GET", attributes={"url": f"/?t={token}"}):
+        raise ValueError(f"illegal {token}")
+
+
+caller = agent("caller", tools=[traced])
 boss = agent("boss", tools=[fetch], agents=["clerk"])
 clerk = agent("clerk", [ModelReply("confidential", usage=Usage(10, 3, cache_read_tokens=5))])
 TASK = plan([call("fetch", topic="confidential"), call("agent_clerk", prompt="confidential")])
@@ -88,6 +98,11 @@ def test_a_run_tree_is_one_trace_with_no_content(new_fleet, collector):
     spans.clear()
     fleet.run("boss", TASK)
     assert edges(spans, 6) == sorted([*TREE, ("invoke_agent boss", None)])
+
+    fleet.run("caller", plan(call("traced")), headers={"token": "confidential"})
+    (own,) = wait_for(lambda: [span for span in spans if span.name == "GET"], "the tool's span")
+    assert own.status.message == "ValueError: illegal [secret]" and own.events
+    assert b"confidential" not in own.SerializeToString()
 
 
 @pytest.mark.parametrize("form", ["text", "json"])

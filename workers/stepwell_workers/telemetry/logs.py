@@ -2,11 +2,15 @@
 
 import logging
 import re
+import threading
+from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from functools import cache
+from typing import Any
 
 from stepwell_shared.values import printable, to_json
-from stepwell_workers.telemetry.secrets import scrub
+from stepwell_workers.telemetry.secrets import scrub_telemetry
 
 # The id of the step under way, which starts with its run's.
 current_step: ContextVar[str] = ContextVar("stepwell_step", default="")
@@ -20,7 +24,7 @@ class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         step = f"{current_step.get()} ".lstrip()
         when = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
-        line = scrub(f"{when} {record.levelname:<7} {step}{super().format(record)}")
+        line = scrub_telemetry(f"{when} {record.levelname:<7} {step}{super().format(record)}")
         # Indented, so that no text from a user or a model can pass for a line of its own.
         return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], line).replace("\n", "\n    ")
 
@@ -37,7 +41,9 @@ class _Json(logging.Formatter):
             entry |= {"run_id": step.partition(":")[0], "step_id": step}
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)
-        return to_json({key: printable(scrub(text)) for key, text in entry.items()})
+        elif record.exc_text:
+            entry["exception"] = record.exc_text
+        return to_json({key: printable(scrub_telemetry(text)) for key, text in entry.items()})
 
 
 def configure_logging(
@@ -47,6 +53,44 @@ def configure_logging(
     handler.setFormatter(_Json() if as_json else _Text())
     logging.basicConfig(level=level, handlers=[handler], force=True)
     logging.captureWarnings(True)
+    threading.excepthook = _log_a_thread_s_end
+    _scrub_records()
     # Below WARNING these log every task, or whole requests.
     for name in _CHATTY:
         logging.getLogger(name).setLevel(max(logging.WARNING, logging.getLogger().level))
+
+
+@cache
+def _scrub_records() -> None:
+    """Scrub each record as it is made, for the handlers that a project adds by itself."""
+    make = logging.getLogRecordFactory()
+
+    def make_scrubbed(*arguments: Any, **options: Any) -> logging.LogRecord:
+        record = make(*arguments, **options)
+        # An argument's own __str__ may raise, which is the handler's to report.
+        with suppress(Exception):
+            _scrub(record)
+        return record
+
+    logging.setLogRecordFactory(make_scrubbed)
+
+
+def _scrub(record: logging.LogRecord) -> None:
+    # A record with no secret keeps its arguments and its exception, which handlers may group by.
+    if record.exc_info:
+        trace = logging.Formatter().formatException(record.exc_info)
+        if (clean := scrub_telemetry(trace)) != trace:
+            record.exc_info, record.exc_text = None, clean
+    try:
+        message = record.getMessage()
+    except (TypeError, ValueError):
+        message = f"{record.msg} {record.args}"
+    if (clean := scrub_telemetry(message)) != message:
+        record.msg, record.args = clean, ()
+
+
+def _log_a_thread_s_end(end: threading.ExceptHookArgs) -> None:
+    """Python would print the exception, past the scrubbing."""
+    if end.exc_type is not SystemExit:
+        name = end.thread.name if end.thread else ""
+        logging.getLogger("threading").error("Thread %s raised", name, exc_info=end.exc_value)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import Tracer, TracerProvider
+from opentelemetry.sdk.trace import Event, ReadableSpan, Tracer, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
@@ -21,6 +21,7 @@ from stepwell_shared.definitions.models import ModelError
 from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.records.outcomes import Outcome
 from stepwell_shared.records.usage import Usage
+from stepwell_workers.telemetry.secrets import scrub_telemetry
 
 _recording: ContextVar[SpanContext] = ContextVar("stepwell_run_span")
 
@@ -31,6 +32,41 @@ class _DerivedIds(IdGenerator):
 
     def generate_trace_id(self) -> int:
         return _recording.get().trace_id
+
+
+class _Scrubbing(BatchSpanProcessor):
+    """A span that a tool or its HTTP library opens records addresses and exceptions."""
+
+    def on_end(self, span: ReadableSpan) -> None:
+        code, why = span.status.status_code, span.status.description
+        events = [
+            Event(scrub_telemetry(event.name), _scrubbed(event.attributes), event.timestamp)
+            for event in span.events
+        ]
+        super().on_end(
+            ReadableSpan(
+                name=scrub_telemetry(span.name),
+                context=span.context,
+                parent=span.parent,
+                resource=span.resource,
+                attributes=_scrubbed(span.attributes),
+                events=events,
+                links=[trace.Link(link.context, _scrubbed(link.attributes)) for link in span.links],
+                kind=span.kind,
+                status=trace.Status(code, why and scrub_telemetry(why)),
+                start_time=span.start_time,
+                end_time=span.end_time,
+                instrumentation_scope=span.instrumentation_scope,
+            )
+        )
+
+
+def _scrubbed(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _scrubbed(member) for name, member in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(_scrubbed, value))
+    return scrub_telemetry(value) if isinstance(value, str) else value
 
 
 class Spans:
@@ -106,7 +142,7 @@ def open_spans(export: bool) -> Spans | None:
 
     service = {"service.name": os.environ.get("OTEL_SERVICE_NAME", "stepwell")}
     provider = TracerProvider(resource=Resource.create(service))
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    provider.add_span_processor(_Scrubbing(OTLPSpanExporter()))
     trace.set_tracer_provider(provider)
     return Spans(provider)
 
