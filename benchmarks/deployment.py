@@ -121,7 +121,7 @@ def profiled(worker: Process, file: Path) -> Iterator[None]:
         raise BenchmarkError("--profile needs py-spy: pip install py-spy")
     form = "flamegraph" if file.suffix == ".svg" else "raw"
     command = [py_spy, "record", "--gil", "--nonblocking", "--rate=200", f"--format={form}"]
-    command += [f"--pid={worker.child.pid}", f"--output={file.resolve()}"]
+    command += [f"--pid={worker.child.pid}", "--subprocesses", f"--output={file.resolve()}"]
     with started("py-spy", command, stop=signal.SIGINT) as spy:
         spy.wait_until(lambda: "Sampling process" in spy.log.read_text(), "attach")
         yield

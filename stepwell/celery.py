@@ -11,6 +11,7 @@ from stepwell_shared.errors import StepwellError
 from stepwell_shared.settings import load_settings
 from stepwell_workers.runtime.engine import Engine
 from stepwell_workers.runtime.tasks import worker_app
+from stepwell_workers.supervisor.process import supervise
 from stepwell_workers.telemetry.logs import configure_logging
 
 __all__ = ["app"]
@@ -25,6 +26,7 @@ def _project_app() -> Celery:
     atexit.register(store.close)
 
     def open_engine() -> Engine:
+        supervise(store)
         engine = Engine(settings)
         atexit.register(engine.close)
         return engine

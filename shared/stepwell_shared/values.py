@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import cached_property
 from itertools import chain
 from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
@@ -10,13 +11,18 @@ import msgspec
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from stepwell_shared.round_trip import one_way_fields
+from stepwell_shared.core_schemas import calls_functions, one_way_fields
 
 T = TypeVar("T")
 
 MAX_NESTING = 64
 MAX_VALUE_BYTES = 16 * 1024 * 1024
 _MAX_PROBLEMS = 8
+
+# In a step, what calls users' validators and serializers, so that they have a time limit.
+validator_runner: ContextVar[Callable[[Callable[[], Any]], Any] | None] = ContextVar(
+    "stepwell_validator_runner", default=None
+)
 
 
 class BadValue(ValueError):
@@ -128,17 +134,30 @@ class Shape(Generic[T]):
             get_args(self.annotation)[:1] == (str,) and get_origin(self.annotation) is Annotated
         )
 
+    @cached_property
+    def _calls_functions(self) -> bool:
+        return calls_functions(self._adapter.core_schema)
+
+    def _run(self, work: Callable[[], Any]) -> Any:
+        runner = validator_runner.get()
+        return runner(work) if runner and self._calls_functions else work()
+
     def validate(self, value: object) -> T:
-        return _validated(self._adapter.validate_python, value)
+        validated: T = self._run(lambda: _validated(self._adapter.validate_python, value))
+        return validated
 
     def parse(self, text: str) -> T:
-        return _validated(self._adapter.validate_json, text)
+        validated: T = self._run(lambda: _validated(self._adapter.validate_json, text))
+        return validated
 
     def load(self, stored: object) -> T:
         """Validate a plain value by JSON's rules, under which a strict date accepts its text."""
         return self.parse(to_json(stored))
 
     def dump(self, value: T) -> Any:
+        return self._run(lambda: self._dump(value))
+
+    def _dump(self, value: T) -> Any:
         try:
             stored = self._adapter.dump_python(
                 value, mode="json", by_alias=True, round_trip=True, warnings="error"

@@ -14,7 +14,7 @@ from stepwell_broker.commit.script import COMMIT
 from stepwell_shared.machine.facts import ToolStarted
 from stepwell_workers.telemetry.logs import current_step
 from tests.support.agents import agent
-from tests.support.ledger import FOLDER
+from tests.support.ledger import FOLDER, worker_pid
 
 CEILING, FEE = 20, 7
 WORLD_PORT, UNFENCED, AMBUSH = "CHAOS_WORLD_PORT", "CHAOS_UNFENCED", "ambush"
@@ -71,7 +71,7 @@ def _spring_ambush(point, facts):
     if point == "committing" and isinstance(facts[-1], ToolStarted) and facts[-1].hazard == "write":
         with suppress(FileNotFoundError):
             Path(os.environ[FOLDER], AMBUSH).unlink()
-            tell("ambushed", pid=os.getpid(), run_id=current_step.get().partition(":")[0])
+            tell("ambushed", pid=worker_pid(), run_id=current_step.get().partition(":")[0])
             signal.raise_signal(signal.SIGSTOP)
 
 

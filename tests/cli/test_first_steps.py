@@ -130,7 +130,8 @@ def test_however_run_is_stopped_it_leaves_nothing_running(project, stop, status)
     (project / "agents/sender.py").write_text(GATED.replace(', queue="special"', ""))
     with Terminal(project, "run", "sender", "go") as terminal:
         terminal.expect("Approve?")
-        assert len(processes_in(project)) == 4  # The command, a worker, Redis and its keeper.
+        # The command, a worker and its supervisor, Redis and its keeper.
+        assert len(processes_in(project)) == 5
         terminal.process.send_signal(stop)
         assert terminal.exit_status() != 0
         wait_for(lambda: not processes_in(project), "everything to stop")

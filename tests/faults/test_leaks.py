@@ -4,7 +4,6 @@ import asyncio
 import os
 import time
 
-import psutil
 import pytest
 
 from stepwell import Hooks, Limits, Memory, StepwellError, define_tool
@@ -108,7 +107,7 @@ def test_after_its_retention_a_tree_leaves_no_key_however_it_ended(new_fleet):
 
 def test_tools_that_time_out_cost_a_worker_no_memory_threads_or_files(new_fleet):
     fleet = new_fleet(timing=QUICK | {"lease": 10})
-    worker, samples = psutil.Process(fleet.start_worker(concurrency=SLOTS).pid), []
+    worker, samples = fleet.start_worker(concurrency=SLOTS).children[0], []
     work = plan([call("overrun"), call("hang")])
 
     for done in range(1, ROUNDS + 1):

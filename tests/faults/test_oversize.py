@@ -79,7 +79,7 @@ def test_a_worker_refuses_oversize_replies_and_results_and_stores_none(new_fleet
     fleet = new_fleet()
     worker = fleet.start_worker(concurrency=1)
     assert fleet.run("clerk").status == "succeeded"
-    cap(psutil.Process(worker.pid), 300 * MIB, 15)
+    cap(worker.children[0], 300 * MIB, 15)
 
     assert "over 1,048,576 bytes" in fleet.run("rambler").error.message
     assert "100,000 calls at once" in fleet.run("spammer").error.message

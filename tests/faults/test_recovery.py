@@ -1,6 +1,5 @@
 """Workers that die, freeze or are told to stop in the middle of a call."""
 
-import os
 import signal
 import time
 
@@ -8,7 +7,7 @@ from stepwell import Context, ModelError, define_tool
 from stepwell_broker.registry.fleet import live_workers
 from tests.support.agents import agent, call, plan
 from tests.support.fleet import event_types, results_in
-from tests.support.ledger import entries, hold, record
+from tests.support.ledger import entries, hold, record, worker_pid
 from tests.support.waiting import PATIENCE, wait_for
 
 LEASE = 2
@@ -29,7 +28,7 @@ def upsert(ctx: Context) -> int:
     record("upsert", ctx, key=ctx.idempotency_key)
     if len(entries("upsert", ctx.run_id)) == 1:
         hold("upsert")
-    return os.getpid()
+    return worker_pid()
 
 
 @define_tool(effects="read", timeout=120)
@@ -144,7 +143,7 @@ def test_a_step_that_kills_its_workers_fails_alone_after_three_tries(new_fleet):
     wait_for(lambda: fleet.keep_up(1) or not fleet.busy_keys(), "both runs to end")
 
     assert poisoned.result().error.code == "TOOL_FAILED"
-    assert "3 workers died" in poisoned.result().error.message
+    assert "none of 3 tries gave a result" in poisoned.result().error.message
     assert len(fleet.ledger("poison")) == 3
     assert bystander.result().status == "succeeded"
     assert fleet.run("clerk").status == "succeeded"

@@ -38,6 +38,8 @@ def _trip(point, subject):
     ledger.record("tripped", SimpleNamespace(run_id=spec.root_id), seam=seam, step_id=step_id)
     match fault:
         case "kill":
+            # With its supervisor, as when a machine is lost.
+            os.kill(ledger.worker_pid(), signal.SIGKILL)
             signal.raise_signal(signal.SIGKILL)
         case "freeze":
             signal.raise_signal(signal.SIGSTOP)

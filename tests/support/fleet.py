@@ -8,7 +8,10 @@ import secrets
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from stepwell import Client
 from stepwell_broker.redis.store import Store
@@ -34,14 +37,31 @@ class Worker:
         return self.process.poll() is None
 
     def kill(self):
+        """End the supervisor and its worker, as the loss of their machine would."""
+        children = self.children if self.alive else []
         self.process.kill()
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
         self.process.wait()
 
+    @property
+    def children(self):
+        """The processes that do the steps: one, but for a moment when it is replaced."""
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(self.pid).children()
+        return []
+
     def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
+        self._signal_children(signal.SIGSTOP)
 
     def thaw(self):
-        self.process.send_signal(signal.SIGCONT)
+        self._signal_children(signal.SIGCONT)
+
+    def _signal_children(self, number):
+        for child in self.children:
+            with suppress(psutil.NoSuchProcess):
+                child.send_signal(number)
 
     def stop(self):
         """Shut down as a deploy would, and return the exit status."""

@@ -2,15 +2,26 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
+import psutil
+
+from stepwell_workers.supervisor import scoreboard
 from tests.support.waiting import wait_for
 
 FOLDER = "FLEET_FOLDER"
 
 
+def worker_pid():
+    """The pid by which the fleet knows the worker that runs this code: its supervisor's."""
+    if sys.argv[0].endswith("isolation/child.py"):
+        return psutil.Process().parent().ppid()
+    return scoreboard.current.supervisor_pid or os.getpid()
+
+
 def record(kind, ctx=None, **data):
-    entry = {"kind": kind, "run_id": ctx and ctx.run_id, "pid": os.getpid(), **data}
+    entry = {"kind": kind, "run_id": ctx and ctx.run_id, "pid": worker_pid(), **data}
     with open(Path(os.environ[FOLDER], "ledger"), "a") as ledger:
         ledger.write(json.dumps(entry) + "\n")
 

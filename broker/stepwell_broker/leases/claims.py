@@ -56,3 +56,8 @@ def claim_step(store: Store, step_id: str, token: str, lane: str, sent_at: int) 
 def renew_leases(store: Store, renewals: Iterable[Renewal]) -> list[Standing]:
     parts = [part for renewal in renewals for part in renewal]
     return [Standing(one) for one in store.run(_RENEW, store.lease_ms, *parts)]
+
+
+def expire_leases(store: Store, renewals: Iterable[Renewal]) -> None:
+    """Have the dispatcher reclaim, at once, the leases of a worker that is known to be dead."""
+    store.run(_RENEW, 0, *(part for renewal in renewals for part in renewal))

@@ -26,9 +26,11 @@ class Leases:
         self._held: set[Lease] = set()
         self._stopped = threading.Event()
 
-    def claim(self, step_id: str, lane: str, sent_at: int) -> Lease | None:
+    def new_token(self) -> str:
+        return f"{self._mark}{next(self._claims):x}"
+
+    def claim(self, step_id: str, token: str, lane: str, sent_at: int) -> Lease | None:
         """Return the step's lease, or None if this message is a duplicate."""
-        token = f"{self._mark}{next(self._claims):x}"
         if (claim := claim_step(self._store, step_id, token, lane, sent_at)) is None:
             return None
         lease = Lease(self._store, step_id, token, claim)

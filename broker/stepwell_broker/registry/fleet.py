@@ -28,18 +28,23 @@ class QueueInfo(Struct, frozen=True):
 
 def announce(store: Store, worker: WorkerInfo) -> bool:
     """Say that a worker lives, for one lease. Return whether Redis had forgotten it."""
-    key, life = store.keys.worker(worker.id), store.lease_ms
-    now = store.now()
+    known = extend_listing(store, worker.id)
+    if not known:
+        store.call("SET", store.keys.worker(worker.id), to_json(worker), "PX", store.lease_ms)
+    return not known
+
+
+def extend_listing(store: Store, worker_id: str) -> bool:
+    """Keep a worker listed for one more lease. Return whether Redis still knows it."""
+    now, life = store.now(), store.lease_ms
     known, *_ = store.pipeline(
         [
-            ("PEXPIRE", key, life),
+            ("PEXPIRE", store.keys.worker(worker_id), life),
             ("ZREMRANGEBYSCORE", store.keys.workers, "-inf", now),
-            ("ZADD", store.keys.workers, now + life, worker.id),
+            ("ZADD", store.keys.workers, now + life, worker_id),
         ]
     )
-    if not known:
-        store.call("SET", key, to_json(worker), "PX", life)
-    return not known
+    return bool(known)
 
 
 def withdraw(store: Store, worker_id: str) -> None:

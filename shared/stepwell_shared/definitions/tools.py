@@ -36,6 +36,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 Effects = Literal["none", "read", "write", "host"]
+Isolation = Literal["thread", "process"]
 NeedsApproval = bool | Callable[[Any], bool | Awaitable[bool]]
 
 
@@ -59,6 +60,8 @@ class Tool(Generic[P, R]):
     """Permissions that a call needs, beyond those for the tool's name and effects."""
     timeout: float
     """Seconds that one try may take."""
+    isolation: Isolation = "thread"
+    """Whether a call runs in the worker, or in a child process that can be killed."""
     queue: str | None
     """The queue that its calls go to. None is the default queue."""
     max_call_cost_micros: int
@@ -173,6 +176,7 @@ def define_tool(
     idempotent: bool = False,
     capabilities: Iterable[str] = (),
     timeout: float = 30,
+    isolation: Isolation = "thread",
     version: str = "1",
     queue: str | None = None,
     max_call_cost_micros: int = 0,
@@ -187,6 +191,7 @@ def define_tool(
     idempotent: bool = False,
     capabilities: Iterable[str] = (),
     timeout: float = 30,
+    isolation: Isolation = "thread",
     version: str = "1",
     queue: str | None = None,
     max_call_cost_micros: int = 0,
@@ -207,6 +212,8 @@ def define_tool(function: Any = None, /, **options: Any) -> Any:
         capabilities: Permissions that a call needs, beyond those for the tool's name and effects.
         timeout: Seconds that one try may take. Then an async tool is cancelled. A sync one runs
             on, and `ctx.cancelled` turns true.
+        isolation: "process" runs each call in a child process, which is killed at the timeout.
+            It is for code that may crash, hold the GIL or never return.
         version: An approval holds for one version.
         queue: Sends calls to the workers whose `--queues` has this name. None is "stepwell".
         max_call_cost_micros: Reserved before each call, and charged in full unless the tool calls
@@ -232,6 +239,7 @@ def _build(
     idempotent: bool = False,
     capabilities: Iterable[str] = (),
     timeout: float = 30,
+    isolation: Isolation = "thread",
     version: str = "1",
     queue: str | None = None,
     max_call_cost_micros: int = 0,
@@ -248,6 +256,7 @@ def _build(
     check_choice(f"{place}: effects", effects, (*get_args(Effects), None))
     check_choice(f"{place}: idempotent", idempotent, (True, False))
     check_seconds(f"{place}: timeout", timeout)
+    check_choice(f"{place}: isolation", isolation, get_args(Isolation))
     check_name(f"{place}: version", version)
     check_micros(f"{place}: max_call_cost_micros", max_call_cost_micros)
     if queue is not None:
@@ -275,6 +284,7 @@ def _build(
         idempotent=idempotent,
         capabilities=checked_items(f"{place}: capabilities", capabilities, str, "strings"),
         timeout=timeout,
+        isolation=isolation,
         queue=queue,
         max_call_cost_micros=max_call_cost_micros,
         function=function,

@@ -60,6 +60,8 @@ def finish(draft: Draft, fact: f.CallReturned) -> None:
 def break_off(draft: Draft, fact: f.ToolBroke) -> None:
     if fact.trace:
         draft.do(e.Keep("trace", fact.step, fact.trace))
+    if fact.stalls_its_worker:
+        draft.set_call(fact.step, isolate=True)
     mend(draft, fact.step, fact.how, fact.message, fact.bill)
 
 
@@ -68,6 +70,8 @@ def mend(draft: Draft, name: str, mishap: Mishap, message: str, bill: f.Bill) ->
     call, step = draft.run.calls[name], draft.run.steps[name]
     remedy = FAILURE_TABLE[call.hazard][mishap]
     harmless = call.hazard == "harmless"
+    if mishap == "lost its worker" and not step.internal_error:
+        draft.set_call(name, isolate=True)
     if remedy == "tool error":
         code: Literal["TIMEOUT", "TOOL_FAILED"]
         code = "TIMEOUT" if mishap == "timed out" else "TOOL_FAILED"
@@ -88,7 +92,11 @@ def give_up(draft: Draft, name: str, message: str, bill: f.Bill, in_doubt: bool)
         approvals.doubt(draft, name, message)
         return
     step = draft.run.steps[name]
-    problem = f"{MAX_TRIES} workers died while running it. Look for what in it ends its process."
+    if step.lost_tries >= MAX_TRIES:
+        what_happened = f"{MAX_TRIES} workers died while running it."
+    else:
+        what_happened = f"none of {MAX_TRIES} tries gave a result. In the last, {message}."
+    problem = f"{what_happened} Look for what in it ends its process."
     error = internal_failure(step) or RunError("TOOL_FAILED", problem)
     finish(draft, f.CallReturned(name, error.message, bill, is_error=True))
     draft.halt(failure(call, error))

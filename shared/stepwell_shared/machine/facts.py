@@ -105,13 +105,14 @@ class CallReturned(Struct, frozen=True):
 
 
 class ToolBroke(Struct, frozen=True):
-    """A tool raised something other than ToolError, or timed out."""
+    """A tool raised something other than ToolError, timed out, or ended its own process."""
 
     step: str
-    how: Literal["raised", "timed out"]
+    how: Literal["raised", "timed out", "lost its worker"]
     message: str
     bill: Bill
     trace: str | None = None
+    stalls_its_worker: bool = False
 
 
 class NotStarted(Struct, frozen=True):

@@ -139,7 +139,10 @@ class Wait(Record, frozen=True):
 
 
 class Call(Record, frozen=True):
-    """An unfinished call. `uncertain`: an earlier try may have had effect."""
+    """An unfinished call. `uncertain`: an earlier try may have had effect.
+
+    `isolate`: a process died or stuck during an earlier try, so the next gets one of its own.
+    """
 
     tool: str
     version: str = "1"
@@ -150,6 +153,7 @@ class Call(Record, frozen=True):
     hazard: Hazard = "harmless"
     tries: int = 0
     uncertain: bool = False
+    isolate: bool = False
     wait: Wait | None = field(default=None, name="question")
     waits_begun: int = field(default=0, name="askings")
     approved: bool = False

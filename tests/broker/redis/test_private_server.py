@@ -19,7 +19,7 @@ from stepwell_shared.errors import StepwellError
 
 USER = """
 import pathlib, signal, sys
-from stepwell_broker.private_redis import PrivateRedis
+from stepwell_broker.redis.private.server import PrivateRedis
 signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
 PrivateRedis(pathlib.Path(sys.argv[1])).start()
 print("started", flush=True)

@@ -36,4 +36,4 @@ def test_tools_get_every_core_whether_or_not_the_worker_keeps_to_one(new_fleet, 
     outcome = fleet.run("counter", plan(call("count"), call("count_async"), call("count")))
 
     assert outcome.output == f'["{cores}", "{cores}", "{cores}"]'
-    assert len(os.sched_getaffinity(worker.pid)) == (1 if one_core else cores)
+    assert len(os.sched_getaffinity(worker.children[0].pid)) == (1 if one_core else cores)

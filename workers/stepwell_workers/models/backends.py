@@ -1,5 +1,7 @@
 """One way to call and to price a model, whether a provider's or a user's adapter."""
 
+import inspect
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, get_args
 
@@ -27,6 +29,8 @@ from stepwell_shared.values import check_json
 from stepwell_workers.models.prices import pricing
 from stepwell_workers.providers import connect
 from stepwell_workers.user_code import threads
+
+log = logging.getLogger(__name__)
 
 _TOO_MANY_TOKENS = 10**12
 _UNFIT = (TypeError, ValueError, RecursionError, msgspec.MsgspecError, StepwellError)
@@ -122,9 +126,21 @@ class _Adapter:
         self._stream: Callable[..., Any] | None = getattr(adapter, "stream", None)
         self._timeout: float = getattr(adapter, "timeout", DEFAULT_MODEL_TIMEOUT)
         check_seconds(f"model {self.id!r}: timeout", self._timeout)
+        self._last_ceiling = adapter.max_call_cost_micros
+        declared = inspect.getattr_static(adapter, "max_call_cost_micros", None)
+        self._computes_its_ceiling = not isinstance(declared, int)
 
     def ceiling(self, request: ModelRequest) -> int:
-        return self._adapter.max_call_cost_micros
+        if not self._computes_its_ceiling:
+            return self._adapter.max_call_cost_micros
+        what = f"max_call_cost_micros of model {self.id!r}"
+        try:
+            ceiling = threads.call_briefly(lambda: self._adapter.max_call_cost_micros, what)
+            check_micros(what, ceiling)
+            self._last_ceiling = ceiling
+        except Exception:
+            log.exception("The %s failed or took too long, so its last value stands", what)
+        return self._last_ceiling
 
     def call(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         # Its own flag, so that a timeout can stop the adapter without voiding the lease.
@@ -136,7 +152,7 @@ class _Adapter:
             return self._adapter.generate(own)
 
         try:
-            reply = threads.call(attempt, self._timeout, request.cancellation)
+            reply = threads.call(attempt, self._timeout, request.cancellation, f"model {self.id!r}")
         except threads.Overdue:
             own.cancellation.cancel()
             raise ModelError("timeout", f"no reply in {self._timeout:g} s") from None

@@ -15,8 +15,11 @@ from stepwell_broker.registry import fleet
 from stepwell_broker.registry.catalogue import Catalogue, publish_agents
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.settings import Settings
+from stepwell_workers.isolation.pool import ProcessPool
 from stepwell_workers.project.loading import Project, load_project
 from stepwell_workers.steps.runner import StepRunner
+from stepwell_workers.supervisor import heartbeats, scoreboard
+from stepwell_workers.supervisor.scoreboard import State
 from stepwell_workers.telemetry import tracing
 from stepwell_workers.telemetry.secrets import learn_secrets
 
@@ -30,14 +33,18 @@ class Engine:
         for warning in self._project.warnings:
             log.warning("%s", warning)
         tracing.start()
-        self.id = f"{os.getpid()}-{secrets.token_hex(3)}@{socket.gethostname()}"
+        # Named for the process that an operator started, and can signal.
+        pid = scoreboard.current.supervisor_pid or os.getpid()
+        self.id = f"{pid}-{secrets.token_hex(3)}@{socket.gethostname()}"
         self.store = Store(settings, patience=WORKER_PATIENCE)
         self.catalogue = Catalogue(self.store)
         self._leases, self._dispatcher = Leases(self.store), Dispatcher(self.store)
         self._leaving = threading.Event()
         self._listing = threading.Lock()
+        # Agents that were handed over may exist in this process alone.
+        self._pool = None if project else ProcessPool(settings.root, settings.isolated_processes)
         try:
-            self.steps = StepRunner(self.store, self._project, self._leases)
+            self.steps = StepRunner(self.store, self._project, self._leases, self._pool)
         except BaseException:
             self.store.close()
             raise
@@ -46,6 +53,8 @@ class Engine:
         info = fleet.WorkerInfo(self.id, tuple(queues), concurrency, self._project.serves)
         self._publish_agents()
         fleet.announce(self.store, info)
+        heartbeats.start()
+        scoreboard.current.serve_as(self.id)
         self._leases.start()
         self._dispatcher.start()
         threading.Thread(
@@ -62,6 +71,7 @@ class Engine:
     def leave(self) -> None:
         """Stop being counted on for new steps. Those under way keep their leases."""
         self._leaving.set()
+        scoreboard.current.state.set(State.STOPPING)
         # If the lock is held for long Redis is away, and the listing runs out by itself.
         if self._listing.acquire(timeout=1):
             try:
@@ -74,6 +84,8 @@ class Engine:
     def close(self) -> None:
         self._dispatcher.stop()
         self._leases.stop()
+        if self._pool:
+            self._pool.close()
         tracing.stop()
         self.store.close()
 

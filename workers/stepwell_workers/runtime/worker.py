@@ -9,10 +9,12 @@ from contextlib import closing
 from celery.app.trace import setup_worker_optimizations
 from celery.worker import state
 
+from stepwell_broker.redis.store import Store
 from stepwell_shared.checks import check_name
 from stepwell_shared.settings import DEFAULT_QUEUE, Settings
 from stepwell_workers.runtime.engine import Engine
 from stepwell_workers.runtime.tasks import DEFAULT_CONCURRENCY, worker_app
+from stepwell_workers.supervisor.process import supervise
 
 __all__ = ["DEFAULT_CONCURRENCY", "run_worker"]
 
@@ -22,9 +24,15 @@ def run_worker(
     concurrency: int = DEFAULT_CONCURRENCY,
     queues: Sequence[str] = (DEFAULT_QUEUE,),
 ) -> int:
-    """Do steps until SIGTERM or Ctrl-C, and return the exit status."""
+    """Do steps in a child process until SIGTERM or Ctrl-C, and exit as that does."""
     for queue in queues:
         check_name("queues", queue)
+    with closing(Store(settings)) as store:
+        supervise(store)
+        return _work(settings, concurrency, queues)
+
+
+def _work(settings: Settings, concurrency: int, queues: Sequence[str]) -> int:
     with closing(Engine(settings)) as engine:
         app = worker_app(engine.store.url, settings, lambda: engine)
         setup_worker_optimizations(app, engine.id)
@@ -49,5 +57,3 @@ def _shut_down(number: int, frame: object) -> None:
         # Not through logging, whose lock this very thread may hold.
         if os.isatty(2):
             os.write(2, b"\nFinishing the steps under way. Ctrl-C again abandons them.\n")
-    elif number == signal.SIGINT:
-        os._exit(130)

@@ -13,6 +13,8 @@ from stepwell_broker.sessions.opening import open_sessions
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import FOLLOW_UPS, MAX_TRIES, StepKind
+from stepwell_shared.values import validator_runner
+from stepwell_workers.isolation.pool import ProcessPool
 from stepwell_workers.project.loading import Project
 from stepwell_workers.steps.calls.delegate import do_collect_step, do_delegate_step
 from stepwell_workers.steps.calls.tool import do_tool_step
@@ -21,25 +23,35 @@ from stepwell_workers.steps.model.opening import rules_for
 from stepwell_workers.steps.model.step import do_model_step
 from stepwell_workers.steps.requeue import Requeuer
 from stepwell_workers.steps.work import Halted, Unserved, Work
+from stepwell_workers.supervisor import scoreboard
+from stepwell_workers.supervisor.scoreboard import Kind
 from stepwell_workers.telemetry.logs import current_step
 from stepwell_workers.telemetry.secrets import hide_headers
+from stepwell_workers.user_code.threads import run_validators
 
 log = logging.getLogger(__name__)
 
 
 class StepRunner:
-    def __init__(self, store: Store, project: Project, leases: Leases) -> None:
+    def __init__(
+        self, store: Store, project: Project, leases: Leases, pool: ProcessPool | None
+    ) -> None:
         self._store, self._project, self._leases = store, project, leases
         self._sessions = open_sessions(store, store.settings.agent_sessions)
+        self._pool = pool
         self._requeue = Requeuer(store)
         self._suspect = threading.Lock()
 
     def run(self, step_id: str, lane: str, sent_at: int) -> None:
         """Do the step that a message names. This never raises, since Flower would show it."""
-        token = current_step.set(step_id)
+        step_before = current_step.set(step_id)
+        runner_before = validator_runner.set(run_validators)
+        token, board = self._leases.new_token(), scoreboard.current
+        # Before the claim: another thread may take the GIL and keep it at any moment.
+        row = board.add(Kind.STEP, threading.current_thread().native_id or 0, step_id, token)
         try:
             fault_point("received", step_id)
-            if lease := self._leases.claim(step_id, lane, sent_at):
+            if lease := self._leases.claim(step_id, token, lane, sent_at):
                 hide_headers(lease.headers)
                 self._hold(lease)
         except LeaseLost:
@@ -50,7 +62,9 @@ class StepRunner:
             log.exception("Stepwell's own code raised, and the step is left to the dispatcher")
         finally:
             hide_headers({})
-            current_step.reset(token)
+            board.remove(row)
+            validator_runner.reset(runner_before)
+            current_step.reset(step_before)
 
     def _hold(self, lease: Lease) -> None:
         try:
@@ -99,7 +113,7 @@ class StepRunner:
                 case StepKind.MODEL:
                     do_model_step(work, self._sessions)
                 case StepKind.TOOL:
-                    do_tool_step(work)
+                    do_tool_step(work, self._pool)
                 case StepKind.DELEGATE:
                     do_delegate_step(work)
                 case StepKind.COLLECT:

@@ -2,19 +2,19 @@
 
 import copy
 import logging
-import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import PydanticUserError
 
-from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.definitions.guards import GUARD_TIMEOUT, Allow, Block, Guard, Rewrite
 from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.values import BadValue, Shape, plain, printable, to_json
 from stepwell_workers.steps.work import Halted, Work
 from stepwell_workers.telemetry.secrets import scrub, scrub_value
 from stepwell_workers.user_code import threads
+from stepwell_workers.user_code.tool_calls import trace_without_message
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,8 @@ def guard(
                 try:
                     if shape.alias_fault:
                         raise BadValue(shape.alias_fault)
-                    value = shape.load(scrub_value(plain(rewritten)))
+                    stored = threads.run_validators(partial(plain, rewritten))
+                    value = shape.load(scrub_value(stored))
                 except BadValue as problem:
                     message = f"what {name} wrote doesn't fit the type: {unquoted(problem, shape)}"
                     if side == "input":
@@ -74,7 +75,7 @@ def consult(
     """Return a guard's or hook's verdict, unless it blocks or fails."""
     ctx = work.context(work.lease.interrupted)
     try:
-        verdict = threads.call(lambda: function(value, ctx), GUARD_TIMEOUT, Cancellation())
+        verdict = threads.call_briefly(lambda: function(value, ctx), name)
     except threads.Overdue:
         problem = f"{name} took over {GUARD_TIMEOUT:g} s. Speed it up, or take it out of {setting}."
         raise Halted("GUARD_UNAVAILABLE", problem) from None
@@ -93,7 +94,11 @@ def needs_approval(tool: Tool[..., Any], value: Any) -> bool:
     if isinstance(predicate, bool):
         return predicate
     try:
-        return bool(threads.call(lambda: predicate(value), GUARD_TIMEOUT, Cancellation()))
+        what = f"needs_approval of tool {tool.name!r}"
+        verdict = threads.call_briefly(lambda: predicate(value), what)
+        if type(verdict) is not bool:
+            verdict = threads.call_briefly(partial(bool, verdict), what)
+        return bool(verdict)
     except Exception:
         log.exception("needs_approval of tool %s failed, so the call needs approval", tool.name)
         return True
@@ -112,12 +117,6 @@ def unquoted(problem: BadValue, shape: Shape[Any]) -> str:
         )
         faults.append(f"{'.'.join(parts)}: {kind}".removeprefix(": "))
     return f"{'; '.join(faults)}." if faults else str(problem)
-
-
-def trace_without_message(error: BaseException) -> str:
-    """An error's message may quote the very value that a guard is there to keep back."""
-    frames = "".join(traceback.format_tb(error.__traceback__))
-    return f"Traceback (most recent call last):\n{frames}{type(error).__name__}"
 
 
 def name_of(function: object) -> str:

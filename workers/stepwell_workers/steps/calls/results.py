@@ -1,16 +1,14 @@
 """What a model is told of a call: validated, bounded and guarded."""
 
 import logging
-import traceback
-from contextlib import suppress
 from typing import Any
 
 from stepwell_shared.definitions.tools import Tool
-from stepwell_shared.errors import ToolError
-from stepwell_shared.values import BadValue, Shape, as_text, printable, size_of, to_json
-from stepwell_workers.steps.screening import guard, trace_without_message, unquoted
+from stepwell_shared.values import BadValue, Shape, as_text, to_json
+from stepwell_workers.steps.screening import guard, unquoted
 from stepwell_workers.steps.work import Work
 from stepwell_workers.telemetry.secrets import scrub
+from stepwell_workers.user_code.tool_calls import Raised, bounded
 
 log = logging.getLogger(__name__)
 
@@ -21,9 +19,10 @@ _MAX_ERROR = 8000
 
 def content_of(work: Work, shape: Shape[Any], value: Any) -> str:
     """Return a validated result as text. Raise BadValue, or Halted if a guard objects."""
-    stored = _bounded(work, shape.dump(value))
+    most = work.bounds.max_output_bytes
+    stored = bounded(shape.dump(value), most)
     if guards := work.agent.output_guards:
-        stored = _bounded(work, shape.dump(guard(work, guards, value, shape, "output")))
+        stored = bounded(shape.dump(guard(work, guards, value, shape, "output")), most)
     return scrub(as_text(stored))
 
 
@@ -39,27 +38,13 @@ def edit_notice(work: Work) -> str:
     return f"[An approver changed the input to {to_json(work.lease.input())}]\n"
 
 
-def words_of(work: Work, error: Exception) -> str:
+def words_of(work: Work, raised: Raised) -> str:
     """Return an error's message. Guards see it too, since it may quote what they look for."""
-    words = type(error).__name__
-    # An exception's own __str__ may raise.
-    with suppress(Exception):
-        words = str(error) if isinstance(error, ToolError) else f"{words}: {error}"
-    words = printable(scrub(words))[:_MAX_ERROR] or "The call failed."
+    words = scrub(raised.words)[:_MAX_ERROR] or "The call failed."
     return as_text(guard(work, work.agent.output_guards, words, ANYTHING, "output"))
 
 
-def trace_of(work: Work, tool: Tool[..., Any], error: Exception) -> str:
-    if work.agent.output_guards:
-        trace = trace_without_message(error)
-    else:
-        trace = "".join(traceback.format_exception(error)).rstrip()
-    trace = printable(scrub(trace))[-4 * _MAX_ERROR :]
+def trace_of(work: Work, tool: Tool[..., Any], raised: Raised) -> str:
+    trace = scrub(raised.frames if work.agent.output_guards else raised.trace)[-4 * _MAX_ERROR :]
     log.error("Tool %s raised:\n%s", tool.name, trace)
     return trace
-
-
-def _bounded(work: Work, stored: Any) -> Any:
-    if size_of(stored) > (most := work.bounds.max_output_bytes):
-        raise BadValue(f"it is over {most:,} bytes (Limits.max_output_bytes).")
-    return stored

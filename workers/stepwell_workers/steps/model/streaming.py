@@ -41,14 +41,14 @@ class Streamer:
         self._fed = self._closed = False
 
     def __enter__(self) -> Self:
-        self._sender = threads.BackgroundCall(self._send_all)
+        self._sender = threads.BackgroundCall(self._send_all, MAX_SECONDS, "")
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._close()
         # Each guard has its own timeout, and the run's deadline takes the lease away.
         with suppress(threads.Overdue):
-            self._sender.wait(MAX_SECONDS, self._work.lease.lost)
+            self._sender.wait(self._work.lease.lost)
 
     def feed(self, chunk: str) -> None:
         if not isinstance(chunk, str):

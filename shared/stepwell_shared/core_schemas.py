@@ -1,13 +1,28 @@
-"""Inputs, outputs and rewrites are turned into JSON and validated again, so they must read back."""
+"""What Pydantic's core schema of a type tells of it."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 _FIELDS = ("model-field", "typed-dict-field", "dataclass-field")
+_METHODS = ("computed_fields", "custom_init", "post_init")
+
+
+def calls_functions(schema: object) -> bool:
+    """Say whether validating or serializing runs Python code, which may never return."""
+    if isinstance(schema, list | tuple):
+        return any(map(calls_functions, schema))
+    if isinstance(schema, dict):
+        # In a mapping of fields, these words are only names.
+        is_schema = isinstance(schema.get("type"), str)
+        inert = ("cls", "config", "default", "metadata") if is_schema else ()
+        return (is_schema and any(map(schema.get, _METHODS))) or any(
+            calls_functions(member) for key, member in schema.items() if key not in inert
+        )
+    return callable(schema)
 
 
 def one_way_fields(schema: object, by_name: bool = False) -> Iterator[tuple[str, str]]:
-    """Yield each field of a Pydantic core schema that is written under a key it isn't read from."""
+    """Yield each field that is written under a key it isn't read from, and so won't read back."""
     if isinstance(schema, list | tuple):
         for member in schema:
             yield from one_way_fields(member, by_name)

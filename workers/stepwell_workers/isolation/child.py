@@ -1,0 +1,135 @@
+"""The child's program: import the project, then make one call at a time on the main thread.
+
+It imports the project afresh. A fork of the worker would share its connections and its locks.
+"""
+
+import asyncio
+import faulthandler
+import inspect
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from stepwell_shared.cancellation import Cancellation
+from stepwell_shared.definitions.context import StepContext
+from stepwell_shared.definitions.tools import Tool
+from stepwell_shared.errors import StepwellError, ToolError
+from stepwell_shared.values import BadValue, printable
+from stepwell_workers.isolation import protocol as p
+from stepwell_workers.project.discovery import discover
+from stepwell_workers.telemetry.logs import configure_logging
+from stepwell_workers.user_code.tool_calls import bounded, describe, invoke
+
+
+@dataclass(kw_only=True)
+class _ChildContext(StepContext):
+    channel: p.Channel
+
+    def report_cost(self, micros: int) -> None:
+        super().report_cost(micros)
+        # At once, since the call may be killed.
+        self.channel.send(p.Cost(self.reported or 0))
+
+
+class _ToTheWorker(logging.Handler):
+    """The worker knows where its log goes, which step this is, and what to keep secret."""
+
+    def __init__(self, channel: p.Channel) -> None:
+        super().__init__()
+        self._channel = channel
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(Exception):
+            self._channel.send(p.Log(record.name, record.levelno, printable(self.format(record))))
+
+
+class _Child:
+    def __init__(self, channel: p.Channel, stacks: int) -> None:
+        self._channel, self._stacks = channel, stacks
+        self._requests: SimpleQueue[tuple[Any, Cancellation]] = SimpleQueue()
+        self._tools: dict[tuple[str, str], Tool[..., Any]] = {}
+        self._loop = asyncio.new_event_loop()
+
+    def serve(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        self._channel.send(self._load(self._requests.get()[0]))
+        while True:
+            request, cancellation = self._requests.get()
+            if (left := request.deadline - time.monotonic()) <= 0 or (
+                time.monotonic() > request.start_by
+            ):
+                self._channel.send(p.TooLate())
+                continue
+            # A timer that needs no GIL and no worker, and that says where the call was.
+            faulthandler.dump_traceback_later(left, exit=True, file=self._stacks)
+            ending = self._call(request, cancellation)
+            faulthandler.cancel_dump_traceback_later()
+            self._channel.send(ending)
+
+    def _listen(self) -> None:
+        cancellation = Cancellation()
+        with suppress(OSError):
+            while True:
+                if isinstance(request := self._channel.receive(), p.Cancel):
+                    cancellation.cancel()
+                else:
+                    self._requests.put((request, cancellation := Cancellation()))
+        # The worker has gone. So must whatever a tool has started.
+        os.killpg(0, signal.SIGKILL)
+
+    def _load(self, request: p.Load) -> p.Loaded:
+        sys.path[:] = request.path
+        configure_logging(request.log_level)
+        logging.getLogger().handlers = [_ToTheWorker(self._channel)]
+        try:
+            agents = discover(Path(request.root)).agents
+        except StepwellError as error:
+            return p.Loaded(frozenset(), printable(error.message))
+        for agent in agents:
+            self._tools |= {
+                (agent.name, one.name): one for one in agent.tools if isinstance(one, Tool)
+            }
+        return p.Loaded(
+            frozenset(
+                f"{agent} {name} {tool.version}" for (agent, name), tool in self._tools.items()
+            )
+        )
+
+    def _call(self, request: p.Invoke, cancellation: Cancellation) -> p.Ending:
+        tool = self._tools[request.agent, request.tool]
+        ctx = _ChildContext(**request.context, cancellation=cancellation, channel=self._channel)
+        try:
+            value = tool.parameters.input.load(request.input)
+        except BadValue as problem:
+            return describe(ToolError(f"Invalid arguments: {problem}"))
+        try:
+            result = invoke(tool, value, ctx, request.most_bytes)
+            if inspect.isawaitable(result):
+                result = self._loop.run_until_complete(result)
+        except BaseException as error:
+            return describe(error)
+        try:
+            stored = tool.output.dump(tool.output.validate(result))
+            return p.Returned(bounded(stored, request.most_bytes))
+        except BadValue as problem:
+            return p.Invalid(printable(str(problem)), list(problem.faults))
+
+
+def main(connection: int, stacks: int) -> None:
+    for descriptor in (connection, stacks):
+        os.set_inheritable(descriptor, False)
+    faulthandler.enable(stacks, all_threads=False)
+    _Child(p.Channel(socket.socket(fileno=connection), p.Request), stacks).serve()
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
