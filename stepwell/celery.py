@@ -6,6 +6,7 @@ from typing import Any
 
 from celery import Celery, signals
 
+from stepwell_broker.queue.flower import connect_flower
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.settings import load_settings
@@ -24,6 +25,8 @@ def _project_app() -> Celery:
     except StepwellError as error:
         sys.exit(str(error))
     atexit.register(store.close)
+    if "flower" in sys.argv[1:]:
+        connect_flower(store)
 
     def open_engine() -> Engine:
         supervise(store)

@@ -8,7 +8,6 @@ from dataclasses import fields
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
-from urllib.parse import urlsplit
 
 from pydantic import (
     BaseModel,
@@ -31,6 +30,7 @@ from pydantic_settings import (
 from stepwell_shared.checks import MAX_SECONDS
 from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.errors import StepwellError, invalid_config, suggest
+from stepwell_shared.redis_urls import check_redis_url
 
 PROJECT_FILE = "stepwell.toml"
 AGENTS_FOLDER = "agents"
@@ -146,6 +146,8 @@ class Timing(Table):
     """Seconds before the first retry. Each further pause doubles."""
     breaker_cooldown: Seconds = 30
     """Seconds that a failing model is left alone, once its circuit breaker opens."""
+    replica_grace: Seconds = 60
+    """Seconds that one of `replicas` is waited for once gone. More than a failover takes."""
 
 
 Role = Literal["read", "submit", "approve", "admin"]
@@ -209,7 +211,9 @@ class Settings(BaseSettings):
     )
 
     redis_url: SecretStr | None = None
-    """A redis://, rediss:// or unix:// URL. None is a private Redis, with data in `.stepwell/`."""
+    """A URL that redis-py takes, or redis+sentinel://. None is a private Redis in `.stepwell/`."""
+    replicas: Annotated[int, Field(ge=0, le=100)] | None = None
+    """How many replicas to wait for, behind one address. 0 waits for none, even with Sentinels."""
     namespace: str = Field("stepwell", pattern=_NAMESPACE)
     """Goes before every key, so that projects can share a Redis."""
     retention: Seconds = 7 * 86_400
@@ -270,16 +274,6 @@ class Settings(BaseSettings):
             if isinstance(entry := given.get(alias, {}), dict):
                 merged[alias] = usual | entry
         return merged
-
-
-def check_redis_url(url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        fits = parts.scheme in ("redis", "rediss", "unix") and parts.port != 0
-    except ValueError:
-        fits = False
-    if not fits:
-        raise ValueError("give a redis://, rediss:// or unix:// URL: redis://localhost:6379/0")
 
 
 def find_project() -> Path:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from stepwell.client.listings import Listing
 from stepwell.client.schemas import misfit
+from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.records import read_run
@@ -44,11 +45,11 @@ class Approvals:
             check_label("run_id", run_id)
         if agent is not None:
             check_agent_name(agent)
-        return Listing(partial(approvals.list_pending, self._store, run_id, agent))
+        return Listing(partial(self._page, run_id, agent))
 
     def get(self, id: str) -> Approval:
         """Return a pending approval. Raise CONFLICT if it is decided, or NOT_FOUND."""
-        approval, decision = approvals.get_approval(self._store, id)
+        approval, decision = approvals.get_approval(self._store.replicated(), id)
         if decision:
             raise approvals.already_decided(decision)
         return approval
@@ -94,6 +95,14 @@ class Approvals:
         approval = self._pending(id, "doubt", actor)
         result = checked_value("result", result, self._bounds(approval).max_output_bytes)
         return approvals.decide(self._store, id, action, actor, result=result)
+
+    def _page(
+        self, run_id: str | None, agent: str | None, cursor: str | None, limit: int
+    ) -> Page[Approval]:
+        return self._store.read_replicated(
+            lambda store: approvals.list_pending(store, run_id, agent, cursor, limit),
+            lambda page: page.items,
+        )
 
     def _pending(self, id: str, kind: str, actor: str) -> Approval:
         check_label("actor", actor)

@@ -29,7 +29,8 @@ class Budgets:
         check_label("budget", name)
         check_micros(f"budget {name!r}: limit_micros", limit_micros)
         check_choice(f"budget {name!r}: period", period, (None, "day", "month"))
-        return budgets.set_budget(self._store, name, limit_micros, period)
+        self._store.require_replicas()
+        return budgets.set_budget(self._store.replicated(), name, limit_micros, period)
 
     def get(self, name: str) -> Budget:
         """Return a budget in its current period. Raise NOT_FOUND if it was never set."""

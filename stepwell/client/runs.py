@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from stepwell.client.listings import Listing
 from stepwell_broker.commit import commits
+from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events, reports
 from stepwell_broker.runs.records import no_such_run, read_run
@@ -22,6 +23,8 @@ from stepwell_shared.records.outcomes import STATUSES, Event, Outcome, Status
 from stepwell_shared.values import BadValue, Shape
 
 Out = TypeVar("Out")
+
+_LIVE = ("queued", "running", "waiting")
 
 
 class Countdown:
@@ -88,17 +91,19 @@ class Run(Generic[Out]):
 
     def status(self) -> Status:
         """Return where the run stands now, without waiting."""
-        return read_run(self._store, self.id).status
+        read = partial(read_run, run_id=self.id)
+        return self._store.read_replicated(read, lambda run: run.ended).status
 
     def inspect(self) -> RunReport:
         """Return the run in full: messages, steps, costs, decisions and children."""
-        return reports.inspect(self._store, self.id)
+        return self._store.read_replicated(partial(reports.inspect, run_id=self.id), _is_relied_on)
 
     def cancel(self) -> bool:
         """Have the run and its children end. Return False if it had ended already."""
-        if read_run(self._store, self.id).ended:
+        store = self._store.replicated()
+        if read_run(store, self.id).ended:
             return False
-        commits.commit(self._store, self.id, Halt("CANCELLED", "the run was cancelled."))
+        commits.commit(store, self.id, Halt("CANCELLED", "the run was cancelled."))
         return True
 
     def _follow(self, after: int, wait: Countdown) -> Iterator[Event]:
@@ -143,4 +148,17 @@ class Runs:
         if status is not None and status not in STATUSES:
             problem = f"{status!r:.80} is not one.{suggest(str(status)[:80], STATUSES)}"
             raise invalid_input("status", problem)
-        return Listing(partial(reports.list_runs, self._store, agent, status))
+        return Listing(partial(self._page, agent, status))
+
+    def _page(
+        self, agent: str | None, status: Status | None, cursor: str | None, limit: int
+    ) -> Page[RunSummary]:
+        return self._store.read_replicated(
+            lambda store: reports.list_runs(store, agent, status, cursor, limit),
+            lambda page: any(run.status not in _LIVE for run in page.items),
+        )
+
+
+def _is_relied_on(report: RunReport) -> bool:
+    shown = (report.outcome, report.pending_approvals, report.decisions)
+    return any(shown) or any(map(_is_relied_on, report.children))

@@ -46,6 +46,7 @@ class Sessions:
             user_id: The owner, which an agent with user scope requires. Otherwise it is ignored.
         """
         info, kept = self._find(agent)
+        self._store.require_replicas()
         return kept.delete(session_of(info, session_id, user_id))
 
     def _find(self, agent: str) -> tuple[AgentInfo, SessionStore]:
@@ -55,5 +56,5 @@ class Sessions:
         config = AgentSessions.model_validate(info.session_store)
         config = config.model_copy(update={"auth": self._store.settings.agent_sessions.auth})
         if config not in self._opened:
-            self._opened[config] = open_sessions(self._store, config)
+            self._opened[config] = open_sessions(self._store.replicated(), config)
         return info, self._opened[config]

@@ -1,6 +1,7 @@
 """A real Redis on a loopback port, which a test may kill and start again."""
 
 import shutil
+import signal
 import socket
 import subprocess
 
@@ -16,14 +17,20 @@ def free_port():
 
 
 class RedisServer:
-    """`options` are redis.conf's, and go after the defaults: ("--appendfsync", "always")."""
+    """`options` are redis.conf's, and go after the defaults: ("--appendfsync", "always").
 
-    def __init__(self, folder, *options, program=None, password=None):
+    `config` is the text of a file of settings, which the server may rewrite.
+    """
+
+    def __init__(self, folder, *options, program=None, password=None, config=None):
         self.port = free_port()
+        if config is not None:
+            (folder / "redis.conf").write_text(config)
         self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
         self.raw = redis.Redis.from_url(self.url, protocol=2, retry=None)
         self._command = [
             program or shutil.which("redis-server") or "valkey-server",
+            *(() if config is None else (str(folder / "redis.conf"),)),
             *("--port", str(self.port), "--bind", "127.0.0.1", "--dir", str(folder)),
             *("--save", "", "--appendonly", "yes", "--logfile", "redis.log"),
             *(("--requirepass", password) if password else ()),
@@ -39,6 +46,12 @@ class RedisServer:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
 
     def restart(self):
         self.kill()

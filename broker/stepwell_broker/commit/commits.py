@@ -1,5 +1,7 @@
 """Work out a transition, then write it if the run has not changed meanwhile."""
 
+import os
+import random
 from collections import deque
 from collections.abc import Iterable, Sequence
 
@@ -19,6 +21,10 @@ from stepwell_shared.machine.facts import Fact, Signal
 from stepwell_shared.machine.state import Run
 
 _decode_signal = msgspec.json.Decoder(Signal).decode
+# A revision is drawn, not counted: after a failover, one count could name two states of a run.
+# Users' code may seed the shared generator, and asking the system gives up the GIL.
+_revisions = random.Random()
+os.register_at_fork(after_in_child=_revisions.seed)
 
 
 def try_commit(
@@ -40,7 +46,8 @@ def try_commit(
     batch = WriteBatch(store, snapshot.run, run, now)
     batch.add(effects)
     checks, writes = [*checks, *batch.checks], [*writes, *batch.writes]
-    result = write_run(store, run, snapshot.revision, fence, checks, writes)
+    revision = _revisions.getrandbits(62)
+    result = write_run(store, run, snapshot.revision, revision, fence, checks, writes)
     if not isinstance(result, Written):
         return result
     fault_point("committed", facts)
@@ -50,7 +57,7 @@ def try_commit(
         deliver(store, batch.signals)
     else:
         signals += batch.signals
-    return Snapshot(snapshot.revision + 1, run)
+    return Snapshot(revision, run)
 
 
 def commit(store: Store, run_id: str, fact: Fact) -> Run:

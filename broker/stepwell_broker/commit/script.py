@@ -61,12 +61,13 @@ def write_run(
     store: Store,
     run: Run,
     revision: int,
+    new_revision: int,
     fence: Fence,
     checks: Sequence[Check],
     writes: Sequence[Write],
 ) -> Written | NotWritten:
     """Store `run` and make the writes, if it is still at `revision` and no check refuses."""
-    batch = (to_json(run), to_json(checks), to_json(writes))
+    batch = (to_json(run), to_json(checks), to_json(writes), new_revision)
     match reply := store.run(COMMIT, run.spec.id, revision, *fence, *batch):
         case [b"ok", now, sent]:
             return Written(now, sent)

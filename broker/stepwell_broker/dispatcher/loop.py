@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 
 from stepwell_broker.dispatcher.due_jobs import due_jobs
@@ -12,18 +13,21 @@ from stepwell_broker.dispatcher.purge_runs import purge_runs
 from stepwell_broker.dispatcher.reclaim_leases import reclaim_leases
 from stepwell_broker.dispatcher.resend_lost import resend_lost
 from stepwell_broker.dispatcher.wake_waiters import wake_waiters
+from stepwell_broker.redis.outages import Complaint
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError
 
 log = logging.getLogger(__name__)
 
 INTERVAL = 0.1
+_COUNT_REPLICAS_EVERY = 1.0
 
 
 class Dispatcher:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._is_first_round = True
+        self._count_replicas_at = 0.0
         # By the names that due_jobs.lua gives them.
         self._jobs: dict[str, Callable[[Store], bool]] = {
             "reclaim_leases": lambda store: reclaim_leases(store, self._is_first_round),
@@ -38,15 +42,13 @@ class Dispatcher:
 
     def run(self) -> None:
         """Sweep until `stop` is called."""
-        complaint = None
+        complain = Complaint(log, "The dispatcher is waiting")
         while not self._stopped.is_set():
             more = False
             try:
-                more, complaint = self.sweep(), None
+                more = self.sweep()
             except StepwellError as error:
-                if error.code != complaint:
-                    log.warning("The dispatcher is waiting: %s", error.message)
-                complaint = error.code
+                complain(error.message)
             except Exception:
                 log.exception("Stepwell's own code failed in the dispatcher")
             if not more:
@@ -60,6 +62,9 @@ class Dispatcher:
 
     def sweep(self) -> bool:
         """Do one round, and say whether more is due already."""
+        if time.monotonic() >= self._count_replicas_at:
+            self._count_replicas_at = time.monotonic() + _COUNT_REPLICAS_EVERY
+            self._store.count_replicas()
         more = False
         for name in due_jobs(self._store):
             try:

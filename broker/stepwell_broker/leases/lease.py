@@ -1,8 +1,10 @@
 """One claimed step. Whatever is written for it is fenced by the lease's token."""
 
+import logging
+import random
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -13,22 +15,43 @@ from stepwell_broker.commit.writes import SetField
 from stepwell_broker.faults import fault_point
 from stepwell_broker.leases.claims import Claim
 from stepwell_broker.redis.batch import Check, Write
+from stepwell_broker.redis.connections import Outage
+from stepwell_broker.redis.outages import Complaint
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.events import ENTRY_FIELD, event_entry
 from stepwell_broker.runs.records import Snapshot, decode_message
 from stepwell_shared.cancellation import Cancellation
-from stepwell_shared.machine.facts import Fact
+from stepwell_shared.machine.facts import Deferred, Fact, ModelStarted, NotStarted, ToolStarted
 from stepwell_shared.machine.state import Run, Step
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.waitlists import Breaker
 from stepwell_shared.settings import Provider
 
 _EMIT = Script("leases/emit")
+_REPLICAS = "Redis's replicas"
+# Seconds after which a wait for replicas comes up, to see whether the step is still wanted.
+_ONE_TRY = 0.5
+
+_complain = Complaint(logging.getLogger(__name__), "Writes, paid calls and hooks are put off")
 
 
 class LeaseLost(Exception):
     """The step was reclaimed, or its run has no more use for it."""
+
+
+class PutBack(LeaseLost):
+    """The step is queued again, at the cost of no try, because the replicas are away."""
+
+
+def _must_be_replicated(fact: Fact) -> bool:
+    """A call that is free and harmless may be made again by a master that never heard of it."""
+    match fact:
+        case ToolStarted():
+            return fact.hazard != "harmless" or fact.ceiling > 0
+        case ModelStarted():
+            return fact.ceiling > 0
+    return False
 
 
 class Lease:
@@ -44,6 +67,9 @@ class Lease:
         self.interrupted = Cancellation()
         self.lost = Cancellation()
         self._emitted = 0
+        self._unreplicated_start: Sequence[Fact] = ()
+        # Where the step's last commit goes.
+        self._ends_in = store
 
     @property
     def run(self) -> Run:
@@ -71,27 +97,89 @@ class Lease:
         return self.permit
 
     def begin(self, *facts: Fact) -> Refusal | None:
-        """Commit the start of a call and keep the lease, unless a check refuses."""
-        checks, writes = (self.permit.checks, self.permit.taking) if self.permit else ([], [])
-        while isinstance(result := self._try(facts, checks, writes), Stale):
-            # Only this lease can have started the step: the first reply must have been lost.
-            if self.run.steps[self.name].started:
-                return None
-        return result
+        """Commit the start of a call and keep the lease, unless a check refuses.
+
+        If a failover could forget a start that matters, the step is put back with `PutBack`.
+        """
+        if self.store.waits_for_replicas and any(map(_must_be_replicated, facts)):
+            return self._begin_replicated(facts)
+        if (refusal := self._begin(self.store, facts)) is None:
+            self._unreplicated_start = facts
+        return refusal
 
     def finish(self, *facts: Fact) -> Refusal | None:
         """Commit what came of the step."""
         writes = [SetField("last", self.token), *(self.permit.verdict if self.permit else ())]
-        while isinstance(result := self._try(facts, (), writes), Stale):
-            pass
+        while True:
+            # A new master that has the claim may still lack a start that nobody waited for.
+            lost = () if self._has_started else self._unreplicated_start
+            result = self._try(self._ends_in, [*lost, *facts], (), writes)
+            if not isinstance(result, Stale):
+                self._unreplicated_start = ()
+                return result
+
+    def require_replication(self) -> None:
+        """Make sure that no failover can take back what led to this step, or put it back."""
+        if not self.store.waits_for_replicas:
+            return
+        key, field = self.store.keys.run(self.run.spec.id), f"lease:{self.name}"
+        try:
+            holder = self.store.replicated(_ONE_TRY).call("HGET", key, field)
+        except Outage as outage:
+            self._put_back(outage)
+        if holder != self.token.encode():
+            self.mark_lost()
+            raise LeaseLost
+
+    @property
+    def _has_started(self) -> bool:
+        return self.name in self.run.steps and self.run.steps[self.name].started
+
+    def _begin(self, store: Store, facts: Sequence[Fact]) -> Refusal | None:
+        checks, writes = (self.permit.checks, self.permit.taking) if self.permit else ([], [])
+        while isinstance(result := self._try(store, facts, checks, writes), Stale):
+            # Only this lease can have started the step, in a try that it didn't hear back from.
+            if self._has_started:
+                return None
         return result
 
+    def _begin_replicated(self, facts: Sequence[Fact]) -> Refusal | None:
+        try:
+            self.store.require_replicas(_ONE_TRY)
+        except Outage as outage:
+            self._put_back(outage)
+        # A new master that had the start and not its end would put the call in doubt.
+        self._ends_in = self.store.replicated()
+        give_up_at = time.monotonic() + self.store.settings.timing.lease
+        while True:
+            try:
+                if refusal := self._begin(self.store.replicated(_ONE_TRY), facts):
+                    self._ends_in = self.store
+                return refusal
+            except Outage as outage:
+                if self.interrupted.cancelled or time.monotonic() >= give_up_at:
+                    self._put_back(outage)
+
+    def _put_back(self, outage: Outage) -> NoReturn:
+        """Give up a step whose call was never made, whether or not its start was written."""
+        _complain(outage.message)
+        delay, writes = random.uniform(1, 2), [SetField("last", self.token)]
+        if self.permit and self._ends_in is not self.store:
+            with self.permit.in_flight():
+                pass
+        while True:
+            fact: Fact = Deferred(self.name, delay, waits_for=_REPLICAS)
+            if self._has_started:
+                fact = NotStarted(self.name, _REPLICAS, delay)
+            if not isinstance(self._try(self._ends_in, [fact], (), writes), Stale):
+                raise PutBack
+
     def _try(
-        self, facts: Sequence[Fact], checks: Sequence[Check], writes: Sequence[Write]
+        self, store: Store, facts: Sequence[Fact], checks: Sequence[Check], writes: Sequence[Write]
     ) -> Stale | Refusal | None:
         fault_point("committing", facts)
         fence = Fence(f"lease:{self.name}", self.token)
-        match result := try_commit(self.store, self._snapshot, facts, fence, checks, writes):
+        match result := try_commit(store, self._snapshot, facts, fence, checks, writes):
             case Snapshot():
                 self._snapshot = result
                 return None

@@ -1,23 +1,24 @@
 """The Celery app's settings."""
 
-import ssl
 from typing import Any
-from urllib.parse import parse_qs, urlencode, urlsplit
 
 from celery import Celery
 
-from stepwell_broker.queue.transport import Connection
-from stepwell_broker.redis.connections import SOCKET_TIMEOUT
+from stepwell_broker.queue.transport import connection_to
+from stepwell_broker.redis.endpoint import Endpoint, endpoint_of
+from stepwell_broker.redis.failover.reports import spelt
 from stepwell_broker.redis.keys import Keys
+from stepwell_shared.redis_urls import split_sentinel_url
 from stepwell_shared.settings import DEFAULT_QUEUE, Settings
 
 SUBMIT_TASK = "stepwell.submit"
 
 
 def make_app(url: str, settings: Settings, **options: Any) -> Celery:
+    endpoint = endpoint_of(url)
     app = Celery("stepwell", set_as_current=False, fixups=[], **options)
     app.conf.update(
-        **_broker(url),
+        broker_url=_label(url, endpoint),
         broker_transport_options={
             "global_keyprefix": Keys(settings.namespace).celery,
             # The list of a lane is its queue's name, and ":1" for new runs, which go last.
@@ -25,8 +26,6 @@ def make_app(url: str, settings: Settings, **options: Any) -> Celery:
             "sep": ":",
             # With it, a busy worker exits when Redis restarts. The dispatcher resends instead.
             "ack_emulation": False,
-            "socket_timeout": SOCKET_TIMEOUT,
-            "socket_connect_timeout": 3,
             # A worker whose connection died without a word takes no step for twice this long.
             "health_check_interval": 5,
         },
@@ -44,22 +43,15 @@ def make_app(url: str, settings: Settings, **options: Any) -> Celery:
         worker_pool="threads",
         worker_send_task_events=settings.task_events,
     )
-    app.amqp.Connection = Connection
+    app.amqp.Connection = connection_to(endpoint)
     return app
 
 
-def _broker(url: str) -> dict[str, Any]:
-    """Say a redis-py URL in Kombu's words."""
-    parts = urlsplit(url)
-    query = {name: values[-1] for name, values in parse_qs(parts.query).items()}
-    if parts.scheme == "unix":
-        database = urlencode({"virtual_host": query.get("db", "0")})
-        login = parts.netloc or (f":{query['password']}@" if "password" in query else "")
-        return {"broker_url": f"redis+socket://{login}{parts.path}?{database}"}
-    path = f"/{query['db']}" if "db" in query else parts.path
-    broker: dict[str, Any] = {"broker_url": f"redis://{parts.netloc}{path}"}
-    if parts.scheme == "rediss":
-        # Kombu's own default for rediss:// is to verify nothing.
-        tls = {name: value for name, value in query.items() if name.startswith("ssl_")}
-        broker["broker_use_ssl"] = {"ssl_cert_reqs": ssl.CERT_REQUIRED, **tls}
-    return broker
+def _label(url: str, endpoint: Endpoint) -> str:
+    """Return a URL for Celery and Flower to show. Nothing connects by it, so it has no secret."""
+    options = endpoint.options
+    if "path" in options:
+        return f"redis+socket://{options['path']}?virtual_host={options['db']}"
+    sentinel = split_sentinel_url(url)
+    server = options.get("host", "localhost"), options.get("port", 6379)
+    return f"redis://{spelt(sentinel.sentinels[0] if sentinel else server)}/{options['db']}"

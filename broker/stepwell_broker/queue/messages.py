@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from stepwell_broker.redis.connections import Command
 from stepwell_broker.redis.keys import Keys
+from stepwell_broker.redis.outages import Complaint
 from stepwell_broker.redis.store import Store
 from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
@@ -16,7 +17,7 @@ from stepwell_shared.machine.state import Run, Step, StepKind
 from stepwell_shared.settings import DEFAULT_QUEUE
 from stepwell_shared.values import to_json
 
-log = logging.getLogger(__name__)
+_complain = Complaint(logging.getLogger(__name__), "Steps were not published, and will be resent")
 
 STEP_TASK = "stepwell.step"
 
@@ -49,7 +50,7 @@ def publish(store: Store, now: int, sent: Sequence[bytes]) -> None:
         store.connections.send(pushes, patience=0)
     except StepwellError as error:
         # A message is only a hint.
-        log.warning("Steps were not published, and will be resent: %s", error)
+        _complain(error.message)
 
 
 def _push_command(keys: Keys, step_id: str, record: str, at: int) -> Command:

@@ -8,8 +8,11 @@ from typing import Any
 
 import kombu
 from kombu.transport import redis
+from kombu.utils.collections import HashedSeq
 from kombu.utils.json import loads
-from redis.exceptions import OutOfMemoryError
+from redis.exceptions import NoPermissionError, OutOfMemoryError, ResponseError
+
+from stepwell_broker.redis.endpoint import Endpoint
 
 # More gains nothing: the steps would only queue for the GIL.
 _MESSAGES_AT_ONCE = 8
@@ -20,6 +23,17 @@ class Channel(redis.Channel):  # type: ignore[misc]
     # The dispatcher resends what a worker held. Kombu would dump it to a pickle file.
     do_restore = False
     _subscribe_at = 0.0
+
+    def __init__(self, transport: Any, **options: Any) -> None:
+        self._endpoint: Endpoint = transport.client.endpoint
+        self.connection_class = self._endpoint.connection_class
+        super().__init__(transport, **options)
+
+    def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
+        """Kombu reads a URL by rules of its own, and drops most of what redis-py takes."""
+        theirs = super()._connparams(asynchronous)
+        kept = ("connection_class", "health_check_interval", "max_connections")
+        return self._endpoint.options | {name: theirs[name] for name in kept}
 
     def _brpop_start(self, timeout: float | None = None) -> None:
         """Ask for a few messages, where Kombu takes a turn of its event loop for each."""
@@ -68,7 +82,7 @@ class Channel(redis.Channel):  # type: ignore[misc]
     def _receive_one(self, subscription: Any) -> Any:
         try:
             return super()._receive_one(subscription)
-        except OutOfMemoryError:
+        except (OutOfMemoryError, NoPermissionError):
             # A full Redis 8 refuses a subscription too. Only remote control needs it.
             self._in_listen = None
             self._subscribe_at = time.monotonic() + _PAUSE_BEFORE_SUBSCRIBING_AGAIN
@@ -93,9 +107,17 @@ class Channel(redis.Channel):  # type: ignore[misc]
 
 class Transport(redis.Transport):  # type: ignore[misc]
     Channel = Channel
+    # Celery exits on any other kind of error, and reconnects on these.
+    connection_errors = (*redis.Transport.connection_errors, ResponseError)
 
 
 class Connection(kombu.Connection):  # type: ignore[misc]
+    endpoint: Endpoint
+
+    def __eqhash__(self) -> Any:
+        # Kombu shares its pools between connections whose settings look the same.
+        return HashedSeq(super().__eqhash__(), self.endpoint)
+
     def get_transport_cls(self) -> type[Transport]:
         return Transport
 
@@ -103,3 +125,8 @@ class Connection(kombu.Connection):  # type: ignore[misc]
         # Kombu's pause grows to 30 s, for which a worker would sit idle after a long outage.
         pauses = {"interval_start": 0.25, "interval_step": 0.5, "interval_max": 3}
         return super().ensure_connection(*args, **pauses | options)
+
+
+def connection_to(endpoint: Endpoint) -> type[Connection]:
+    """The endpoint goes by the class, since Celery's settings are shown in Flower."""
+    return type("Connection", (Connection,), {"endpoint": endpoint})

@@ -1,46 +1,50 @@
 """Commands to Redis, resent through an outage. Everything sent here must be safe to repeat."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
 import hiredis
 import redis
-from redis.backoff import NoBackoff
 from redis.connection import AbstractConnection
-from redis.exceptions import (
-    AuthenticationError,
-    NoScriptError,
-    OutOfMemoryError,
-    ReadOnlyError,
-    ResponseError,
-)
-from redis.retry import Retry
+from redis.exceptions import AuthenticationError, NoScriptError, OutOfMemoryError, ResponseError
 
+from stepwell_broker.redis.endpoint import endpoint_of
+from stepwell_broker.redis.failover.replication import Replication
+from stepwell_broker.redis.outages import (
+    OUTAGES,
+    Denied,
+    Unreplicated,
+    as_outage,
+    is_denial,
+    words_of,
+)
 from stepwell_broker.redis.scripts import Script
 from stepwell_shared.errors import NoRoom, StepwellError
 
 Command = Sequence[str | bytes | int | float]
 
-SOCKET_TIMEOUT = 10
 MOST_CONNECTIONS = 32
-OPTIONS: dict[str, Any] = {
-    "protocol": 2,
-    "socket_timeout": SOCKET_TIMEOUT,
-    "socket_connect_timeout": 3,
-}
-# Redis is restarting, loading its data, or has just become a replica.
-OUTAGES = (redis.ConnectionError, redis.TimeoutError, ReadOnlyError, OSError)
+# Seconds that replicas are waited for on one connection. A new one may lead to a new master.
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.5, 5.0
 
 _IGNORE_OOM = Script("redis/ignore_oom")
 
 
+class Outage(StepwellError):
+    """An UNAVAILABLE that may pass by itself."""
+
+
+class NotReplicated(Outage):
+    """The master answers, but a failover could take back what it says."""
+
+
 def without_password(url: str) -> str:
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    return re.sub(r"(?<=://)[^/]*@", "", re.split(r"[?#]", url)[0], count=1)
 
 
 class Connections:
@@ -48,45 +52,46 @@ class Connections:
 
     def __init__(self, url: str, patience: float) -> None:
         self.url = url
+        self.endpoint = endpoint_of(url)
         self.patience = patience
         self.has_connected = False
-        try:
-            self._pool = redis.ConnectionPool.from_url(url, retry=Retry(NoBackoff(), 0), **OPTIONS)
-            self._connect()
-        except (ValueError, TypeError, redis.RedisError) as error:
-            raise StepwellError("INVALID_CONFIG", f"redis_url: {error}.") from None
+        # Once the password and the rights were seen to do, a denial is a change that may be undone.
+        self.outlasts_denials = False
         self._start_afresh()
 
     def _start_afresh(self) -> None:
         self._pid = os.getpid()
         self._idle: list[AbstractConnection] = []
         self._places = threading.Semaphore(MOST_CONNECTIONS)
+        # Apart, so that no wait for a replica holds up the renewing of leases.
+        self._places_to_wait = threading.Semaphore(MOST_CONNECTIONS)
 
-    def _connect(self) -> AbstractConnection:
-        connection: AbstractConnection
-        connection = self._pool.connection_class(**self._pool.connection_kwargs)
-        return connection
-
-    def send(self, commands: Sequence[Command], patience: float | None = None) -> list[Any]:
+    def send(
+        self,
+        commands: Sequence[Command],
+        patience: float | None = None,
+        replication: Replication | None = None,
+    ) -> list[Any]:
         """Send commands in one round trip, and return their replies."""
-        give_up_at, pause = None, 0.0
+        patience = self.patience if patience is None else patience
+        give_up_at, pause = time.monotonic() + patience, 0.0
         while True:
             try:
                 if self._pid != os.getpid():
                     self._start_afresh()
-                with self._places:
-                    try:
-                        return self._exchange(commands)
-                    except NoRoom:
-                        return self._exchange_ignoring_oom(commands)
+                try:
+                    return self._try(commands, replication, give_up_at)
+                except NoRoom:
+                    # A full Redis refuses even a MULTI of reads. Accepted runs must go on.
+                    replies: list[Any] = self._try(_as_a_script(commands), replication, give_up_at)
+                    return replies if commands[0][0] == "MULTI" else replies[0]
             except OUTAGES as error:
+                is_behind = isinstance(error, Unreplicated)
                 if not self.is_passing(error):
                     raise self.explain(error) from None
-                if give_up_at is None:
+                if not pause and not is_behind:
                     # Always one more try: an idle connection may have died with the last server.
-                    give_up_at = time.monotonic() + (
-                        self.patience if patience is None else patience
-                    )
+                    give_up_at = time.monotonic() + patience
                     self.close()
                 elif time.monotonic() >= give_up_at:
                     raise self.explain(error) from None
@@ -97,26 +102,35 @@ class Connections:
         """Send a command that waits, once, without using up a place."""
         if self._pid != os.getpid():
             self._start_afresh()
-        return self._exchange([command])[0]
+        return self._send_once([command])[0]
 
-    def _exchange_ignoring_oom(self, commands: Sequence[Command]) -> list[Any]:
-        """A full Redis refuses even a MULTI of reads. Accepted runs must go on all the same."""
-        is_transaction = commands[0][0] == "MULTI"
-        inner = commands[1:-1] if is_transaction else commands
-        words = [word for command in inner for word in (len(command), *command)]
-        replies: list[Any] = self._exchange([("EVAL", _IGNORE_OOM.source, 0, "", *words)])
-        return replies if is_transaction else replies[0]
+    def _try(
+        self, commands: Sequence[Command], replication: Replication | None, give_up_at: float
+    ) -> list[Any]:
+        if replication is None:
+            with self._places:
+                return self._send_once(commands)
+        wait = min(max(give_up_at - time.monotonic(), _SHORTEST_WAIT), _LONGEST_WAIT)
+        if not self._places_to_wait.acquire(timeout=wait):
+            raise Unreplicated("earlier writes still wait for a replica")
+        try:
+            return self._send_once(commands, replication, time.monotonic() + wait)
+        finally:
+            self._places_to_wait.release()
 
-    def _exchange(self, commands: Sequence[Command]) -> list[Any]:
+    def _send_once(
+        self, commands: Sequence[Command], replication: Replication | None = None, until: float = 0
+    ) -> list[Any]:
         try:
             connection = self._idle.pop()
         except IndexError:
-            connection = self._connect()
+            connection = self.endpoint.connection()
         try:
-            packed = b"".join([hiredis.pack_command(tuple(one)) for one in commands])  # type: ignore[arg-type]
-            connection.send_packed_command([packed], check_health=False)  # type: ignore[no-untyped-call]
-            self.has_connected = True
-            replies = [connection.read_response() for _ in commands]
+            if replication is None:
+                replies = self._exchange(connection, commands)
+            else:
+                exchange = partial(self._exchange, connection)
+                replies = replication.send(exchange, partial(_peer, connection), commands, until)
         except BaseException as error:
             connection.disconnect()  # type: ignore[no-untyped-call]
             if isinstance(error, ResponseError) and not isinstance(error, NoScriptError):
@@ -125,38 +139,65 @@ class Connections:
         self._idle.append(connection)
         return replies
 
+    def _exchange(self, connection: AbstractConnection, commands: Sequence[Command]) -> list[Any]:
+        packed = b"".join([hiredis.pack_command(tuple(one)) for one in commands])  # type: ignore[arg-type]
+        connection.send_packed_command([packed], check_health=False)  # type: ignore[no-untyped-call]
+        self.has_connected = True
+        return [connection.read_response() for _ in commands]
+
     def refusal(self, error: ResponseError) -> Exception:
-        if isinstance(error, ReadOnlyError) or str(error).startswith(("BUSY ", "MISCONF ")):
-            return redis.ConnectionError(str(error))
         if isinstance(error, OutOfMemoryError):
             return out_of_memory()
-        return StepwellError(
+        return as_outage(error) or StepwellError(
             "UNAVAILABLE",
-            f"Redis at {without_password(self.url)} refused a command: {error}. "
+            f"Redis at {without_password(self.url)} refused a command: {words_of(error)}. "
             "Run `stepwell doctor`.",
         )
 
     def is_passing(self, error: BaseException) -> bool:
         """A server that has never answered is taken to be misconfigured, not restarting."""
-        if isinstance(error, AuthenticationError):
-            return False
-        return self.has_connected or isinstance(error, redis.BusyLoadingError)
+        if is_denial(error):
+            return self.outlasts_denials
+        if self.has_connected or isinstance(error, redis.BusyLoadingError):
+            return True
+        sentinels = self.endpoint.sentinels
+        return sentinels is not None and sentinels.have_answered
 
     def explain(self, error: BaseException) -> StepwellError:
-        place = without_password(self.url)
+        place, words = without_password(self.url), words_of(error)
+        if isinstance(error, Unreplicated):
+            return NotReplicated(
+                "UNAVAILABLE",
+                f"Redis at {place} is not safe from a failover: {words}. "
+                "Try again once its replicas follow it.",
+            )
         if isinstance(error, AuthenticationError):
             problem = f"Redis at {place} refused the password. Put the right one in redis_url."
+        elif isinstance(error, Denied):
+            problem = f"Redis at {place} denied a command ({words}). Run `stepwell doctor`."
         else:
             problem = (
-                f"can't reach Redis at {place} ({str(error).rstrip('.')}). "
+                f"can't reach Redis at {place} ({words}). "
                 "Start it, or correct redis_url or STEPWELL_REDIS_URL."
             )
-        return StepwellError("UNAVAILABLE", problem)
+        return (Outage if self.is_passing(error) else StepwellError)("UNAVAILABLE", problem)
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
         for connection in idle:
             connection.disconnect()  # type: ignore[no-untyped-call]
+
+
+def _as_a_script(commands: Sequence[Command]) -> list[Command]:
+    inner = commands[1:-1] if commands[0][0] == "MULTI" else commands
+    words = [word for command in inner for word in (len(command), *command)]
+    return [("EVAL", _IGNORE_OOM.source, 0, "", *words)]
+
+
+def _peer(connection: AbstractConnection) -> tuple[str, int]:
+    return (
+        (connection.host, connection.port) if isinstance(connection, redis.Connection) else ("", 0)
+    )
 
 
 def out_of_memory() -> StepwellError:

@@ -12,6 +12,7 @@ local keys = {
   resend_marks = prefix .. 'resend-marks',
   retained = prefix .. 'retained',
   sequence = prefix .. 'sequence',
+  shortfall = prefix .. 'shortfall',
   timers = prefix .. 'timers',
   waitlists = prefix .. 'waitlists',
 }

@@ -44,6 +44,10 @@ class Keys:
         self.budgets = f"{prefix}budgets"
         # Hash of counters for metrics, which only grow: see registry/counters.py.
         self.counters = f"{prefix}tallies"
+        # Hash: since when the master has had fewer replicas than the setting `replicas` says.
+        self.shortfall = f"{prefix}shortfall"
+        # Channel, which nobody hears: see failover/replication.py.
+        self.replication = f"{prefix}replication"
         # The prefix of Celery's own keys.
         self.celery = f"{prefix}celery:"
 

@@ -1,20 +1,33 @@
 """One process's handle on a namespace of Redis."""
 
+import copy
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from redis.exceptions import NoScriptError
 
 from stepwell_broker.redis.connections import Command, Connections
+from stepwell_broker.redis.failover.replication import REPORT, Replication
+from stepwell_broker.redis.failover.reports import master_report
+from stepwell_broker.redis.failover.rules import Counted, Promotable
 from stepwell_broker.redis.keys import Keys
 from stepwell_broker.redis.private.server import PrivateRedis
 from stepwell_broker.redis.scripts import Script
-from stepwell_shared.errors import invalid_config
-from stepwell_shared.settings import AGENTS_FOLDER, PROJECT_FILE, Settings, check_redis_url
+from stepwell_shared.errors import StepwellError, invalid_config
+from stepwell_shared.redis_urls import check_redis_url
+from stepwell_shared.settings import AGENTS_FOLDER, PROJECT_FILE, Settings
 
 PRODUCER_PATIENCE = 15
 WORKER_PATIENCE = 300
+
+T = TypeVar("T")
+
+
+class _Clock:
+    """How far Redis's time is ahead of this process's monotonic one, in ms."""
+
+    offset: float | None = None
 
 
 class Store:
@@ -51,16 +64,73 @@ class Store:
             url = self._private.url
         self.url: str = url
         self.connections = Connections(url, patience)
-        self._clock_offset: float | None = None
+        self._clock = _Clock()
+        self._replication = self._choose_replication()
+        # These two are set in the copies that `replicated` makes.
+        self._awaited: Replication | None = None
+        self._patience: float | None = None
+
+    def _choose_replication(self) -> Replication | None:
+        replicas, sentinels = self.settings.replicas, self.connections.endpoint.sentinels
+        if sentinels and replicas != 0:
+            return Replication(Promotable(sentinels), self.keys.replication)
+        if replicas and not self._private:
+            rule = Counted(replicas, self.settings.timing.replica_grace, self.keys.prefix)
+            return Replication(rule, self.keys.replication)
+        return None
+
+    @property
+    def waits_for_replicas(self) -> bool:
+        return self._replication is not None
+
+    def replicated(self, patience: float | None = None) -> "Store":
+        """Return this store, with replies that come only once no failover can take them back."""
+        if self._replication is None:
+            return self
+        store = copy.copy(self)
+        store._awaited, store._patience = self._replication, patience
+        return store
+
+    def read_replicated(
+        self, read: Callable[["Store"], T], is_relied_on: Callable[[T], object]
+    ) -> T:
+        """Read, and if the outside world may act on what was found, read it again replicated.
+
+        That something is missing counts too: a master that was just replaced may lack it.
+        """
+        if self._replication is None:
+            return read(self)
+        try:
+            if not is_relied_on(found := read(self)):
+                return found
+        except StepwellError as error:
+            if error.code != "NOT_FOUND":
+                raise
+        return read(self.replicated())
+
+    def require_replicas(self, patience: float | None = None) -> None:
+        """Raise if a write would not be replicated, while there is still nothing to take back."""
+        if self._replication and not self._replication.is_presumed_well:
+            self.connections.send([], patience, self._replication)
+
+    def count_replicas(self) -> None:
+        """Keep up the record of how long a replica has been gone, where one is needed."""
+        if self._replication and isinstance(rule := self._replication.rule, Counted):
+            report = master_report(self._send([REPORT], patience=0)[0])
+            rule.note_shortfall(lambda commands: self._send(commands, patience=0), report)
+
+    def _send(self, commands: Sequence[Command], patience: float | None = None) -> list[Any]:
+        patience = self._patience if patience is None else patience
+        return self.connections.send(commands, patience, self._awaited)
 
     def call(self, *command: str | bytes | int | float) -> Any:
-        return self.connections.send([command])[0]
+        return self._send([command])[0]
 
     def pipeline(self, commands: Sequence[Command]) -> list[Any]:
-        return self.connections.send(commands) if commands else []
+        return self._send(commands) if commands else []
 
     def transaction(self, commands: Sequence[Command]) -> list[Any]:
-        replies: list[Any] = self.connections.send([("MULTI",), *commands, ("EXEC",)])[-1]
+        replies: list[Any] = self._send([("MULTI",), *commands, ("EXEC",)])[-1]
         return replies
 
     def run(
@@ -68,24 +138,24 @@ class Store:
     ) -> Any:
         rest = (0, self.keys.prefix, *args)
         try:
-            return self.connections.send([("EVALSHA", script.sha, *rest)], patience)[0]
+            return self._send([("EVALSHA", script.sha, *rest)], patience)[0]
         except NoScriptError:
-            return self.connections.send([("EVAL", script.source, *rest)], patience)[0]
+            return self._send([("EVAL", script.source, *rest)], patience)[0]
 
     def set_clock(self, redis_now: int) -> None:
-        self._clock_offset = redis_now - time.monotonic() * 1000
+        self._clock.offset = redis_now - time.monotonic() * 1000
 
     def now(self) -> int:
         """Redis's time in ms, carried forward from its last reply that told it."""
-        return self.read_clock() if self._clock_offset is None else self._estimate()
+        return self.read_clock() if self._clock.offset is None else self._estimate()
 
     def read_clock(self) -> int:
-        seconds, micros = self.call("TIME")
+        seconds, micros = self.connections.send([("TIME",)], self._patience)[0]
         self.set_clock(int(seconds) * 1000 + int(micros) // 1000)
         return self._estimate()
 
     def _estimate(self) -> int:
-        return round((self._clock_offset or 0) + time.monotonic() * 1000)
+        return round((self._clock.offset or 0) + time.monotonic() * 1000)
 
     def close(self) -> None:
         self.connections.close()

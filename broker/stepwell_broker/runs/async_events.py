@@ -1,17 +1,22 @@
 """Reading a run's stream from asyncio. See `events`."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import AbstractConnection
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 from redis.exceptions import ResponseError
 
-from stepwell_broker.redis.connections import OPTIONS, OUTAGES, Command
+from stepwell_broker.redis.connections import Command
+from stepwell_broker.redis.outages import OUTAGES
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.events import PAUSE_IN_AN_OUTAGE, Entries, parse, read_command
-from stepwell_broker.runs.records import no_such_run
+from stepwell_broker.runs.events import (
+    PAUSE_IN_AN_OUTAGE,
+    Entries,
+    parse,
+    read_command,
+    read_replicated,
+)
 
 # A blocked read takes a connection. Past this many, readers poll on a few spare ones.
 MOST_BLOCKED = 400
@@ -22,7 +27,8 @@ POLL_INTERVAL = 0.25
 class AsyncReader:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._pool = ConnectionPool.from_url(store.url, retry=Retry(NoBackoff(), 0), **OPTIONS)
+        # Its own, since a wait for replicas must not hold up the loop's other blocking work.
+        self._threads = ThreadPoolExecutor(SPARE, "stepwell-reader")
         self._start_afresh(None)
 
     def _start_afresh(self, loop: asyncio.AbstractEventLoop | None) -> None:
@@ -34,15 +40,18 @@ class AsyncReader:
     async def read(self, run_id: str, after: int, wait: float) -> Entries:
         if self._loop is not (loop := asyncio.get_running_loop()):
             self._start_afresh(loop)
-        connections, is_crowded = self._store.connections, self._blocked.locked()
-        command = read_command(self._store, run_id, after, 0 if is_crowded else wait)
+        store, is_crowded = self._store, self._blocked.locked()
+        connections = store.connections
+        command = read_command(store, run_id, after, 0 if is_crowded else wait)
         try:
             async with self._spare if is_crowded else self._blocked:
-                if reply := await self._send(command):
+                reply = await self._send(command)
+                if reply and not store.waits_for_replicas:
                     assert isinstance(reply, list)
                     return parse(reply[0][1])
-                if not await self._send(("EXISTS", self._store.keys.run(run_id))):
-                    raise no_such_run(run_id)
+                if reply or not await self._send(("EXISTS", store.keys.run(run_id))):
+                    read = partial(read_replicated, store, run_id, after)
+                    return await loop.run_in_executor(self._threads, read)
             pause = POLL_INTERVAL if is_crowded else 0
         except OUTAGES as error:
             if not connections.is_passing(error):
@@ -53,7 +62,8 @@ class AsyncReader:
         return [], None
 
     async def _send(self, command: Command) -> object:
-        connection = self._idle.pop() if self._idle else self._pool.make_connection()  # type: ignore[no-untyped-call]
+        endpoint = self._store.connections.endpoint
+        connection = self._idle.pop() if self._idle else endpoint.async_connection()
         try:
             await connection.send_command(*command, check_health=False)
             # Already, since the first reply may be a long time coming.

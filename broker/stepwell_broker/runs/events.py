@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
-from stepwell_broker.redis.connections import OUTAGES, Command
+from stepwell_broker.redis.connections import Command, Outage
 from stepwell_broker.redis.formats import newer_format
+from stepwell_broker.redis.outages import OUTAGES
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.records import read_run
+from stepwell_broker.runs.records import no_such_run
 from stepwell_shared.records.outcomes import Event, Outcome, moment
 from stepwell_shared.values import to_json
 
@@ -53,13 +54,36 @@ def read(store: Store, run_id: str, after: int, wait: float) -> Entries:
     """Return what follows event `after`, waiting a while if nothing does. An outage is a wait."""
     try:
         reply = store.connections.send_blocking(read_command(store, run_id, after, wait))
-        if reply:
+        if reply and not store.waits_for_replicas:
             return parse(reply[0][1])
-        if not store.connections.send_blocking(("EXISTS", store.keys.run(run_id))):
-            read_run(store, run_id)
+        if reply or not store.connections.send_blocking(("EXISTS", store.keys.run(run_id))):
+            return read_replicated(store, run_id, after)
     except OUTAGES as error:
         if not store.connections.is_passing(error):
             raise store.connections.explain(error) from None
         store.connections.close()
         time.sleep(max(0, min(wait, PAUSE_IN_AN_OUTAGE)))
     return [], None
+
+
+def read_replicated(store: Store, run_id: str, after: int) -> Entries:
+    """Return what follows event `after` if no failover can take it back, or else nothing.
+
+    A new master would give the numbers of the events that it lacks to others.
+    """
+    commands = [read_command(store, run_id, after, 0), ("EXISTS", store.keys.run(run_id))]
+    try:
+        reply, exists = store.replicated(patience=0).pipeline(commands)
+    except Outage:
+        return [], None
+    if not reply and not exists:
+        raise no_such_run(run_id)
+    return parse(reply[0][1] if reply else [])
+
+
+def read_outcome(store: Store, run_id: str) -> Outcome[Any]:
+    """Return the outcome of a run that has ended."""
+    _, outcome = parse(store.call("XRANGE", store.keys.events(run_id), OUTCOME_ENTRY, "+"))
+    if outcome is None:
+        raise no_such_run(run_id)
+    return outcome

@@ -2,20 +2,23 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from stepwell_broker.admission.money.budgets import no_such_budget
+from stepwell_broker.commit.commits import commit
 from stepwell_broker.queue.messages import publish
-from stepwell_broker.redis.connections import out_of_memory
+from stepwell_broker.redis.connections import NotReplicated, out_of_memory
 from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import first_records
-from stepwell_shared.errors import NoRoom, StepwellError
+from stepwell_shared.errors import NoRoom, StepwellError, invalid_config
 from stepwell_shared.ids import new_run_id
+from stepwell_shared.machine.facts import Halt
 from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.values import to_json
 
@@ -83,6 +86,7 @@ def submit(
         digest = hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest()[:32]
         batch.once = _Once(keys.once(spec.agent, spec.user_id, idempotency_key), digest)
 
+    store.require_replicas()
     accepted: list[str] = []
     largest = max(map(len, inputs), default=1)
     at_once = min(RUNS_IN_A_SCRIPT, BYTES_IN_A_SCRIPT // largest + 1)
@@ -105,7 +109,14 @@ def _write(store: Store, spec: RunSpec, batch: _Batch, inputs: Sequence[str]) ->
     for run_id, input in zip(run_ids, inputs, strict=True):
         state, record = first_records(replace(spec, id=run_id))
         args += (run_id, state, input, record)
-    match store.run(_SUBMIT, to_json(batch), *args):
+    try:
+        reply = store.replicated().run(_SUBMIT, to_json(batch), *args)
+    except NotReplicated:
+        # A repeat finds a run that has a key. Any other it would run a second time.
+        if not batch.once:
+            _withdraw(store, run_ids)
+        raise
+    match reply:
         case [b"ok", now, sent]:
             publish(store, now, sent)
             return run_ids
@@ -129,5 +140,19 @@ def _write(store: Store, spec: RunSpec, batch: _Batch, inputs: Sequence[str]) ->
                 f"{queued:,} runs are queued, and max_queued_runs is {batch.most_queued:,}. "
                 "Add workers, or raise it.",
             )
+        case [b"no info"]:
+            raise invalid_config(
+                "redis_url",
+                "its user may not run INFO, so nothing would keep a submit from filling Redis. "
+                "Grant it +info.",
+            )
         case _:
             raise out_of_memory()
+
+
+def _withdraw(store: Store, run_ids: Sequence[str]) -> None:
+    """Cancel runs that were stored and never accepted. Their writes wait for replicas too."""
+    halt = Halt("CANCELLED", "its submit failed, because Redis's replicas were away.")
+    with suppress(StepwellError):
+        for run_id in run_ids:
+            commit(store, run_id, halt)

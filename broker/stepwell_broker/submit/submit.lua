@@ -4,6 +4,7 @@
 -- ARGV[3..] for each run: id, state, input, first step's record
 -- Returns  {'ok', now, sent} | {'exists', run} | {'conflict', run} | {'no budget', position}
 --          | {'newer budget', position} | {'newer session'} | {'full', queued} | {'no memory'}
+--          | {'no info'}
 -- @include queue/steps
 -- @include runs/records
 local batch = cjson.decode(ARGV[2])
@@ -29,11 +30,10 @@ if batch.room then
   if queued + batch.room.runs > batch.most_queued then return {'full', queued} end
   -- The last tenth of Redis's memory is kept for the runs that were already accepted.
   local memory = redis.pcall('INFO', 'memory')
-  if type(memory) == 'string' then
-    local most = tonumber(string.match(memory, '\nmaxmemory:(%d+)')) or 0
-    local used = tonumber(string.match(memory, 'used_memory:(%d+)')) or 0
-    if most > 0 and used + batch.room.bytes > most * 0.9 then return {'no memory'} end
-  end
+  if type(memory) ~= 'string' then return {'no info'} end
+  local most = tonumber(string.match(memory, '\nmaxmemory:(%d+)')) or 0
+  local used = tonumber(string.match(memory, 'used_memory:(%d+)')) or 0
+  if most > 0 and used + batch.room.bytes > most * 0.9 then return {'no memory'} end
 end
 
 for i = 3, #ARGV, 4 do

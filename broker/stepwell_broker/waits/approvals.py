@@ -62,6 +62,7 @@ def decide(store: Store, approval_id: str, action: Action, actor: str, **details
     # If Redis's reply is lost and the script resent, this id shows that the decision is ours.
     request_id = secrets.token_hex(8)
     fact = Decided(approval_id, step, action, actor, request_id, **details)
+    store = store.replicated()
     store.read_clock()
     while True:
         snapshot, stored = read_snapshot(store, run_id, f"decision:{approval_id}")

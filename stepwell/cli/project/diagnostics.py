@@ -3,16 +3,12 @@
 import sys
 from collections.abc import Iterator
 from contextlib import closing, redirect_stdout
-from typing import Literal
-
-from msgspec import Struct
 
 from stepwell.cli.connection import is_private
 from stepwell.cli.display.terminal import counted, duration
 from stepwell.cli.local_worker import how_to_serve
-from stepwell_broker.redis.connections import without_password
-from stepwell_broker.redis.health import ServerInfo, server_info
-from stepwell_broker.redis.private.server import OLDEST_VERSION
+from stepwell.cli.project.checks.findings import Finding
+from stepwell.cli.project.checks.server import examine_redis
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry import fleet
 from stepwell_broker.registry.catalogue import Catalogue
@@ -28,18 +24,7 @@ from stepwell_shared.settings import (
 from stepwell_workers.project.discovery import discover
 from stepwell_workers.project.loading import Served, check_delegates
 
-Level = Literal["ok", "warning", "problem"]
-NEARLY_FULL = 0.9
 LONG_WAIT_SECONDS = 60
-
-
-class Finding(Struct, frozen=True):
-    """`cure` is empty where there is nothing to mend, or the message gives it."""
-
-    level: Level
-    subject: str
-    message: str
-    cure: str = ""
 
 
 def examine() -> Iterator[Finding]:
@@ -59,7 +44,7 @@ def examine() -> Iterator[Finding]:
         yield Finding("ok", "agents", "There is no agents/ here, so no key or price was checked.")
     try:
         with closing(Store(settings, patience=0)) as store:
-            yield from _redis(store)
+            yield from examine_redis(store)
             yield from _workers(store, agents)
     except StepwellError as error:
         yield Finding("problem", "redis", error.message)
@@ -95,45 +80,6 @@ def _agents(settings: Settings, loaded: list[AgentInfo]) -> Iterator[Finding]:
             problem = f"{info.name} has a paid model and no cost limit, so its calls are blocked."
             cure = "Set max_cost_micros under [limits], or submit each run with a budget."
             yield Finding("warning", "agents", problem, cure)
-
-
-def _redis(store: Store) -> Iterator[Finding]:
-    info = server_info(store)
-    name = info.name
-    place = ", the project's own," if is_private(store) else f" at {without_password(store.url)}"
-    if info.version < OLDEST_VERSION:
-        yield Finding("problem", "redis", f"{name}{place} is too old.", "Use 7.0 or later.")
-    else:
-        yield Finding("ok", "redis", f"{name}{place} answers.")
-    if info.is_cluster:
-        yield Finding("problem", "redis", "It is in cluster mode.", "Use a single primary.")
-    if not info.is_primary:
-        yield Finding("problem", "redis", "It is a replica.", "Point redis_url at the primary.")
-    yield _persistence(info)
-    if (policy := info.eviction_policy) != "noeviction":
-        problem = f"Its maxmemory-policy is {policy}: when full, it drops runs and budgets."
-        yield Finding("problem", "redis", problem, "Set `maxmemory-policy noeviction`.")
-    else:
-        yield Finding("ok", "redis", "It evicts nothing.")
-    used, most = info.used_memory, info.max_memory
-    if most and used > NEARLY_FULL * most:
-        problem = f"It has used {used / most:.0%} of maxmemory. When full, it refuses new runs."
-        yield Finding("warning", "redis", problem, "Raise maxmemory, or lower retention.")
-
-
-def _persistence(info: ServerInfo) -> Finding:
-    if not info.has_append_only_file:
-        problem = "Its append-only file is off: a restart loses runs, and may repeat their writes."
-        return Finding("problem", "redis", problem, "Set `appendonly yes`, `appendfsync always`.")
-    if not info.can_write_to_disk:
-        return Finding("problem", "redis", "It can't write to disk.", "Read its log; free space.")
-    if (fsync := info.fsync) is None:
-        problem = "It won't tell its appendfsync."
-        return Finding("warning", "redis", problem, "Check with its operator that it is `always`.")
-    if fsync != "always":
-        problem = f"Its appendfsync is {fsync}: a power cut can lose commits, and repeat a write."
-        return Finding("warning", "redis", problem, "Set `appendfsync always`.")
-    return Finding("ok", "redis", "Every commit is on disk before it is acknowledged.")
 
 
 def _workers(store: Store, local: list[AgentInfo]) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ import click
 from stepwell.cli.connection import stop_as_on_ctrl_c
 from stepwell.cli.services.processes import host_option, port_option
 from stepwell_broker.queue.celery_app import make_app
+from stepwell_broker.queue.flower import connect_flower
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.settings import load_settings
@@ -41,6 +42,7 @@ def flower(host: str, port: int) -> None:
         options.enable_events = False
         options.purge_offline_workers = 60
         options.tasks_columns = "name,state,received,runtime,uuid,worker"
+        connect_flower(store)
         app = Flower(capp=make_app(store.url, store.settings), options=options, **pages)
         try:
             port = app.start_http_server()

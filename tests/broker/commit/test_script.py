@@ -54,7 +54,8 @@ def space(space):
 
 
 def commit(space, *writes, checks=(), fence=NO_FENCE, revision=7, run=None):
-    return write_run(space.store, decode_run(run or state()), revision, fence, checks, writes)
+    run = decode_run(run or state())
+    return write_run(space.store, run, revision, revision + 1, fence, checks, writes)
 
 
 def check_writes(space, writes, changes, checks=()):
@@ -79,10 +80,16 @@ def test_a_commit_stores_the_state_and_raises_the_revision_and_the_format(space)
 def test_nothing_is_written_from_an_old_revision_or_under_a_lost_lease(space):
     space.seed({KEY: {"lease:m1": "successor", "last": "finished"}})
     with space.changing():
-        assert commit(space, NOTE, revision=6) == Stale(Snapshot(7, decode_run(state())))
+        assert commit(space, NOTE, revision=5) == Stale(Snapshot(7, decode_run(state())))
         assert commit(space, NOTE, fence=Fence("lease:m1", "thawed")) == Fenced()
         assert commit(space, NOTE, fence=Fence("lease:m1", "finished")) == Repeated()
         assert commit(space, NOTE, run=state(OTHER)) == Fenced()
+
+
+def test_a_commit_that_is_sent_twice_is_written_once_and_known_for_our_own(space):
+    commit(space, w.AppendMessage('"hi"'))
+    with space.changing():
+        assert isinstance(commit(space, w.AppendMessage('"hi"')), Written)
 
 
 def test_a_newer_run_is_never_rewritten(space):

@@ -1,12 +1,24 @@
 """The part of Celery's worker that takes messages from Redis."""
 
+import logging
+import time
+from contextlib import suppress
 from typing import Any
 
 from celery.worker.consumer import Consumer
+from celery.worker.state import maybe_shutdown
+
+from stepwell_broker.redis.outages import Complaint, words_of
+
+_complain = Complaint(logging.getLogger(__name__), "No steps can be taken from Redis for now")
+# Celery logs a traceback if it reconnects more than five times a second.
+_PAUSE = 0.3
 
 
 class StepConsumer(Consumer):  # type: ignore[misc]
     """Sends task events a few times a second. Celery sends each at once, which costs 15% more."""
+
+    connection: Any
 
     def register_with_event_loop(self, hub: Any) -> None:
         super().register_with_event_loop(hub)
@@ -16,6 +28,31 @@ class StepConsumer(Consumer):  # type: ignore[misc]
 
     def on_send_event_buffered(self) -> None:
         pass
+
+    def _flush_events(self) -> None:
+        super()._flush_events()
+        if self.event_dispatcher:
+            # Celery would keep all that Redis refuses, and send it all again at each flush.
+            self.event_dispatcher._outbound_buffer.clear()
+
+    # Celery logs each try of these, and doesn't pause while Redis connects and then refuses.
+    def ensure_connected(self, conn: Any) -> Any:
+        self.first_connection_attempt = False
+        return conn.ensure_connection(
+            lambda error, pause: _complain(words_of(error)), callback=maybe_shutdown
+        )
+
+    def on_connection_error_before_connected(self, exc: Exception) -> None:
+        _complain(words_of(exc))
+        time.sleep(_PAUSE)
+
+    def on_connection_error_after_connected(self, exc: Exception) -> None:
+        connection, self.connection = self.connection, None
+        with suppress(Exception):
+            connection.collect(socket_timeout=1)
+        with suppress(Exception):
+            connection.close()
+        self.on_connection_error_before_connected(exc)
 
     def shutdown(self) -> None:
         self._flush_events()

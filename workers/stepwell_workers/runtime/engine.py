@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from stepwell_broker.dispatcher.loop import Dispatcher
 from stepwell_broker.leases.holder import Leases
 from stepwell_broker.redis.connections import without_password
+from stepwell_broker.redis.rights import require_rights
 from stepwell_broker.redis.store import WORKER_PATIENCE, Store
 from stepwell_broker.registry import fleet
 from stepwell_broker.registry.catalogue import Catalogue, publish_agents
@@ -44,6 +45,7 @@ class Engine:
         # Agents that were handed over may exist in this process alone.
         self._pool = None if project else ProcessPool(settings.root, settings.isolated_processes)
         try:
+            require_rights(self.store)
             self.steps = StepRunner(self.store, self._project, self._leases, self._pool)
         except BaseException:
             self.store.close()

@@ -21,10 +21,10 @@ OBSERVER_TIMEOUT = 30.0
 def do_hook_step(work: Work) -> None:
     lease = work.lease
     hook = getattr(work.agent.hooks, lease.step.subject)
+    if hook:
+        lease.require_replication()
     if work.name == FINISH_STEP:
-        _, outcome = events.read(work.store, work.spec.id, events.PAST_ALL_EVENTS, 0)
-        if outcome is None:
-            raise StepwellError("UNAVAILABLE", "Redis is away, so the outcome was not read.")
+        outcome = events.read_outcome(work.store, work.spec.id)
         if not lease.step.failures:
             tracing.record_run(work.store, work.spec, outcome)
         given = lease.input()
@@ -47,5 +47,6 @@ def do_hook_step(work: Work) -> None:
 def do_save_turn_step(lease: Lease, sessions: SessionStore) -> None:
     spec = lease.run.spec
     assert spec.session
+    lease.require_replication()
     sessions.append(spec.session, spec.id)
     lease.finish(FollowUpDone(lease.name))

@@ -7,7 +7,7 @@ import traceback
 
 from stepwell_broker.faults import fault_point
 from stepwell_broker.leases.holder import Leases
-from stepwell_broker.leases.lease import Lease, LeaseLost
+from stepwell_broker.leases.lease import Lease, LeaseLost, PutBack
 from stepwell_broker.redis.store import Store
 from stepwell_broker.sessions.opening import open_sessions
 from stepwell_shared.errors import StepwellError
@@ -54,6 +54,8 @@ class StepRunner:
             if lease := self._leases.claim(step_id, token, lane, sent_at):
                 hide_headers(lease.headers)
                 self._hold(lease)
+        except PutBack:
+            log.debug("The step waits for Redis's replicas")
         except LeaseLost:
             log.info("The step was reclaimed or its run is over, so nothing was committed")
         except StepwellError as error:

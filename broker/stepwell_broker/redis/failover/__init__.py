@@ -1,0 +1,1 @@
+"""Following the master, and waiting until no failover can take back what it has."""

@@ -1,0 +1,60 @@
+"""Which of Redis's errors pass, and saying so once."""
+
+import logging
+import math
+import re
+import time
+
+import redis
+from redis.exceptions import AuthenticationError, NoPermissionError, ResponseError
+
+# Redis is restarting, out of reach, or can't take a write for now.
+OUTAGES = (redis.ConnectionError, redis.TimeoutError, OSError)
+
+# A script's error has its cause's code in the text.
+_NOT_NOW = re.compile(
+    r"\b(BUSY|LOADING|MASTERDOWN|MISCONF|NOREPLICAS|READONLY|TRYAGAIN|UNBLOCKED)\b"
+    r"|WAIT cannot be used with (replica|slave)"
+)
+_DENIED_IN_A_SCRIPT = re.compile(r"ACL failure in script|The user executing the script can't")
+# Errors that are closer together than this many seconds are one outage.
+_QUIET = 10
+
+
+class Denied(redis.ConnectionError):
+    """The user lacks a right."""
+
+
+class Unreplicated(redis.ConnectionError):
+    """The master has a write, and a replica that may succeed it has not said that it does."""
+
+
+def words_of(error: BaseException) -> str:
+    """Return an error's text with its code, which redis-py takes off."""
+    code, text = getattr(error, "status_code", None), str(error).rstrip(".")
+    return f"{code} {text}" if code and code != "ERR" and not text.startswith(code) else text
+
+
+def as_outage(error: ResponseError) -> redis.ConnectionError | None:
+    """Return what to raise for a reply that means "not now"."""
+    words = words_of(error)
+    if isinstance(error, NoPermissionError) or _DENIED_IN_A_SCRIPT.search(words):
+        return Denied(words)
+    return redis.ConnectionError(words) if _NOT_NOW.search(words) else None
+
+
+def is_denial(error: BaseException) -> bool:
+    return isinstance(error, AuthenticationError | Denied)
+
+
+class Complaint:
+    """A warning that is given once for each outage, and not at each try."""
+
+    def __init__(self, log: logging.Logger, lead: str) -> None:
+        self._log, self._lead = log, lead
+        self._last = -math.inf
+
+    def __call__(self, reason: str) -> None:
+        last, self._last = self._last, time.monotonic()
+        if self._last - last > _QUIET:
+            self._log.warning("%s: %s", self._lead, reason)
