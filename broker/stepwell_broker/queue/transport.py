@@ -7,6 +7,7 @@ from queue import Empty
 from typing import Any
 
 import kombu
+from kombu.connection import ConnectionPool, PooledConnection
 from kombu.transport import redis
 from kombu.utils.collections import HashedSeq
 from kombu.utils.json import loads
@@ -118,6 +119,9 @@ class Connection(kombu.Connection):  # type: ignore[misc]
         # Kombu shares its pools between connections whose settings look the same.
         return HashedSeq(super().__eqhash__(), self.endpoint)
 
+    def Pool(self, limit: int | None = None, **options: Any) -> ConnectionPool:
+        return _Pool(self, limit, **options)
+
     def get_transport_cls(self) -> type[Transport]:
         return Transport
 
@@ -125,6 +129,20 @@ class Connection(kombu.Connection):  # type: ignore[misc]
         # Kombu's pause grows to 30 s, for which a worker would sit idle after a long outage.
         pauses = {"interval_start": 0.25, "interval_step": 0.5, "interval_max": 3}
         return super().ensure_connection(*args, **pauses | options)
+
+
+class _Pooled(PooledConnection, Connection):  # type: ignore[misc]
+    def clone(self, **changes: Any) -> Any:
+        return self._pool.connection.clone(**changes)
+
+
+class _Pool(ConnectionPool):  # type: ignore[misc]
+    """Kombu's own fills itself with plain connections, which would go by the URL."""
+
+    def new(self) -> _Pooled:
+        connection = _Pooled(self, **dict(self.connection._info(resolve=False)))
+        connection.endpoint = self.connection.endpoint
+        return connection
 
 
 def connection_to(endpoint: Endpoint) -> type[Connection]:
