@@ -3,7 +3,8 @@
 import logging
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import msgspec
@@ -68,8 +69,8 @@ class Lease:
         self.lost = Cancellation()
         self._emitted = 0
         self._unreplicated_start: Sequence[Fact] = ()
-        # Where the step's last commit goes.
-        self._ends_in = store
+        # Whether a start may have been written that a failover must not keep without its end.
+        self._start_matters = False
 
     @property
     def run(self) -> Run:
@@ -109,27 +110,19 @@ class Lease:
 
     def finish(self, *facts: Fact) -> Refusal | None:
         """Commit what came of the step."""
-        writes = [SetField("last", self.token), *(self.permit.verdict if self.permit else ())]
-        while True:
-            # A new master that has the claim may still lack a start that nobody waited for.
-            lost = () if self._has_started else self._unreplicated_start
-            result = self._try(self._ends_in, [*lost, *facts], (), writes)
-            if not isinstance(result, Stale):
-                self._unreplicated_start = ()
-                return result
+        # A new master that has the claim may still lack a start that nobody waited for.
+        start, self._unreplicated_start = self._unreplicated_start, ()
+        verdict = self.permit.verdict if self.permit else ()
+        return self._end(lambda: facts if self._has_started else [*start, *facts], verdict)
 
     def require_replication(self) -> None:
         """Make sure that no failover can take back what led to this step, or put it back."""
-        if not self.store.waits_for_replicas:
-            return
-        key, field = self.store.keys.run(self.run.spec.id), f"lease:{self.name}"
         try:
-            holder = self.store.replicated(_ONE_TRY).call("HGET", key, field)
+            if self.store.waits_for_replicas and not self._is_held(_ONE_TRY):
+                self.mark_lost()
+                raise LeaseLost
         except Outage as outage:
             self._put_back(outage)
-        if holder != self.token.encode():
-            self.mark_lost()
-            raise LeaseLost
 
     @property
     def _has_started(self) -> bool:
@@ -148,13 +141,12 @@ class Lease:
             self.store.require_replicas(_ONE_TRY)
         except Outage as outage:
             self._put_back(outage)
-        # A new master that had the start and not its end would put the call in doubt.
-        self._ends_in = self.store.replicated()
+        self._start_matters = True
         give_up_at = time.monotonic() + self.store.settings.timing.lease
         while True:
             try:
-                if refusal := self._begin(self.store.replicated(_ONE_TRY), facts):
-                    self._ends_in = self.store
+                refusal = self._begin(self.store.replicated(_ONE_TRY), facts)
+                self._start_matters = refusal is None
                 return refusal
             except Outage as outage:
                 if self.interrupted.cancelled or time.monotonic() >= give_up_at:
@@ -163,16 +155,34 @@ class Lease:
     def _put_back(self, outage: Outage) -> NoReturn:
         """Give up a step whose call was never made, whether or not its start was written."""
         _complain(outage.message)
-        delay, writes = random.uniform(1, 2), [SetField("last", self.token)]
-        if self.permit and self._ends_in is not self.store:
+        if self.permit and self._start_matters:
+            # Leaving this block is what gives a permit back.
             with self.permit.in_flight():
                 pass
+        delay = random.uniform(1, 2)
+        undone = NotStarted(self.name, _REPLICAS, delay)
+        deferred = Deferred(self.name, delay, waits_for=_REPLICAS)
+        self._end(lambda: [undone if self._has_started else deferred], ())
+        raise PutBack
+
+    def _end(self, facts: Callable[[], Sequence[Fact]], writes: Sequence[Write]) -> Refusal | None:
+        """Make the lease's last commit. The run goes on at once, while the replicas catch up."""
+        writes = [SetField("last", self.token), *writes]
         while True:
-            fact: Fact = Deferred(self.name, delay, waits_for=_REPLICAS)
-            if self._has_started:
-                fact = NotStarted(self.name, _REPLICAS, delay)
-            if not isinstance(self._try(self._ends_in, [fact], (), writes), Stale):
-                raise PutBack
+            before = self._snapshot
+            if isinstance(result := self._try(self.store, facts(), (), writes), Stale):
+                continue
+            # A new master that had the start and not its end would put the call in doubt.
+            with suppress(Outage):
+                if result is None and self._start_matters and self._is_held():
+                    self._snapshot = before
+                    continue
+            return result
+
+    def _is_held(self, patience: float | None = None) -> bool:
+        """Say whether the lease is ours, on this master and on any that may succeed it."""
+        key, field = self.store.keys.run(self.run.spec.id), f"lease:{self.name}"
+        return bool(self.store.replicated(patience).call("HGET", key, field) == self.token.encode())
 
     def _try(
         self, store: Store, facts: Sequence[Fact], checks: Sequence[Check], writes: Sequence[Write]

@@ -19,10 +19,10 @@ _USES = """
     hexists K 0, hget K 0, hgetall K, hincrby K 0 0, hkeys K, hlen K, hmget K 0, hset K 0 0,
     hsetnx K 0 0, hvals K, incr K, info, lindex K 0, llen K, lpush K 0, lrange K 0 0, lrem K 0 0,
     multi, persist K, pexpire K 0, pexpireat K 0, ping, psubscribe C, publish C 0, punsubscribe,
-    rpop K, rpush K 0, sadd K 0, set K 0, smembers K, srem K 0, time, unlink K, wait 0 0,
-    xadd K * 0 0, xrange K - +, xread STREAMS K 0, zadd K 0 0, zcard K, zcount K 0 0, zmscore K 0,
-    zrange K 0 0, zrangebylex K - +, zrangebyscore K 0 0, zrem K 0, zremrangebyscore K 0 0,
-    zrevrangebyscore K 0 0, zscore K 0
+    rpop K, rpush K 0, sadd K 0, script|exists 0, script|load 0, set K 0, smembers K, srem K 0,
+    time, unlink K, wait 0 0, xadd K * 0 0, xrange K - +, xread STREAMS K 0, zadd K 0 0, zcard K,
+    zcount K 0 0, zmscore K 0, zrange K 0 0, zrangebylex K - +, zrangebyscore K 0 0, zrem K 0,
+    zremrangebyscore K 0 0, zrevrangebyscore K 0 0, zscore K 0
 """
 USES = {use.split()[0]: use.split() for use in _USES.split(",")}
 
@@ -32,7 +32,7 @@ def missing_rights(store: Store) -> list[str]:
     prefix = store.keys.prefix
     remote_control, events = channels = _celery_channels(store)
     forms = {"K": store.keys.agents, "C": remote_control}
-    uses = {name: " ".join(forms.get(word, word) for word in use) for name, use in USES.items()}
+    uses = {name: _spelt(use, forms) for name, use in USES.items()}
     uses |= {"events": f"psubscribe {events}", "mark": f"publish {store.keys.replication} 0"}
     if not store.waits_for_replicas:
         del uses["wait"], uses["mark"]
@@ -51,6 +51,10 @@ def missing_rights(store: Store) -> list[str]:
         missing += [f"&{pattern}" for pattern in (f"{prefix}*", *channels)]
         refused |= on_channels
     return missing + sorted(f"+{name}" for name in refused & USES.keys())
+
+
+def _spelt(use: list[str], forms: dict[str, str]) -> str:
+    return " ".join(forms.get(word, word) for word in use).replace("|", " ", 1)
 
 
 def _celery_channels(store: Store) -> tuple[str, str]:

@@ -54,7 +54,7 @@ class _Poller:
     def __init__(self, address: Address, client: redis.Redis) -> None:
         self.address, self.client = address, client
         self.is_running = False
-        self.wake = threading.Event()
+        self.wake, self.asking = threading.Event(), threading.Lock()
         self.asked_at = -math.inf
         self.answer: SentinelReport | Exception | None = None
 
@@ -73,9 +73,10 @@ class Sentinels:
         self._addresses, self._options, self._login = addresses, options, login
         self._view: View | None = None
         self._start_afresh()
+        _all.add(self)
 
     def _start_afresh(self) -> None:
-        self._pid, self._used_at = os.getpid(), -math.inf
+        self._used_at = -math.inf
         self._changed = threading.Condition()
         self._followers: weakref.WeakSet[Follower] = weakref.WeakSet()
         self._pollers = [_Poller(one, self._client(one)) for one in self._addresses]
@@ -142,8 +143,6 @@ class Sentinels:
         return MasterNotFoundError(f"no Sentinel names {self.service!r}; {'; '.join(reasons)}")
 
     def _keep_polling(self) -> None:
-        if self._pid != os.getpid():
-            self._start_afresh()
         with self._changed:
             self._used_at = time.monotonic()
             for poller in self._pollers:
@@ -156,7 +155,8 @@ class Sentinels:
     def _poll(self, poller: _Poller) -> None:
         while True:
             poller.wake.clear()
-            asked_at, answer = time.monotonic(), self._question(poller)
+            with poller.asking:
+                asked_at, answer = time.monotonic(), self._question(poller)
             with self._changed:
                 poller.asked_at, poller.answer = asked_at, answer
                 self._take_stock()
@@ -201,3 +201,29 @@ class Sentinels:
             if isinstance(reply, Exception):
                 raise reply
         return sentinel_report(master, state, replicas)
+
+
+_all: weakref.WeakSet[Sentinels] = weakref.WeakSet()
+_paused: list[_Poller] = []
+
+
+def _before_fork() -> None:
+    """In mid-question a thread may hold a lock of the resolver's, which the child would inherit."""
+    for poller in [poller for sentinels in _all for poller in sentinels._pollers]:
+        poller.asking.acquire()
+        _paused.append(poller)
+
+
+def _in_parent() -> None:
+    while _paused:
+        _paused.pop().asking.release()
+
+
+def _in_child() -> None:
+    """It has none of the threads, and must not hang up on its parent's connections."""
+    _paused.clear()
+    for sentinels in _all:
+        sentinels._start_afresh()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
