@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rich.progress import Progress
 
+from tests.chaos.monkey import FAULTS, REPLICATED_FAULTS
 from tests.chaos.storm import Options, weather
 
 
@@ -20,7 +21,19 @@ def main():
     parser.add_argument(
         "--no-fencing", dest="fenced", action="store_false", help="show that the audit then fails"
     )
-    options = Options(**vars(parser.parse_args()))
+    parser.add_argument(
+        "--replicated", action="store_true", help="on a master, two replicas and three Sentinels"
+    )
+    parser.add_argument(
+        "--no-replication-waits",
+        dest="waits_for_replicas",
+        action="store_false",
+        help="with --replicated: show that the audit then fails",
+    )
+    given = parser.parse_args()
+    if not (given.replicated or given.waits_for_replicas):
+        parser.error("--no-replication-waits needs --replicated")
+    options = Options(**vars(given), faults=REPLICATED_FAULTS if given.replicated else FAULTS)
 
     folder = Path(tempfile.mkdtemp(prefix="stepwell-chaos-"))
     with Progress(transient=True) as bar:

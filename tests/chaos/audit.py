@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 
+from stepwell import StepwellError
 from tests.chaos.agents import FEE
 from tests.chaos.jobs import TIGHT
 
@@ -15,14 +16,17 @@ def tree(report):
 
 def audit(fleet, jobs, effects, models):
     """Return the broken promises, and how the runs ended."""
-    reports = {job.name: job.run.inspect() for job in jobs}
-    broken = [*_at_rest(fleet, reports), *_repeats(effects)]
+    reports = {job.name: report for job in jobs if (report := _report(job))}
+    lost = [f"{job.name} was accepted, and is lost" for job in jobs if job.name not in reports]
+    jobs = [job for job in jobs if job.name in reports]
+    broken = [*_repeats(effects), *lost, *_at_rest(fleet, reports)]
     for job in jobs:
         report = reports[job.name]
         if report.outcome is None:
             broken.append(f"{job.name} ({report.id}) is stuck as {report.status}")
             continue
         found = [*_ending(job, report), *_effects(job, report, effects), *_histories(report)]
+        found += _taken_back(job, report)
         broken += [f"{job.name} ({report.id}): {problem}" for problem in found]
     broken += _money(fleet, jobs, reports, effects, models)
     broken += _sessions(fleet, jobs, reports)
@@ -36,6 +40,23 @@ def audit(fleet, jobs, effects, models):
     if endings["succeeded"] < 0.7 * len(reports):
         broken.append(f"too few runs succeeded: {endings}")
     return broken, endings
+
+
+def _report(job):
+    try:
+        return job.run.inspect()
+    except StepwellError as error:
+        if error.code != "NOT_FOUND":
+            raise
+
+
+def _taken_back(job, report):
+    if job.seen and job.seen != report.outcome:
+        yield f"its outcome was {job.seen}, and is {report.outcome}"
+    kept = [decision for run in tree(report) for decision in run.decisions]
+    for decision in job.decisions:
+        if decision not in kept:
+            yield f"the decision on {decision.approval_id} was accepted, and is lost"
 
 
 def _at_rest(fleet, reports):

@@ -5,7 +5,7 @@ import json
 import random
 from dataclasses import dataclass, field
 
-from stepwell import Run
+from stepwell import Outcome, Run
 
 # A tight budget pays for about two runs, and eight reach for it at once.
 ROOMY, TIGHT = 10**9, 70
@@ -26,6 +26,9 @@ class Job:
     is_approved: bool = True
     is_cancelled: bool = False
     run: Run | None = None
+    # What the producer was told while the faults went on.
+    decisions: list = field(default_factory=list)
+    seen: Outcome | None = None
 
     @property
     def input(self):

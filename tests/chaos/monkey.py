@@ -1,14 +1,20 @@
 """The faults, one after another in a seeded order, while a supervisor replaces dead workers."""
 
 import random
-import signal
 import threading
 import time
 from collections import Counter
 
 from tests.chaos.agents import AMBUSH
+from tests.support.redis_server import RedisServer
 
 FAULTS = ("kill", "freeze", "sigterm", "redis restart", "redis freeze", "blackout", "ambush")
+# Of Redis's servers only one is harmed at a time, and the set is whole again before the next.
+REPLICATED_FAULTS = (
+    *("kill", "freeze", "sigterm", "ambush"),
+    *("master kill", "master freeze", "master cut off", "manual failover"),
+    *("replica kill", "replica freeze"),
+)
 
 
 class Monkey:
@@ -79,9 +85,44 @@ class Monkey:
         self._fleet.redis.start()
 
     def _redis_freeze(self):
-        self._fleet.redis.process.send_signal(signal.SIGSTOP)
+        self._fleet.redis.freeze()
         time.sleep(self._dice.uniform(0.2, 1.3) * self._lease)
-        self._fleet.redis.process.send_signal(signal.SIGCONT)
+        self._fleet.redis.thaw()
+
+    def _master_kill(self):
+        self._replace_master(RedisServer.kill, RedisServer.start)
+
+    def _master_freeze(self):
+        self._replace_master(RedisServer.freeze, RedisServer.thaw)
+
+    def _master_cut_off(self):
+        """Workers and producers still reach it, and it goes on taking their writes."""
+        self._replace_master(self._fleet.redis.cut_off, self._fleet.redis.reconnect)
+
+    def _replace_master(self, harm, heal):
+        redis = self._fleet.redis
+        harm(old := redis.master)
+        redis.wait_for_successor(old)
+        time.sleep(self._dice.uniform(0.2, 1.5) * self._lease)
+        heal(old)
+        redis.wait_until_whole()
+
+    def _manual_failover(self):
+        redis = self._fleet.redis
+        redis.wait_for_successor(redis.order_failover())
+        redis.wait_until_whole()
+
+    def _replica_kill(self):
+        self._do_without_a_replica(RedisServer.kill, RedisServer.start)
+
+    def _replica_freeze(self):
+        self._do_without_a_replica(RedisServer.freeze, RedisServer.thaw)
+
+    def _do_without_a_replica(self, harm, heal):
+        harm(victim := self._dice.choice(self._fleet.redis.replicas))
+        time.sleep(self._dice.uniform(0.5, 2) * self._lease)
+        heal(victim)
+        self._fleet.redis.wait_until_whole()
 
     def _blackout(self):
         """Redis and every worker die at once."""

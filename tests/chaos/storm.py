@@ -1,10 +1,12 @@
 """One trial: a producer, an approver and the monkey at once, and then the audit."""
 
+import os
 import time
 from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from unittest.mock import patch
 
 from stepwell import StepwellError
 from stepwell_broker.registry.fleet import count_runs
@@ -16,6 +18,7 @@ from tests.chaos.world import Effects, Models
 from tests.support.forked_fleet import ForkedFleet
 from tests.support.provider_server import ProviderServer
 from tests.support.redis_server import RedisServer
+from tests.support.replicated_redis import ReplicatedRedis
 
 # With no run ending for this many seconds, the rest count as stuck.
 STUCK_AFTER = 90
@@ -43,6 +46,8 @@ class Options:
     calm: float = 1.5
     faults: tuple[str, ...] = FAULTS
     fenced: bool = True
+    replicated: bool = False
+    waits_for_replicas: bool = True
 
 
 @dataclass(frozen=True)
@@ -57,12 +62,17 @@ class Findings:
 
 def weather(folder, options, progress=lambda submitted: None):
     with ExitStack() as stack:
-        redis = stack.enter_context(RedisServer(folder, "--appendfsync", "always"))
+        kind = ReplicatedRedis if options.replicated else RedisServer
+        redis = stack.enter_context(kind(folder, "--appendfsync", "always"))
         provider, effects = stack.enter_context(ProviderServer()), stack.enter_context(Effects())
         models = Models(options.seed)
         provider.script("a", models)
         provider.script("b", models)
         settings = PROVIDER.format(url=provider.url, slots=2 * options.concurrency)
+        if not options.waits_for_replicas:
+            # By the variable, which the producer's client reads too.
+            stack.enter_context(patch.dict(os.environ, STEPWELL_REPLICAS="0"))
+            settings = f"replicas = 0\n{settings}"
         timing = {"lease": options.lease, "resend_grace": 0.5, "retry_delay": 0.02}
         timing["breaker_cooldown"] = 1
         env = {agents.WORLD_PORT: str(effects.port), agents.UNFENCED: "" if options.fenced else "1"}
@@ -89,7 +99,11 @@ def weather(folder, options, progress=lambda submitted: None):
 
 
 class _Producer:
-    """Submits, cancels and decides, with no handling of outages beyond the client's own."""
+    """Submits, cancels and decides, and notes what it was told.
+
+    On one Redis it has no handling of outages beyond the client's own. A failover can outlast that,
+    so there it repeats what got UNAVAILABLE, as the docs say to.
+    """
 
     def __init__(self, fleet, options, monkey):
         self.jobs = {}
@@ -100,7 +114,7 @@ class _Producer:
     def run(self, harming, progress):
         news, heard_at = None, time.monotonic()
         while time.monotonic() - heard_at < STUCK_AFTER and not harming.done():
-            counts = count_runs(self._fleet.store)
+            counts = self._insist(count_runs, self._fleet.store)
             live = counts["queued"] + counts["running"] + counts["waiting"]
             # A short trial goes on until it has met every kind of fault.
             wanted = max(self._options.runs - len(self.jobs), not self._monkey.has_done_all())
@@ -109,32 +123,59 @@ class _Producer:
             if counts != news:
                 news, heard_at = counts, time.monotonic()
             for _ in range(min(wanted, self._options.window - live, self._options.burst)):
-                self._submit(next(self._unsubmitted))
-            self._decide()
+                self._insist(self._submit, next(self._unsubmitted))
+            self._insist(self._decide)
+            self._insist(self._watch)
             progress(len(self.jobs))
             time.sleep(0.1)
+
+    def _insist(self, action, *arguments):
+        give_up_at = time.monotonic() + STUCK_AFTER
+        while True:
+            try:
+                return action(*arguments)
+            except StepwellError as error:
+                if not self._options.replicated or time.monotonic() > give_up_at:
+                    raise
+                # What a failover has lost is for the audit to find.
+                if error.code == "NOT_FOUND":
+                    return None
+                if error.code != "UNAVAILABLE":
+                    raise
 
     def _submit(self, job):
         self._fleet.client.budgets.set(job.tenant, job.limit)
         options = {"session_id": job.session, "budgets": [job.tenant]}
+        if self._options.replicated:
+            options["idempotency_key"] = job.name
         job.run = self._fleet.submit(job.agent, job.input, **options)
         self.jobs[job.name] = job
         self._recent.append(job)
         # Late enough to find a run anywhere in its course.
         if len(self._recent) > self._options.window / 2:
-            earlier = self._recent.popleft()
-            if earlier.is_cancelled:
-                earlier.run.cancel()
+            self._cancel(self._recent.popleft())
+
+    def _cancel(self, job):
+        if job.is_cancelled:
+            self._insist(job.run.cancel)
 
     def _decide(self):
         approvals = self._fleet.client.approvals
         for approval in approvals.list():
             job = self.jobs[approval.input["job"].partition(".")[0]]
+            decide = approvals.approve if job.is_approved else approvals.reject
             try:
-                (approvals.approve if job.is_approved else approvals.reject)(
-                    approval.id, actor="ana"
-                )
+                job.decisions.append(decide(approval.id, actor="ana"))
             except StepwellError as error:
                 # Its run has ended meanwhile.
-                if "withdrawn" not in error.message:
+                if "withdrawn" not in error.message and not self._was_ours(error):
                     raise
+
+    def _was_ours(self, error):
+        return self._options.replicated and "by 'ana'" in error.message
+
+    def _watch(self):
+        """Read some outcomes as soon as they show, which is when a failover could undo them."""
+        for job in list(self._recent)[::10]:
+            with suppress(TimeoutError):
+                job.seen = job.seen or job.run.result(timeout=0)
