@@ -2,11 +2,13 @@
 #
 #   make .env
 #   docker compose up --build --scale worker=3
+#
+# The profile `replicated` adds two replicas and three Sentinels: see docs/operations/failover.md.
 
 name: stepwell
 
 x-environment: &environment
-  STEPWELL_REDIS_URL: redis://:${REDIS_PASSWORD:?run make .env}@redis:6379/0
+  STEPWELL_REDIS_URL: ${REDIS_URL:-redis://:${REDIS_PASSWORD:?run make .env}@redis:6379/0}
 
 x-stepwell: &stepwell
   build:
@@ -26,6 +28,59 @@ x-stepwell: &stepwell
   depends_on:
     redis:
       condition: service_healthy
+    sentinel-1:
+      condition: service_healthy
+      required: false
+
+# Replicas and Sentinels keep their roles in a file of their own, which FIRST_CONFIG only begins.
+x-replicated: &replicated
+  profiles: [replicated]
+  image: redis:7.4-alpine
+  user: redis
+  restart: unless-stopped
+  depends_on:
+    redis:
+      condition: service_healthy
+
+x-replica: &replica
+  <<: *replicated
+  command:
+    - sh
+    - -c
+    - test -f own.conf || echo "$$FIRST_CONFIG" > own.conf;
+      exec redis-server own.conf --replica-announce-ip "$$NAME"
+
+x-replica-environment: &replica-environment
+  FIRST_CONFIG: |
+    include /etc/redis/redis.conf
+    port 6379
+    requirepass ${REDIS_PASSWORD:?run make .env}
+    masterauth ${REDIS_PASSWORD:?run make .env}
+    replicaof redis 6379
+
+x-sentinel: &sentinel
+  <<: *replicated
+  command:
+    - sh
+    - -c
+    - test -f own.conf || echo "$$FIRST_CONFIG" > own.conf;
+      exec redis-server own.conf --sentinel
+  environment:
+    REDISCLI_AUTH: ${REDIS_PASSWORD:?run make .env}
+    FIRST_CONFIG: |
+      port 26379
+      requirepass ${REDIS_PASSWORD:?run make .env}
+      sentinel resolve-hostnames yes
+      sentinel announce-hostnames yes
+      sentinel monitor stepwell redis 6379 2
+      sentinel auth-pass stepwell ${REDIS_PASSWORD:?run make .env}
+      sentinel down-after-milliseconds stepwell 3000
+      sentinel failover-timeout stepwell 30000
+  # A Sentinel stands still while it looks up the name of a container that has stopped.
+  dns_opt: ["timeout:1", "attempts:1"]
+  healthcheck:
+    test: [CMD, redis-cli, -e, -p, "26379", ping]
+    interval: 2s
 
 services:
   # No port is published: only the services below can reach it.
@@ -36,6 +91,11 @@ services:
       - /etc/redis/redis.conf
       - --requirepass
       - ${REDIS_PASSWORD:?run make .env}
+      # For when Sentinels make it a replica.
+      - --masterauth
+      - ${REDIS_PASSWORD:?run make .env}
+      - --replica-announce-ip
+      - redis
     restart: unless-stopped
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?run make .env}
@@ -47,6 +107,36 @@ services:
       test: [CMD, redis-cli, -e, ping]
       interval: 2s
       start_period: 2m
+
+  replica-1:
+    <<: *replica
+    environment:
+      <<: *replica-environment
+      NAME: replica-1
+    volumes:
+      - ./broker/redis.conf:/etc/redis/redis.conf:ro
+      - replica-1-data:/data
+
+  replica-2:
+    <<: *replica
+    environment:
+      <<: *replica-environment
+      NAME: replica-2
+    volumes:
+      - ./broker/redis.conf:/etc/redis/redis.conf:ro
+      - replica-2-data:/data
+
+  sentinel-1:
+    <<: *sentinel
+    volumes: ["sentinel-1-data:/data"]
+
+  sentinel-2:
+    <<: *sentinel
+    volumes: ["sentinel-2-data:/data"]
+
+  sentinel-3:
+    <<: *sentinel
+    volumes: ["sentinel-3-data:/data"]
 
   dispatcher:
     <<: *stepwell
@@ -87,3 +177,8 @@ services:
 
 volumes:
   redis-data:
+  replica-1-data:
+  replica-2-data:
+  sentinel-1-data:
+  sentinel-2-data:
+  sentinel-3-data:

@@ -28,14 +28,19 @@ def compose_config(env_file):
     return subprocess.run(command, cwd=REPOSITORY, env=BARE, capture_output=True, text=True)
 
 
-@pytest.fixture(scope="module")
-def services(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("secrets")
+def read_services(folder, more_of_env=""):
     subprocess.run(["make", "-f", REPOSITORY / "Makefile", ".env"], cwd=folder, check=True)
     assert (folder / ".env").stat().st_mode & 0o077 == 0
+    with (folder / ".env").open("a") as env:
+        env.write(more_of_env)
     read = compose_config(folder / ".env")
     assert read.returncode == 0, read.stderr
     return json.loads(read.stdout)["services"]
+
+
+@pytest.fixture(scope="module")
+def services(tmp_path_factory):
+    return read_services(tmp_path_factory.mktemp("secrets"))
 
 
 def test_there_is_no_default_password(tmp_path):
@@ -128,3 +133,53 @@ def test_its_commands_together_serve_a_run_and_stop_cleanly(services, tmp_path):
         for process in started:
             process.terminate()
         assert [process.wait(PATIENCE) for process in started] == [0, 0, 0, 0]
+
+
+def test_the_replicated_profile_as_the_docs_switch_it_on_fails_over(tmp_path):
+    page = (REPOSITORY / "docs/operations/failover.md").read_text()
+    services = read_services(tmp_path, re.search(r"^```ini\n(.*?)^```", page, re.S | re.M)[1])
+    names = ["redis", "replica-1", "replica-2", "sentinel-1", "sentinel-2", "sentinel-3"]
+    assert not [name for name in names if "ports" in services[name]]
+    ports = {name: free_port() for name in names}
+
+    def here(text, name=None):
+        text = text.replace("/etc/redis", str(REPOSITORY / "broker"))
+        text = text.replace("redis 6379", f"localhost {ports['redis']}")
+        text = re.sub(r"port 2?6379", f"port {ports.get(name)}\nbind 127.0.0.1", text)
+        text = re.sub(r"sentinel-\d", lambda found: f"127.0.0.1:{ports[found[0]]}", text)
+        return "localhost" if text in ports else text.replace("stepwell 3000\n", "stepwell 500\n")
+
+    def start(name, *more):
+        (folder := tmp_path / name).mkdir()
+        env = {key: here(text, name) for key, text in services[name]["environment"].items()}
+        command = [here(word).replace("$$", "$") for word in services[name]["command"]]
+        process = subprocess.Popen([*command, *more], cwd=folder, env=BARE | env)
+        running.enter_context(process)
+        running.callback(process.kill)
+        return process
+
+    def ask(name, *command):
+        env = BARE | {"REDISCLI_AUTH": services["redis"]["environment"]["REDISCLI_AUTH"]}
+        command = ["redis-cli", "-p", str(ports[name]), *command]
+        return subprocess.run(command, env=env, capture_output=True, text=True).stdout
+
+    def knows_all(name):
+        return "slaves=2,sentinels=3" in ask(name, "info", "sentinel")
+
+    with ExitStack() as running:
+        master = start("redis", "--bind", "127.0.0.1", "--port", str(ports["redis"]))
+        wait_for(lambda: "PONG" in ask("redis", "ping"), "the master")
+        for name in names[1:3]:
+            start(name)
+        wait_for(lambda: ask("redis", "info").count("state=online") == 2, "the replicas")
+        for name in names[3:]:
+            start(name)
+        wait_for(lambda: all(map(knows_all, names[3:])), "the Sentinels")
+        url = here(services["worker"]["environment"]["STEPWELL_REDIS_URL"])
+        client = running.enter_context(Client(url))
+        run = client.submit("support", "My lamp broke.")
+
+        master.kill()
+
+        assert run.cancel()
+        assert run.result(PATIENCE).status == "cancelled"
