@@ -38,7 +38,11 @@ def parameters_of(
     context, context_is_optional = None, False
     for name, parameter in signature.parameters.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            raise invalid_config(f"{place}: {parameter}", "name each parameter instead.")
+            cure = "name each parameter instead. In a decorator, use functools.wraps."
+            raise invalid_config(f"{place}: {parameter}", cure)
+        if name == "self" and name not in hints:
+            cure = "use an object's method, outside its class: define_tool(shop.refund)."
+            raise invalid_config(f"{place}: parameter 'self'", cure)
         if name not in hints:
             raise invalid_config(f"{place}: parameter {name!r}", "give it a type annotation.")
         hint = hints[name]

@@ -1,8 +1,10 @@
 """`define_tool`: a typed function that a model may call."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import _GeneratorContextManagerBase, contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import (
     Any,
     Generic,
@@ -11,7 +13,6 @@ from typing import (
     TypeGuard,
     TypeVar,
     get_args,
-    get_type_hints,
     overload,
 )
 
@@ -25,12 +26,20 @@ from stepwell_shared.checks import (
     first_sentence,
     refuse_unknown_options,
 )
+from stepwell_shared.definitions.callables import (
+    docstring_of,
+    first_to_run,
+    hints_of,
+    layers,
+    name_of,
+    open_signature,
+)
 from stepwell_shared.definitions.context import Context, current_context
 from stepwell_shared.definitions.models import ToolSpec
 from stepwell_shared.definitions.parameters import Parameters, parameters_of
-from stepwell_shared.errors import StepwellError, invalid_config
+from stepwell_shared.errors import StepwellError, ToolError, invalid_config
 from stepwell_shared.money import check_micros
-from stepwell_shared.values import BadValue, Shape
+from stepwell_shared.values import MAX_VALUE_BYTES, BadValue, Shape
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,6 +47,17 @@ R = TypeVar("R")
 Effects = Literal["none", "read", "write", "host"]
 Isolation = Literal["thread", "process"]
 NeedsApproval = bool | Callable[[Any], bool | Awaitable[bool]]
+
+_RETURN_NOT_YIELD = "a tool returns one result. Use return, not yield."
+
+
+@contextmanager
+def _in_context(ctx: Context | None) -> Iterator[None]:
+    token = current_context.set(ctx)
+    try:
+        yield
+    finally:
+        current_context.reset(token)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -115,26 +135,41 @@ class Tool(Generic[P, R]):
                 f"tool {self.name!r}",
                 "it needs a Context, and no run is under way. Use tool.execute(input, Context()).",
             )
-        result: Any = self.invoke(value, ctx)
-        return self._checked_later(result) if self.is_async else self._checked(result)  # type: ignore[return-value]
+        result = self.invoke(value, ctx)
+        check = self._checked_later if inspect.isawaitable(result) else self._checked
+        return check(result)  # type: ignore[return-value]
 
     def invoke(self, value: Any, ctx: Context | None) -> Any:
         """Call the function on validated input, leaving its result unchecked."""
         bound = self.parameters.bind(value, ctx)
-        if self.is_async:
-            return self._invoke_async(bound, ctx)
-        token = current_context.set(ctx)
-        try:
-            return self.function(*bound.args, **bound.kwargs)
-        finally:
-            current_context.reset(token)
 
-    async def _invoke_async(self, bound: inspect.BoundArguments, ctx: Context | None) -> Any:
-        token = current_context.set(ctx)
-        try:
-            return await self.function(*bound.args, **bound.kwargs)  # type: ignore[misc]
-        finally:
-            current_context.reset(token)
+        def call() -> Any:
+            return self.function(*bound.args, **bound.kwargs)
+
+        if self.is_async:
+            return self._awaited(call, ctx)
+        with _in_context(ctx):
+            result = call()
+            # A decorator that is not async itself may hand on the coroutine of one that is.
+            if inspect.isawaitable(result):
+                return self._awaited(lambda: result, ctx)
+            return self._carried_out(result)
+
+    async def _awaited(self, call: Callable[[], Any], ctx: Context | None) -> Any:
+        with _in_context(ctx):
+            result = call()
+            while inspect.isawaitable(result):
+                result = await result
+            return self._carried_out(result)
+
+    def _carried_out(self, result: Any) -> Any:
+        """Behind a decorator there may be a generator, whose code has not run yet."""
+        if inspect.isgenerator(result) and inspect.getgeneratorstate(result) == "GEN_CREATED":
+            if any(map(inspect.isgeneratorfunction, layers(self.function))):
+                return list(islice(result, MAX_VALUE_BYTES))
+        elif inspect.isasyncgen(result) or isinstance(result, _GeneratorContextManagerBase):
+            raise ToolError(f"Tool {self.name!r} did not run: {_RETURN_NOT_YIELD}")
+        return result
 
     def _checked(self, result: object) -> Any:
         try:
@@ -200,8 +235,9 @@ def define_tool(function: Any = None, /, **options: Any) -> Any:
     """Make a tool of a function, as a bare decorator or with options.
 
     Args:
-        function: Sync or async. Its parameters are the input's fields, and a lone Pydantic model
-            is the input itself. A `Context` parameter is filled in.
+        function: Any callable, sync or async. Its parameters are the input's fields, but for those
+            that a partial binds, and a lone Pydantic model is the input itself. A `Context`
+            parameter is filled in.
         name: What the model, permissions and approvals call it. None is the function's name.
         description: What the model is told that it does. None is the function's docstring.
         needs_approval: Whether a call waits for a person, or a predicate on the validated input,
@@ -223,8 +259,13 @@ def define_tool(function: Any = None, /, **options: Any) -> Any:
         return lambda decorated: define_tool(decorated, **options)
     if not callable(function) or isinstance(function, Tool):
         raise invalid_config("define_tool", f"decorate a plain function, not {function!r}.")
+    try:
+        if any(isinstance(layer, Tool) for layer in layers(function)):
+            raise ValueError("it wraps a tool, and would skip its approval. Wrap tool.function")
+    except ValueError as problem:
+        raise invalid_config("define_tool", f"{problem}.") from None
     name = options.pop("name", None)
-    name = getattr(function, "__name__", "") if name is None else name
+    name = name_of(function) if name is None else name
     refuse_unknown_options(f"tool {name!r}", options, _build)
     return _build(function, name, **options)
 
@@ -248,7 +289,7 @@ def _build(
     check_name(f"{place}: name", name)
     if not name[0].isalpha():
         raise invalid_config(f"{place}: name", "start it with a letter.")
-    description = inspect.getdoc(function) if description is None else description
+    description = docstring_of(function) if description is None else description
     if not isinstance(description, str) or not description.strip():
         raise invalid_config(f"{place}: description", "write a docstring, or give description=.")
     if not callable(needs_approval):
@@ -261,13 +302,13 @@ def _build(
     check_micros(f"{place}: max_call_cost_micros", max_call_cost_micros)
     if queue is not None:
         check_name(f"{place}: queue", queue)
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise invalid_config(place, "a tool returns one result. Use return, not yield.")
-    if not (inspect.isroutine(inspect.unwrap(function)) or inspect.isclass(function)):
-        raise invalid_config(place, "give a function or a method. Wrap a partial or object in one.")
+    first = first_to_run(function)
+    if inspect.isgeneratorfunction(first) or inspect.isasyncgenfunction(first):
+        raise invalid_config(place, _RETURN_NOT_YIELD)
     try:
-        hints = get_type_hints(function, include_extras=True)
-        parameters = parameters_of(place, name, inspect.signature(function), hints)
+        signature = open_signature(function)
+        hints = hints_of(function, signature)
+        parameters = parameters_of(place, name, signature, hints)
         parameters.input.schema  # noqa: B018 - raises now if the input has no JSON schema
         output: Shape[Any] = Shape(hints.get("return", Any))
     except (NameError, TypeError, ValueError, PydanticUserError) as error:
@@ -288,7 +329,7 @@ def _build(
         queue=queue,
         max_call_cost_micros=max_call_cost_micros,
         function=function,
-        is_async=inspect.iscoroutinefunction(function),
+        is_async=inspect.iscoroutinefunction(first),
         parameters=parameters,
         output=output,
     )

@@ -102,7 +102,7 @@ def test_a_bad_agent_is_refused_by_name_with_the_field(change, words):
         (variadic, {}, "name each parameter"),
         (unserialisable, {}, "annotations"),
         (two_contexts, {}, "only one Context"),
-        (partial(undocumented), {"name": "part"}, "Wrap a partial"),
+        (partial(yielding), {}, "yield"),
         (yielding, {}, "yield"),
         (undocumented, {"name": "1st"}, "letter"),
         (undocumented, {"effects": "writes"}, "effects"),

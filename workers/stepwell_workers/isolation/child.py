@@ -27,7 +27,7 @@ from stepwell_shared.values import BadValue, printable
 from stepwell_workers.isolation import protocol as p
 from stepwell_workers.project.discovery import discover
 from stepwell_workers.telemetry.logs import configure_logging
-from stepwell_workers.user_code.tool_calls import bounded, describe, invoke
+from stepwell_workers.user_code.tool_calls import bounded, describe, invoke, with_any_text
 
 
 @dataclass(kw_only=True)
@@ -118,7 +118,7 @@ class _Child:
         except BaseException as error:
             return describe(error)
         try:
-            stored = tool.output.dump(tool.output.validate(result))
+            stored = with_any_text(lambda one: tool.output.dump(tool.output.validate(one)), result)
             return p.Returned(bounded(stored, request.most_bytes))
         except BadValue as problem:
             return p.Invalid(printable(str(problem)), list(problem.faults))

@@ -1,10 +1,10 @@
 """What is the same of calling a tool on a worker's thread and in a child process."""
 
 import traceback
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -12,6 +12,9 @@ from stepwell_shared.definitions.context import Context
 from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.errors import ToolError
 from stepwell_shared.values import BadValue, printable, size_of
+from stepwell_workers.user_code.escaping import escaped
+
+T = TypeVar("T")
 
 
 class Raised(Struct, frozen=True, tag=True):
@@ -24,11 +27,26 @@ class Raised(Struct, frozen=True, tag=True):
 
 
 def invoke(tool: Tool[..., Any], value: Any, ctx: Context, most_bytes: int) -> Any:
+    def read(result: Any) -> Any:
+        # An iterator does its work as it is read, which must be within the tool's timeout.
+        return list(islice(result, most_bytes)) if isinstance(result, Iterator) else result
+
+    async def read_later(result: Awaitable[Any]) -> Any:
+        return read(await result)
+
     result = tool.invoke(value, ctx)
-    # An iterator does its work as it is read, which must be within the tool's timeout.
-    if isinstance(result, Iterator) and not isinstance(result, Awaitable):
-        return list(islice(result, most_bytes))
-    return result
+    return read_later(result) if isinstance(result, Awaitable) else read(result)
+
+
+def with_any_text(check: Callable[[Any], T], result: Any) -> T:
+    """Check a result. One odd file name in it must not cost the model the rest."""
+    try:
+        return check(result)
+    except BadValue:
+        with suppress(RecursionError):
+            if (storable := escaped(result)) is not result:
+                return check(storable)
+        raise
 
 
 def bounded(stored: Any, most_bytes: int) -> Any:

@@ -26,7 +26,13 @@ from stepwell_workers.steps.work import Halted, Work
 from stepwell_workers.telemetry import tracing
 from stepwell_workers.user_code import threads
 from stepwell_workers.user_code.threads import BackgroundCall, NeverStarted, Overdue
-from stepwell_workers.user_code.tool_calls import Raised, describe, invoke, trace_without_message
+from stepwell_workers.user_code.tool_calls import (
+    Raised,
+    describe,
+    invoke,
+    trace_without_message,
+    with_any_text,
+)
 
 log = logging.getLogger(__name__)
 
@@ -143,7 +149,9 @@ class InTheWorker(_Attempt):
 
     def _content_of(self, result: Any) -> str:
         shape = self._tool.output
-        return results.content_of(self._work, shape, shape.validate(result))
+        return with_any_text(
+            lambda one: results.content_of(self._work, shape, shape.validate(one)), result
+        )
 
     def _checked_in_time(self, result: Any) -> f.CallReturned:
         if self._is_plain(result):
