@@ -5,7 +5,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stepwell.server.errors import Refused, reply_to
-from stepwell.server.tokens import Keyring
+from stepwell.server.tokens import Caller, Keyring
 
 # With Trusted Types on and no policy, the browser refuses to parse any string as HTML.
 CONTENT_POLICY = (
@@ -46,17 +46,26 @@ class RequestChecks:
                 headers["Cache-Control"] = "no-cache" if is_open else "no-store"
             await send(message)
 
-        if not is_open:
-            request = Request(scope, receive)
+        request = Request(scope, receive)
+        if is_open:
+            request.state.connection.note_request(has_token=False)
+        else:
             try:
-                authorization = request.headers.get("authorization", "")
-                request.state.caller = self._keyring.identify(authorization)
+                request.state.caller = self._identify(request)
                 receive = _replaying(await self._read_body(request), receive)
             except Refused as refusal:
                 return await reply_to(refusal)(scope, receive, send_safely)
             except ClientDisconnect:
                 return None
         return await self._app(scope, receive, send_safely)
+
+    def _identify(self, request: Request) -> Caller:
+        caller = None
+        try:
+            caller = self._keyring.identify(request.headers.get("authorization", ""))
+        finally:
+            request.state.connection.note_request(has_token=caller is not None)
+        return caller
 
     async def _read_body(self, request: Request) -> bytes:
         self._check_size(int(request.headers.get("content-length", 0)))

@@ -1,40 +1,74 @@
 """The server's life: its socket, what it prints, and how it stops."""
 
+import asyncio
 import ipaddress
 import logging
+import math
 import re
 import secrets
 import signal
 import socket
+import time
 from contextlib import closing
+from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from stepwell.server.app import make_app
 from stepwell.server.backend import Backend
+from stepwell.server.connections import Acceptor
 from stepwell.server.tokens import ADMIN, Keyring
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.settings import load_settings
 from stepwell_workers.telemetry import tracing
+from stepwell_workers.telemetry.secrets import learn_secrets
 
 log = logging.getLogger("stepwell.server")
 
 SECONDS_TO_FINISH = 5
 
 
+class _OnceAMinute(logging.Filter):
+    """Anyone can cause these warnings, with no token and as often as they like."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said_at: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno != logging.WARNING:
+            return True
+        place, now = (record.pathname, record.lineno), time.monotonic()
+        if now - self._said_at.get(place, -math.inf) < 60:
+            return False
+        self._said_at[place] = now
+        return True
+
+
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, backend: Backend, greeting: str) -> None:
+    def __init__(
+        self, config: uvicorn.Config, listener: socket.socket, backend: Backend, greeting: str
+    ) -> None:
         super().__init__(config)
+        self._listener = listener
         self._backend = backend
         self._greeting = greeting
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
+        await super().startup([])
+        self._accepting = asyncio.create_task(Acceptor(self._listener, self._protocol).run())
         print(self._greeting, flush=True)
+
+    def _protocol(self, state: dict[str, Any]) -> asyncio.Protocol:
+        # Not httptools, where that is installed: h11 bounds the size of a request's head.
+        return H11Protocol(self.config, self.server_state, state)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._backend.stopping.set()
-        await super().shutdown(sockets)
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
+        await super().shutdown([self._listener])
         await self._backend.client.close()
 
 
@@ -42,6 +76,7 @@ def run_server(host: str, port: int, flower_url: str | None) -> None:
     if flower_url is not None and not re.fullmatch(r"https?://\S+", flower_url):
         raise invalid_config("Flower's URL", "give one that starts with http:// or https://.")
     settings = load_settings()
+    learn_secrets(settings)
     keyring = Keyring(settings.server)
     made_up = None
     if keyring.is_empty:
@@ -60,14 +95,16 @@ def run_server(host: str, port: int, flower_url: str | None) -> None:
             ws="none",
             timeout_graceful_shutdown=SECONDS_TO_FINISH,
         )
-        server = _Server(config, backend, _greeting(listener, made_up))
+        server = _Server(config, listener, backend, _greeting(listener, made_up))
         # Having stopped, uvicorn raises the signal again. Left to the default handler, that
         # would end the process before it lets go of the private Redis.
         for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(stop) != signal.SIG_IGN:
                 signal.signal(stop, server.handle_exit)
+        for name in ("uvicorn.error", "asyncio", Acceptor.__module__):
+            logging.getLogger(name).addFilter(_OnceAMinute())
         tracing.start()
-        server.run([listener])
+        server.run()
         tracing.stop()
 
 

@@ -34,9 +34,9 @@ TOKENS = "".join(
 class Api(httpx2.Client):
     """It asks as `root`, unless a request is given `headers=by(...)`."""
 
-    def __init__(self, fleet, *options, env=None):
+    def __init__(self, fleet, *options, env=None, command=("stepwell", "serve", "--port", "0")):
         self.fleet = fleet
-        self.process = fleet.spawn("stepwell", "serve", "--port", "0", *options, env=env)
+        self.process = fleet.spawn(*command, *options, env=env)
         self.url = wait_for(self._printed_address, "the server to listen")[1]
         super().__init__(base_url=self.url, headers=by("root"), timeout=PATIENCE, trust_env=False)
 
