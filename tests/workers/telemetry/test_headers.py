@@ -96,6 +96,7 @@ def judge(value, ctx):
 TOOLS = [
     define_tool(fetch, effects="read"),
     define_tool(fetch, name="slow", effects="write", timeout=0.2),
+    define_tool(fetch, name="apart", effects="read", isolation="process"),
     define_tool(fetch_async, effects="read"),
     order,
 ]
@@ -112,8 +113,9 @@ def all_that_is_left_of(fleet, agent, input):
     return run, repr([report, list(run.events()), session]) + fleet.logs
 
 
-def test_no_tool_or_validator_carries_a_header_to_a_model_a_log_or_a_report(fleet):
-    calls = [call("fetch", how=how) for how in ("return", "refuse", "chain", "cut", "log")]
+@pytest.mark.parametrize("tool", ["fetch", "apart"])
+def test_no_tool_or_validator_carries_a_header_to_a_model_a_log_or_a_report(fleet, tool):
+    calls = [call(tool, how=how) for how in ("return", "refuse", "chain", "cut", "log")]
     calls += [call("fetch_async"), call("order", item="tea")]
     run, left = all_that_is_left_of(fleet, "desk", plan(calls))
     own_log = (fleet.folder / "own.log").read_text()

@@ -27,6 +27,7 @@ from stepwell_shared.values import BadValue, printable
 from stepwell_workers.isolation import protocol as p
 from stepwell_workers.project.discovery import discover
 from stepwell_workers.telemetry.logs import configure_logging
+from stepwell_workers.telemetry.secrets import hide_headers
 from stepwell_workers.user_code.tool_calls import bounded, describe, invoke, with_any_text
 
 
@@ -107,6 +108,7 @@ class _Child:
     def _call(self, request: p.Invoke, cancellation: Cancellation) -> p.Ending:
         tool = self._tools[request.agent, request.tool]
         ctx = _ChildContext(**request.context, cancellation=cancellation, channel=self._channel)
+        hide_headers(ctx.headers)
         try:
             value = tool.parameters.input.load(request.input)
         except BadValue as problem:
