@@ -3,7 +3,7 @@
 import json
 import secrets
 
-from stepwell import Allow, Block, Memory, ModelReply, define_tool
+from stepwell import Allow, Block, Hooks, Memory, ModelError, ModelReply, define_tool
 from tests.support.agents import agent, call, obey, plan
 from tests.support.waiting import PATIENCE
 
@@ -39,6 +39,21 @@ class Recalling:
         return ModelReply(reply) if isinstance(reply, str) else ModelReply(calls=reply)
 
 
+class Narrow(Recalling):
+    """It has room for 10,000 letters, and won't hear of some things."""
+
+    def generate(self, request):
+        if sum(len(message.content) for message in request.messages) > 10_000:
+            raise ModelError("rejected", "prompt is too long", billed=False)
+        if any(message.content == "taboo" for message in request.messages):
+            raise ModelError("refused", "the content filter stopped it")
+        return super().generate(request)
+
+
+def no_secrets(event, ctx):
+    return Block("secret") if any(one.content == "secret" for one in event.messages) else None
+
+
 def talker(name, **memory):
     options = {"tools": [gated, fill], "input_guards": [no_rudeness], "memory": Memory(**memory)}
     return agent(name, model=Recalling(), **options)
@@ -47,6 +62,7 @@ def talker(name, **memory):
 chat, other = talker("chat"), talker("other")
 private = talker("private", scope="user")
 forgetful = talker("forgetful", max_session_messages=6)
+narrow = agent("narrow", model=Narrow(), tools=[fill], hooks=Hooks(before_model_call=no_secrets))
 fleeting = talker("fleeting", ttl=0.7)
 
 GATED = plan(call("gated"))
@@ -63,8 +79,8 @@ class Talk:
         session = {"session_id": self.id, "user_id": self.user_id}
         return self.fleet.submit(self.agent, text, **session, **options)
 
-    def say(self, text):
-        outcome = self.submit(text).result(PATIENCE)
+    def say(self, text, **options):
+        outcome = self.submit(text, **options).result(PATIENCE)
         assert outcome.status == "succeeded", outcome
         return json.loads(outcome.output)
 

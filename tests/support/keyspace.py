@@ -24,17 +24,18 @@ class Now:
 
     window = (0, 0)
 
-    def __init__(self, offset=0, after=""):
-        self._offset, self._after = offset, after
+    def __init__(self, offset=0, after="", before=""):
+        self._offset, self._after, self._before = offset, after, before
 
     def __eq__(self, stored):
         text, (first, last) = str(stored), Now.window
-        if stored is GONE or not text.startswith(self._after):
+        if stored is GONE or not text.startswith(self._after) or not text.endswith(self._before):
             return False
-        return first <= int(text.removeprefix(self._after)) - self._offset <= last
+        time = int(text.removeprefix(self._after).removesuffix(self._before))
+        return first <= time - self._offset <= last
 
     def __repr__(self):
-        return f"{self._after}<now{self._offset:+}>"
+        return f"{self._after}<now{self._offset:+}>{self._before}"
 
 
 def record(run_id=RUN, lane="stepwell"):
@@ -112,3 +113,8 @@ def enqueued(step_id, lane="stepwell", published=True):
     """The changes that put a step in an empty lane."""
     changes = {f"lane:{lane}": {step_id: Now()}, "lanes": {lane: 0}}
     return changes | ({f"celery:{lane}": [step_id]} if published else {})
+
+
+def place_kept(waitlist, step_id, score):
+    """The change that keeps a place for a woken step."""
+    return {f"{waitlist}:woken": {step_id: Now(1000, before=f":{score}")}}

@@ -1,10 +1,15 @@
 -- Steps that wait for money, for a permit or for a breaker to close.
--- A woken step asks again, so waking too many is harmless. The dispatcher makes up for too few.
+-- A woken step has a place kept for it until it starts or gives up, so room for one wakes one.
+-- It still has to pass its checks. The dispatcher makes up for whoever is not woken here.
 -- @include queue/steps
-local WAKE_AT_ONCE = 200
+local MOST_WOKEN = 200
+local PLACE_KEPT_FOR = 1000
 
--- By the first word of a waitlist's key: given the key, it returns the waiters that may go now.
+-- By the first word of a waitlist's key. Given the key and the most that may be woken, it returns
+-- the waiters for which there is room beside the places that are kept.
 local admit = {}
+
+local function count_woken(waitlist) return redis.call('HLEN', keys.woken(waitlist)) end
 
 local function first_waiters(waitlist, count)
   return count > 0 and redis.call('ZRANGE', keys.waiters(waitlist), 0, count - 1) or {}
@@ -19,15 +24,24 @@ local function place_in_line(id)
   return redis.call('HGET', keys.run(root), 'seq') or 0
 end
 
--- It returns whether anybody was waiting.
+local function keep_place(waitlist, id, score)
+  redis.call('HSET', keys.woken(waitlist), id, whole(now + PLACE_KEPT_FOR) .. ':' .. score)
+end
+
+-- One script wakes no more than MOST_WOKEN, however many waitlists it touches.
+local woken_here = 0
+
 local function wake(waitlist)
   local waiters = keys.waiters(waitlist)
-  if redis.call('EXISTS', waiters) == 0 then return false end
-  for _, id in ipairs(admit[string.match(waitlist, '^%a+', #prefix + 1)](waitlist)) do
+  if redis.call('EXISTS', waiters) == 0 then return end
+  local most = MOST_WOKEN - math.max(woken_here, count_woken(waitlist))
+  if most <= 0 then return end
+  for _, id in ipairs(admit[string.match(waitlist, '^%a+', #prefix + 1)](waitlist, most)) do
+    keep_place(waitlist, id, redis.call('ZSCORE', waiters, id))
     redis.call('ZREM', waiters, id)
     enqueue_stored(id)
+    woken_here = woken_here + 1
   end
-  return true
 end
 
 local function join_waitlist(waitlist, id, need)
@@ -35,4 +49,17 @@ local function join_waitlist(waitlist, id, need)
   redis.call('ZADD', keys.waitlists, 'NX', now, waitlist)
   -- Room may have come since the step was refused.
   wake(waitlist)
+end
+
+-- If the step has not used its place, the next waiter gets it.
+local function leave_waitlist(waitlist, id)
+  redis.call('ZREM', keys.waiters(waitlist), id)
+  if redis.call('HDEL', keys.woken(waitlist), id) == 1 then wake(waitlist) end
+end
+
+function writes.use_place(run, step)
+  local waitlist = redis.call('HGET', keys.run(run), 'parked:' .. step)
+  if not waitlist then return end
+  redis.call('HDEL', keys.run(run), 'parked:' .. step)
+  leave_waitlist(waitlist, run .. ':' .. step)
 end

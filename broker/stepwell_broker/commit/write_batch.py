@@ -29,6 +29,7 @@ class WriteBatch:
         self.checks: list[Check] = []
         self.writes: list[Write] = []
         self.signals: list[SignalId] = []
+        self._costs: dict[str, int] = {}
         self._store, self._keys = store, store.keys
         self._before, self._run, self._now = before, run, now
         if (status := run.status) != before.status:
@@ -40,6 +41,12 @@ class WriteBatch:
     def add(self, effects: Iterable[e.Effect]) -> None:
         for effect in effects:
             self.writes += self._writes(effect)
+        if self._costs:
+            costs = {step: str(cost) for step, cost in self._costs.items()}
+            self.writes.append(Settle(costs, accounts_of(self._keys, self._run)))
+        for name, step in self._before.steps.items():
+            if step.waiting and name in self._run.steps and self._run.steps[name].started:
+                self.writes.append(w.UsePlace(name))
 
     def _writes(self, effect: e.Effect) -> Iterable[Write]:
         keys, run = self._keys, self._run
@@ -73,7 +80,7 @@ class WriteBatch:
                 self.checks.append(Afford(amount, accounts))
                 yield Reserve(step, str(amount), accounts)
             case e.Settle(step, cost):
-                yield Settle(step, str(cost), accounts_of(keys, run))
+                self._costs[step] = self._costs.get(step, 0) + cost
             case e.Spawn(child, input):
                 yield self._create_child(child, input)
             case e.AddApproval(approval):

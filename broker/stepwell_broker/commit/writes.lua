@@ -41,8 +41,8 @@ function writes.drop_step(run, step)
   elseif record then
     redis.call('ZREM', keys.lane(lane_of(record)), id)
     redis.call('ZREM', keys.delayed, id)
-    if waitlist then redis.call('ZREM', keys.waiters(waitlist), id) end
   end
+  if waitlist then leave_waitlist(waitlist, id) end
   redis.call('HDEL', key, 'step:' .. step, 'lease:' .. step, 'parked:' .. step, 'resent:' .. step)
 end
 

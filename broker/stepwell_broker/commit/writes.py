@@ -54,6 +54,12 @@ class DropStep(Write, frozen=True, tag="drop_step"):
     step: str
 
 
+class UsePlace(Write, frozen=True, tag="use_place"):
+    """A step that waited has its permit and its money now, so no place need be kept for it."""
+
+    step: str
+
+
 class SendSignal(Write, frozen=True, tag="send_signal"):
     to: str
     name: str

@@ -1,6 +1,7 @@
 -- Say which of the dispatcher's jobs have work. An idle round runs nothing else.
 -- ARGV[2..] lease in ms, resend grace in ms
 -- Returns   {now, the jobs' names}
+-- @include dispatcher/batches
 local lease, grace, jobs = tonumber(ARGV[2]), tonumber(ARGV[3]), {}
 
 local function has_due(index)
@@ -12,6 +13,7 @@ local function heartbeat_is_due()
 end
 
 local function a_lane_needs_checking()
+  if redis.call('ZCARD', keys.lanes) > LANES_AT_ONCE then return true end
   for _, lane in ipairs(redis.call('ZRANGE', keys.lanes, 0, -1)) do
     if redis.call('EXISTS', keys.lane(lane)) == 1 then
       local _, marked = split(redis.call('HGET', keys.resend_marks, lane) or '0:0')

@@ -5,6 +5,7 @@
 -- @include dispatcher/batches
 local grace, resent = tonumber(ARGV[2]), 0
 local LONGEST_DELAY = 30000
+local left = BATCH
 
 local function check_lane(lane, served)
   local index = keys.lane(lane)
@@ -12,7 +13,8 @@ local function check_lane(lane, served)
   local mark, marked = split(redis.call('HGET', keys.resend_marks, lane) or '0:0')
   if now - marked < grace then return end
   if redis.call('LLEN', keys.celery_list(lane)) == 0 then served = now end
-  local lost, more = due_by(index, '(' .. whole(math.min(tonumber(mark), served)))
+  local lost, more = due_by(index, '(' .. whole(math.min(tonumber(mark), served)), left)
+  left = left - #lost
   for _, id in ipairs(lost) do
     local run, step = split(id)
     redis.call('ZREM', index, id)
@@ -27,6 +29,15 @@ local function check_lane(lane, served)
   end
 end
 
-local lanes = redis.call('ZRANGE', keys.lanes, 0, -1, 'WITHSCORES')
-for i = 1, #lanes, 2 do check_lane(lanes[i], tonumber(lanes[i + 1])) end
+-- With more lanes than one round looks at, each round goes on from the last.
+local count, first = redis.call('ZCARD', keys.lanes), 0
+if count > LANES_AT_ONCE then
+  first = tonumber(redis.call('HGET', keys.dispatcher, 'next_lane')) or 0
+  if first >= count then first = 0 end
+  redis.call('HSET', keys.dispatcher, 'next_lane', first + LANES_AT_ONCE)
+end
+local lanes = redis.call('ZRANGE', keys.lanes, first, first + LANES_AT_ONCE - 1, 'WITHSCORES')
+for i = 1, #lanes, 2 do
+  if left > 0 then check_lane(lanes[i], tonumber(lanes[i + 1])) end
+end
 return resent

@@ -1,7 +1,9 @@
 -- Take the lease of a step, and read what doing it needs. Safe to repeat with the same token.
 -- ARGV[2..] step id, token, lease in ms, and the lane and time with which its message was sent
--- Returns   {now, rev, state, headers, input, result, transcript} | 'newer' | nil for a duplicate
+-- Returns   {now, rev, state, headers, input, result, the transcript's first slice, 1 if it has more}
+--           | 'newer' | nil for a duplicate
 -- @include queue/steps
+-- @include runs/slices
 local id, token = ARGV[2], ARGV[3]
 local run, step = split(id)
 local key = keys.run(run)
@@ -21,5 +23,6 @@ if holder ~= token then
   redis.call('HSET', key, 'lease:' .. step, token)
   redis.call('ZADD', keys.leases, now + ARGV[4], id)
 end
-local transcript = is_model and redis.call('LRANGE', keys.transcript(run), 0, -1) or {}
-return {now, rev, state, headers, input, result, transcript}
+local transcript, more = {}, false
+if is_model then transcript, more = read_slice(keys.transcript(run), 0) end
+return {now, rev, state, headers, input, result, transcript, more and 1 or 0}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +11,9 @@ from msgspec import Struct
 from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.records import Snapshot, decode_run
+from stepwell_broker.runs.records import Snapshot, decode_run, stored_transcript
+
+RENEWALS_IN_A_SCRIPT = 500
 
 _CLAIM = Script("leases/claim")
 _RENEW = Script("leases/renew")
@@ -47,17 +50,25 @@ def claim_step(store: Store, step_id: str, token: str, lane: str, sent_at: int) 
         return None
     if reply == b"newer":
         raise newer_format(f"step {step_id}")
-    now, revision, state, headers, input, result, transcript = reply
+    now, revision, state, headers, input, result, transcript, has_more = reply
     store.set_clock(now)
+    if has_more:
+        transcript += stored_transcript(store, step_id.partition(":")[0], len(transcript))
     snapshot = Snapshot(int(revision), decode_run(state))
     return Claim(snapshot, msgspec.json.decode(headers or "{}"), input, result, transcript)
 
 
 def renew_leases(store: Store, renewals: Iterable[Renewal]) -> list[Standing]:
-    parts = [part for renewal in renewals for part in renewal]
-    return [Standing(one) for one in store.run(_RENEW, store.lease_ms, *parts)]
+    return _renew(store, store.lease_ms, renewals)
 
 
 def expire_leases(store: Store, renewals: Iterable[Renewal]) -> None:
     """Have the dispatcher reclaim, at once, the leases of a worker that is known to be dead."""
-    store.run(_RENEW, 0, *(part for renewal in renewals for part in renewal))
+    _renew(store, 0, renewals)
+
+
+def _renew(store: Store, lease_ms: int, renewals: Iterable[Renewal]) -> list[Standing]:
+    left, standings = iter(renewals), list[Standing]()
+    while parts := [part for renewal in islice(left, RENEWALS_IN_A_SCRIPT) for part in renewal]:
+        standings += map(Standing, store.run(_RENEW, lease_ms, *parts))
+    return standings

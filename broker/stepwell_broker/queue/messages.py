@@ -26,7 +26,8 @@ def step_record(run: Run, name: str, step: Step) -> str:
     """Return what publishing a step needs: its lane, and its parent, root and name in Flower."""
     spec = run.spec
     is_new = run.rules is None and not spec.ancestors and step.kind == StepKind.MODEL
-    lane = f"{DEFAULT_QUEUE}:1" if is_new else step.queue
+    # One that is woken has a place kept for it, which must not wait behind a backlog.
+    lane = f"{DEFAULT_QUEUE}:1" if is_new and not step.waits_for else step.queue
     if run.iterations:
         parent = ids.step_id(spec.id, ids.model_step(run.iterations))
     else:

@@ -130,6 +130,10 @@ class Keys:
         """Sorted set of step ids: by the money that each needs, or else by its root run's age."""
         return f"{waitlist_key}:waiting"
 
+    def woken(self, waitlist_key: str) -> str:
+        """Hash: a woken step's id -> until when its place is kept, and its score as a waiter."""
+        return f"{waitlist_key}:woken"
+
     def waitlist(self, waitlist: Waitlist) -> str:
         """Return the key of what the steps on a waitlist wait for."""
         match waitlist:

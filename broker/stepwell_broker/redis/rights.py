@@ -16,13 +16,14 @@ _REFUSED = Script("redis/rights")
 # Each in a form that Redis can judge, where K stands for a key and C for a channel.
 _USES = """
     blmpop 0 1 K LEFT, del K, eval 0 0, evalsha 0 0, exec, exists K, expire K 0, get K, hdel K 0,
-    hexists K 0, hget K 0, hgetall K, hincrby K 0 0, hkeys K, hlen K, hmget K 0, hset K 0 0,
-    hsetnx K 0 0, hvals K, incr K, info, lindex K 0, llen K, lpush K 0, lrange K 0 0, lrem K 0 0,
-    multi, persist K, pexpire K 0, pexpireat K 0, ping, psubscribe C, publish C 0, punsubscribe,
-    rpop K, rpush K 0, sadd K 0, script|exists 0, script|load 0, set K 0, smembers K, srem K 0,
-    time, unlink K, wait 0 0, xadd K * 0 0, xrange K - +, xread STREAMS K 0, zadd K 0 0, zcard K,
-    zcount K 0 0, zmscore K 0, zrange K 0 0, zrangebylex K - +, zrangebyscore K 0 0, zrem K 0,
-    zremrangebyscore K 0 0, zrevrangebyscore K 0 0, zscore K 0
+    hexists K 0, hget K 0, hgetall K, hincrby K 0 0, hkeys K, hlen K, hmget K 0, hscan K 0,
+    hset K 0 0, hsetnx K 0 0, hvals K, incr K, info, lindex K 0, llen K, lpop K, lpush K 0,
+    lrange K 0 0, lrem K 0 0, multi, persist K, pexpire K 0, pexpireat K 0, ping, psubscribe C,
+    publish C 0, punsubscribe, rpop K, rpush K 0, sadd K 0, script|exists 0, script|load 0, set K 0,
+    smembers K, srem K 0, time, unlink K, wait 0 0, xadd K * 0 0, xlen K, xrange K - +,
+    xread STREAMS K 0, zadd K 0 0, zcard K, zcount K 0 0, zmscore K 0, zrange K 0 0,
+    zrangebylex K - +, zrangebyscore K 0 0, zrem K 0, zremrangebyrank K 0 0, zremrangebyscore K 0 0,
+    zrevrangebyscore K 0 0, zscore K 0
 """
 USES = {use.split()[0]: use.split() for use in _USES.split(",")}
 

@@ -55,9 +55,11 @@ def count_for(before: Run, event: str, data: dict[str, Any], now: int) -> Count 
 
 
 def read_counters(store: Store) -> dict[Series, Counter[str]]:
-    flat = store.call("HGETALL", store.keys.counters)
     found: dict[Series, Counter[str]] = defaultdict(Counter)
-    for field, amount in zip(flat[::2], flat[1::2], strict=True):
-        measure, *series = field.decode().split(" ", 3)
-        found[Series(*series)][measure] = int(amount)
+    cursor = None
+    while cursor != b"0":
+        cursor, flat = store.call("HSCAN", store.keys.counters, cursor or 0, "COUNT", 1000)
+        for field, amount in zip(flat[::2], flat[1::2], strict=True):
+            measure, *series = field.decode().split(" ", 3)
+            found[Series(*series)][measure] = int(amount)
     return dict(sorted(found.items()))

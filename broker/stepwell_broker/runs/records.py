@@ -8,6 +8,7 @@ from msgspec import Struct
 from stepwell_broker.queue.messages import step_record
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.store import Store
+from stepwell_broker.runs.slices import read_list
 from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import Run, RunSpec, new_run
@@ -62,7 +63,6 @@ def read_snapshot(store: Store, run_id: str, field: str = "") -> tuple[Snapshot,
     return Snapshot(int(revision), decode_run(state)), value
 
 
-def stored_transcript(store: Store, run_id: str) -> Sequence[bytes]:
+def stored_transcript(store: Store, run_id: str, start: int = 0) -> Sequence[bytes]:
     """Return a run's messages, as JSON."""
-    messages: list[bytes] = store.call("LRANGE", store.keys.transcript(run_id), 0, -1)
-    return messages
+    return read_list(store, store.keys.transcript(run_id), start)

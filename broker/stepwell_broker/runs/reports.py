@@ -12,11 +12,18 @@ from stepwell_broker.redis.pages import Page, read_index
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events
 from stepwell_broker.runs.records import decode_decision, decode_message, decode_run, no_such_run
+from stepwell_broker.runs.slices import read_list
+from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import Run
 from stepwell_shared.records.approvals import Decision
 from stepwell_shared.records.messages import Message, in_call_order
 from stepwell_shared.records.outcomes import STATUSES, Event, Outcome, Status, moment
 from stepwell_shared.records.usage import Usage
+
+_HEAD = ("v", "state", "created", "input:")
+_SHOWN = (b"decision:", b"trace:", b"late:")
+_FIELDS_AT_ONCE = 8
+_ENTRIES_AT_ONCE = 1000
 
 
 class RunSummary(Struct, frozen=True):
@@ -117,22 +124,15 @@ def list_runs(
 
 
 def inspect(store: Store, run_id: str) -> RunReport:
-    keys = store.keys
-    flat, transcript, entries = store.transaction(
-        [
-            ("HGETALL", keys.run(run_id)),
-            ("LRANGE", keys.transcript(run_id), 0, -1),
-            ("XRANGE", keys.events(run_id), "-", "+"),
-        ]
-    )
-    fields = {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
-    if not fields:
-        raise no_such_run(run_id)
-    check_format(fields["v"], f"run {run_id}")
+    fields, transcript, entries = _read_whole(store, run_id)
     run = decode_run(fields["state"])
     happened, outcome = events.parse(entries)
     steps = _steps(happened, fields)
-    children = [inspect(store, step.child_run_id) for step in steps if step.child_run_id]
+    try:
+        children = [inspect(store, step.child_run_id) for step in steps if step.child_run_id]
+    except StepwellError as error:
+        # A child is deleted after its parent, so this run went while it was being read.
+        raise no_such_run(run_id) if error.code == "NOT_FOUND" else error from None
     awaited = {step.child_run_id for step in steps if step.status == "running"}
     uncounted = [child for child in children if child.id in awaited]
     summary = replace(
@@ -153,6 +153,40 @@ def inspect(store: Store, run_id: str) -> RunReport:
         decisions=sorted(decisions, key=lambda decision: (decision.at, decision.approval_id)),
         children=children,
     )
+
+
+def _read_whole(store: Store, run_id: str) -> tuple[dict[str, bytes], list[bytes], list[Any]]:
+    """Return a run's fields, messages and entries as they stood at one instant.
+
+    That instant gives how many there are. They are only added to, so they can be read in parts.
+    """
+    key, transcript = store.keys.run(run_id), store.keys.transcript(run_id)
+    stream = store.keys.events(run_id)
+    head, names, message_count, entry_count, entries = store.transaction(
+        [
+            ("HMGET", key, *_HEAD),
+            ("HKEYS", key),
+            ("LLEN", transcript),
+            ("XLEN", stream),
+            ("XRANGE", stream, "-", "+", "COUNT", _ENTRIES_AT_ONCE),
+        ]
+    )
+    if not names:
+        raise no_such_run(run_id)
+    check_format(head[0], f"run {run_id}")
+    found = dict(zip(_HEAD, head, strict=True))
+    wanted = [name.decode() for name in names if name.startswith(_SHOWN)]
+    for start in range(0, len(wanted), _FIELDS_AT_ONCE):
+        some = wanted[start : start + _FIELDS_AT_ONCE]
+        found.update(zip(some, store.call("HMGET", key, *some), strict=True))
+    messages = read_list(store, transcript, 0, message_count)
+    while count := min(entry_count - len(entries), _ENTRIES_AT_ONCE):
+        if not (more := store.call("XRANGE", stream, b"(" + entries[-1][0], "+", "COUNT", count)):
+            break
+        entries += more
+    if len(messages) < message_count or len(entries) < entry_count:
+        raise no_such_run(run_id)
+    return {name: value for name, value in found.items() if value is not None}, messages, entries
 
 
 def _summary(run: Run, created: bytes) -> RunSummary:

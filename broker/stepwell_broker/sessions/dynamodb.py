@@ -21,9 +21,10 @@ from msgspec.structs import replace
 from stepwell_broker.redis.formats import FORMAT, check_format
 from stepwell_broker.redis.pages import Page, check_cursor
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.records import created_at, decode_message, read_run, stored_transcript
+from stepwell_broker.runs.records import created_at, decode_message, stored_transcript
+from stepwell_broker.sessions.managed import RedisSessions
 from stepwell_broker.sessions.stores import MAX_EXTERNAL_MESSAGE, SessionInfo, has_a_live_turn
-from stepwell_broker.sessions.turns import first_turn
+from stepwell_broker.sessions.turns import first_turn, live_turn
 from stepwell_shared.errors import Code, StepwellError
 from stepwell_shared.machine.state import Session
 from stepwell_shared.records.messages import Message
@@ -32,7 +33,6 @@ from stepwell_shared.settings import AgentSessions
 Item = dict[str, Any]
 
 HEAD = "head"
-WAIT_FOR_A_COPY = 5.0
 _BATCH = 25
 # DynamoDB allows a partition key 2,048 bytes.
 _LONGEST_KEY = 1024
@@ -71,7 +71,7 @@ class DynamoSessions:
 
     def page(self, session: Session, cursor: str | None, limit: int) -> Page[Message]:
         start = int(check_cursor(cursor) or 0)
-        turn = self._live_turn(session)
+        turn = live_turn(self._store, session)
         at = created_at(self._store, turn) if turn else self._store.read_clock()
         head = self._current(self._head(session), at)
         stop = min(start + limit, _count(head))
@@ -88,7 +88,7 @@ class DynamoSessions:
         )
 
     def delete(self, session: Session) -> bool:
-        if turn := self._live_turn(session):
+        if turn := live_turn(self._store, session):
             raise has_a_live_turn(session, turn)
         head = self._head(session)
         # Listed first, so that the messages of a turn submitted meanwhile are left alone.
@@ -100,6 +100,10 @@ class DynamoSessions:
 
     def append(self, session: Session, run_id: str) -> None:
         """Copy a finished turn. Safe to repeat, and for a thawed worker to repeat late."""
+        if not session.external:
+            # A turn stays with the store that it was submitted to, whatever was deployed since.
+            RedisSessions(self._store).append(session, run_id)
+            return
         turn = stored_transcript(self._store, run_id)
         stored = self._head(session)
         if stored and stored["turn"]["S"] == run_id:
@@ -127,15 +131,6 @@ class DynamoSessions:
         if stored and not head:
             self._remove(self._message_keys(session, stored["generation"]["S"]))
         self._call("put_item", Item=new_head, **_if_unchanged(stored))
-
-    def _live_turn(self, session: Session) -> str | None:
-        """Return the first turn. One that has ended is given time to be copied."""
-        give_up_at = time.monotonic() + WAIT_FOR_A_COPY
-        while turn := first_turn(self._store, session):
-            if not read_run(self._store, turn).ended or time.monotonic() > give_up_at:
-                return turn
-            time.sleep(0.05)
-        return None
 
     def _key(self, session: Session, sort_key: str) -> Item:
         return {"pk": {"S": self._partition(session)}, "sk": {"S": sort_key}}

@@ -7,12 +7,15 @@ from stepwell_broker.redis.pages import Page, check_cursor, read_index
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_message
+from stepwell_broker.runs.slices import read_list
 from stepwell_broker.sessions.stores import SessionInfo, has_a_live_turn
+from stepwell_broker.sessions.turns import live_turn
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import Session
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import moment
 
+_COPY_TURN = Script("sessions/copy_turn")
 _DELETE_SESSION = Script("sessions/delete_session")
 
 
@@ -24,7 +27,7 @@ def _belongs_elsewhere() -> StepwellError:
 
 
 class RedisSessions:
-    """The managed store. The commit that ends a turn is what adds its messages."""
+    """The managed store. The commit that ends a turn adds its messages, unless it is long."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -32,12 +35,15 @@ class RedisSessions:
     def tail(self, session: Session, count: int, run_id: str) -> Sequence[Message]:
         if session.external:
             raise _belongs_elsewhere()
-        return self._range(session, -count, -1)
+        stored = self._count(session)
+        return self._range(session, max(0, stored - count), stored)
 
     def page(self, session: Session, cursor: str | None, limit: int) -> Page[Message]:
         start = int(check_cursor(cursor) or 0)
-        messages = self._range(session, start, start + limit)
-        return Page(list(messages[:limit]), str(start + limit) if len(messages) > limit else None)
+        live_turn(self._store, session)
+        stored = self._count(session)
+        stop = min(start + limit, stored)
+        return Page([*self._range(session, start, stop)], str(stop) if stop < stored else None)
 
     def list(
         self, agent: str, owner: str | None, cursor: str | None, limit: int
@@ -45,18 +51,20 @@ class RedisSessions:
         store = self._store
         page = read_index(store, [store.keys.sessions(agent, owner)], "newest", cursor, limit)
         heads = store.pipeline(
-            [("HMGET", key, "v", "id", "created", "updated") for key in page.items]
+            [("HMGET", key, "v", "id", "copying_at", "created", "updated") for key in page.items]
         )
         counts = store.pipeline([("LLEN", store.keys.session_messages(key)) for key in page.items])
         found = []
-        for (format, id, *times), count in zip(heads, counts, strict=True):
+        for (format, id, copying_at, *times), length in zip(heads, counts, strict=True):
             if format is not None:
                 check_format(format, "a session in this list")
                 created, updated = (moment(int(time)) for time in times)
+                count = int(copying_at or length)
                 found.append(SessionInfo(id.decode(), agent, owner, count, created, updated))
         return Page(found, page.next)
 
     def delete(self, session: Session) -> bool:
+        live_turn(self._store, session)
         keys = self._store.keys
         index = keys.sessions(session.agent, session.owner)
         reply = self._store.run(_DELETE_SESSION, keys.session(session), index)
@@ -67,12 +75,20 @@ class RedisSessions:
         return bool(reply)
 
     def append(self, session: Session, run_id: str) -> None:
-        raise _belongs_elsewhere()
+        if session.external:
+            raise _belongs_elsewhere()
+        while self._store.run(_COPY_TURN, self._store.keys.session(session), run_id):
+            pass
 
-    def _range(self, session: Session, start: int, stop: int) -> Sequence[Message]:
+    def _count(self, session: Session) -> int:
+        """Return how many messages the finished turns have."""
         key = self._store.keys.session(session)
-        format, stored = self._store.pipeline(
-            [("HGET", key, "v"), ("LRANGE", self._store.keys.session_messages(key), start, stop)]
+        (format, copying_at), length = self._store.transaction(
+            [("HMGET", key, "v", "copying_at"), ("LLEN", self._store.keys.session_messages(key))]
         )
         check_format(format, f"session {session.id!r}")
-        return [decode_message(message) for message in stored]
+        return int(copying_at or length)
+
+    def _range(self, session: Session, start: int, stop: int) -> Sequence[Message]:
+        key = self._store.keys.session_messages(self._store.keys.session(session))
+        return [decode_message(message) for message in read_list(self._store, key, start, stop)]

@@ -1,11 +1,16 @@
 """A session's live turns form a queue, of which only the first may run."""
 
+import time
 from math import ceil
 
 from stepwell_broker.redis.batch import Write
 from stepwell_broker.redis.keys import Keys
 from stepwell_broker.redis.store import Store
+from stepwell_broker.runs.records import read_run
+from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import Session
+
+WAIT_FOR_A_COPY = 5.0
 
 
 class EndTurn(Write, frozen=True, tag="end_turn"):
@@ -26,3 +31,22 @@ def first_turn(store: Store, session: Session) -> str | None:
     """Return the id of the run whose turn it is."""
     run_id = store.call("LINDEX", store.keys.session_turns(store.keys.session(session)), 0)
     return run_id.decode() if run_id else None
+
+
+def live_turn(store: Store, session: Session) -> str | None:
+    """Return the first turn. One that has ended is given time to be copied."""
+    give_up_at = time.monotonic() + WAIT_FOR_A_COPY
+    while turn := first_turn(store, session):
+        if not _has_ended(store, turn) or time.monotonic() > give_up_at:
+            return turn
+        time.sleep(0.05)
+    return None
+
+
+def _has_ended(store: Store, run_id: str) -> bool:
+    try:
+        return read_run(store, run_id).ended
+    except StepwellError as error:
+        if error.code not in ("NOT_FOUND", "UNSUPPORTED_FORMAT"):
+            raise
+        return False

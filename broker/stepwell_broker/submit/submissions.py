@@ -24,7 +24,7 @@ from stepwell_shared.values import to_json
 
 # Short enough that other clients never wait long behind one script.
 RUNS_IN_A_SCRIPT = 250
-BYTES_IN_A_SCRIPT = 8 * 1024 * 1024
+BYTES_IN_A_SCRIPT = 1024 * 1024
 # What a queued run takes in Redis beside its input, with its Celery message.
 BYTES_FOR_A_RUN = 2500
 
@@ -88,7 +88,7 @@ def submit(
 
     store.require_replicas()
     accepted: list[str] = []
-    largest = max(map(len, inputs), default=1)
+    largest = max(map(len, inputs), default=1) + len(headers_json)
     at_once = min(RUNS_IN_A_SCRIPT, BYTES_IN_A_SCRIPT // largest + 1)
     for start in range(0, len(inputs), at_once):
         try:

@@ -32,7 +32,8 @@ class Limits(Options):
     max_cost_micros: int | None = None
     """Millionths of a dollar, descendants included. A paid call needs this or a named budget."""
     max_duration: float | None = None
-    """Seconds from the first step, not counting waits for a person. The default is 900."""
+    """Seconds from the first step, not counting waits for a person or for the first permit of a
+    provider. The default is 900."""
     max_output_tokens: int | None = None
     """Tokens of each model reply. One that is cut off fails the run. The default is 4,096."""
     max_input_bytes: int | None = None

@@ -10,7 +10,7 @@ from stepwell_shared.machine.facts import Bill, CallReturned, Halt
 from stepwell_shared.machine.state import Ancestor, Call, Ending, Phase, Rules, Run, Step
 from stepwell_shared.money import MAX_MICROS, format_usd
 from stepwell_shared.records.outcomes import RunError, status_for
-from stepwell_shared.records.waitlists import Waitlist
+from stepwell_shared.records.waitlists import RateLimit, Waitlist
 
 _RULES_BEFORE_THE_FIRST_STEP = Rules()
 
@@ -75,6 +75,8 @@ class Draft:
     ) -> None:
         self.drop(name)
         step = replace(step, started=False, began=0, held=0, waiting=bool(delay or waitlist))
+        if waitlist or delay:
+            step = replace(step, rate_limited=isinstance(waitlist, RateLimit))
         self.set(steps={**self.run.steps, name: step})
         self.do(e.Enqueue(name, step, round(delay * 1000), waitlist, need))
 
@@ -93,7 +95,7 @@ class Draft:
         fields.update(
             started=True, began=self.now, waiting=False, waits_for="", unserved_since=None
         )
-        self.set_step(name, held=ceiling, **fields)
+        self.set_step(name, held=ceiling, rate_limited=False, **fields)
         if ceiling:
             self.do(e.Reserve(name, ceiling))
 

@@ -10,14 +10,19 @@ from stepwell_shared.machine.waits import approvals
 from stepwell_shared.records.outcomes import Outcome, RunError
 
 DEADLINE = "deadline"
+# In bytes. A longer turn is copied to its session by a step, a slice at a time.
+MOST_COPIED_IN_A_COMMIT = 512 * 1024
 
 
 def keep_clock(draft: Draft) -> None:
-    """Run the clock from the first step on, except while a person is awaited."""
+    """Run the clock from the first step on, except while a person or the first permit is awaited.
+
+    The line for permits always moves on. A breaker may never close, so that wait counts.
+    """
     run = draft.run
     if run.rules is None:
         return
-    is_paused = run.waits_for_a_person
+    is_paused = run.waits_for_a_person or run.waits_for_its_first_permit
     time_left = run.time_left
     if time_left is None:
         time_left = round(run.rules.bounds.max_duration * 1000)
@@ -27,8 +32,8 @@ def keep_clock(draft: Draft) -> None:
     elif not is_paused and run.deadline is None:
         draft.set(deadline=draft.now + time_left, time_left=None)
         draft.do(e.SendSignal(draft.id, DEADLINE, f.DeadlineDue(), draft.run.deadline))
-    if is_paused != draft.before.waits_for_a_person:
-        _tell_parent(draft, f.ChildWaits(run.spec.parent_step, is_paused))
+    if run.waits_for_a_person != draft.before.waits_for_a_person:
+        _tell_parent(draft, f.ChildWaits(run.spec.parent_step, run.waits_for_a_person))
 
 
 def check_deadline(draft: Draft) -> None:
@@ -102,10 +107,12 @@ def _finish(draft: Draft) -> None:
     if run.rules is None or run.rules.tells_of_finish:
         draft.enqueue(ids.FINISH_STEP, Step(StepKind.HOOK, "on_finish"))
     if session := run.spec.session:
-        if session.external and run.has_input:
+        # Whatever had a turn refused before a model saw it would have every later turn refused.
+        joins = run.iterations > 0 or run.reached_model
+        if joins and (session.external or draft.run.turn_bytes > MOST_COPIED_IN_A_COMMIT):
             draft.enqueue(ids.SAVE_TURN_STEP, Step(StepKind.SAVE_TURN))
         else:
-            draft.do(e.EndTurn(copy=run.has_input))
+            draft.do(e.EndTurn(copy=joins))
 
 
 def _clear_up(draft: Draft) -> None:

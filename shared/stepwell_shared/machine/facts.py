@@ -46,7 +46,10 @@ class ModelReplied(Struct, frozen=True):
 
 
 class ModelFailed(Struct, frozen=True):
-    """`jitter` is a random number from 0 to 1, which a pure function can't draw."""
+    """`jitter` is a random number from 0 to 1, which a pure function can't draw.
+
+    `window_bytes` is set if the request was too large, and may be tried with fewer earlier turns.
+    """
 
     step: str
     reason: Reason
@@ -57,6 +60,7 @@ class ModelFailed(Struct, frozen=True):
     retry_after: float | None = None
     jitter: float = 0
     cure: str = ""
+    window_bytes: int | None = None
 
 
 class ModelSkipped(Struct, frozen=True):

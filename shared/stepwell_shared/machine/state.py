@@ -113,7 +113,8 @@ class Step(Record, frozen=True):
     """A Celery task that is queued or under way. `held` is its reservation, `began` its start.
 
     `lost_tries` counts the tries that reported nothing. `internal_error` is set if an exception in
-    Stepwell's own code was the cause of one.
+    Stepwell's own code was the cause of one. `rate_limited` lasts from a wait for a permit until
+    the step starts, or waits for something else.
     """
 
     kind: StepKind
@@ -127,6 +128,7 @@ class Step(Record, frozen=True):
     held: int = 0
     waiting: bool = False
     waits_for: str = ""
+    rate_limited: bool = False
     unserved_since: int | None = None
 
 
@@ -180,11 +182,16 @@ class Run(Record, frozen=True):
     invalid_answers: int = 0
     saw_stop_tool: bool = False
     has_input: bool = False
+    # Of a session's turn alone: whether its first call may have reached a model though no reply
+    # came, the size of its messages, and the size to which a provider's rejection cut its window.
+    reached_model: bool = False
+    turn_bytes: int = 0
+    window_bytes: int | None = None
     cost: int = 0
     unconfirmed: int = 0
     usage: Usage = Usage()
     overran: bool = False
-    # The clock runs towards `deadline`, or stands with `time_left` while a person is awaited.
+    # The clock runs towards `deadline`, or stands with `time_left`: see `keep_clock`.
     deadline: int | None = None
     time_left: int | None = None
     ending: Ending | None = None
@@ -205,6 +212,11 @@ class Run(Record, frozen=True):
     @property
     def waits_for_a_person(self) -> bool:
         return any(call.wait or call.child_waits for call in self.calls.values())
+
+    @property
+    def waits_for_its_first_permit(self) -> bool:
+        step = self.steps.get(FIRST_STEP)
+        return step is not None and step.rate_limited
 
 
 def new_run(spec: RunSpec) -> Run:

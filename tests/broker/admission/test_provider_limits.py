@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from stepwell import Hooks, Limits, usd
+from stepwell import Allow, Hooks, Limits, Model, usd
 from tests.support import ledger
 from tests.support.agents import agent
 from tests.support.provider_agents import attempts, provider_table, wait_until_parked
@@ -33,6 +33,16 @@ boss = agent("boss", model="boss", auth="one", agents=["single"])
 metered = agent("metered", model="metered", auth="slow")
 paid = agent("paid", model="paid", auth="paid")
 free = agent("free", model="free", auth="open")
+spare = agent("spare", model="spare", auth="open", fallbacks=[Model("single", auth="one")])
+
+
+def held_up(value, ctx):
+    ledger.record("guarded", ctx)
+    ledger.hold(ctx.run_id)
+    return Allow()
+
+
+guarded = agent("guarded", model="single", auth="one", input_guards=[held_up])
 
 
 @pytest.fixture
@@ -95,6 +105,24 @@ def test_a_backlog_stays_queued_and_its_clocks_do_not_run(fleet, provider, gate)
     assert run.status() == "queued"
     answer.set()
     assert run.result(PATIENCE).status == "succeeded"
+
+
+def test_no_clock_runs_for_a_first_permit_that_a_guard_missed_or_a_fallback_needs(
+    fleet, provider, gate
+):
+    brief = Limits(max_duration=2)
+    outrun = fleet.submit("guarded", limits=brief)
+    fleet.wait_for_entries("guarded", outrun)
+    _, answer = hold_the_slot(fleet, provider)
+    fleet.release(outrun.id)
+    provider.script("spare", Failure(400))
+    fallen_back = fleet.submit("spare", limits=brief)
+    wait_until_parked(fleet, gate, 2)
+    provider.script("free", Reply(wait=answer))
+    assert fleet.run("free", limits=brief).error.code == "TIMEOUT"
+    answer.set()
+    assert [run.result(PATIENCE).output for run in (outrun, fallen_back)] == ["ok", "ok"]
+    assert len(fleet.ledger("guarded", outrun)) == 1
 
 
 def test_a_started_run_and_its_delegate_wait_ahead_of_later_runs(fleet, provider, gate):

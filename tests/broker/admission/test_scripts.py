@@ -9,7 +9,17 @@ from stepwell_broker.admission.providers.permits import Permit
 from stepwell_broker.redis.formats import FORMAT
 from stepwell_shared.records.waitlists import Breaker
 from stepwell_shared.settings import Provider
-from tests.support.keyspace import FAR, GONE, OTHER, RUN, THIRD, Scores, enqueued, record
+from tests.support.keyspace import (
+    FAR,
+    GONE,
+    OTHER,
+    RUN,
+    THIRD,
+    Scores,
+    enqueued,
+    place_kept,
+    record,
+)
 
 STEP, WAITER = f"{RUN}:m1", f"{OTHER}:m1"
 
@@ -50,6 +60,7 @@ def test_raising_a_budget_keeps_what_was_spent_and_wakes_its_waiters(space):
             "budget:acme": {"v": str(FORMAT), "limit": "75"},
             "budgets": {"acme": 0},
             "budget:acme:waiting": GONE,
+            **place_kept("budget:acme", WAITER, 30),
             **enqueued(WAITER),
         }
     ):
@@ -93,5 +104,6 @@ def test_a_released_permit_goes_to_the_oldest_waiter(space):
         }
     )
     changes = {"gate:openai:slots": GONE, "gate:openai:waiting": {WAITER: GONE}, **enqueued(WAITER)}
+    changes |= place_kept("gate:openai", WAITER, 1)
     with space.changing(changes), permit(space).in_flight():
         pass

@@ -39,6 +39,7 @@ from tests.support.keyspace import (
     Now,
     Scores,
     enqueued,
+    place_kept,
     record,
     state,
 )
@@ -247,11 +248,12 @@ def test_settling_counts_in_the_reservation_s_period_and_wakes_the_waiters_that_
     )
     check_writes(
         space,
-        [Settle("m1", "20", [AccountKey(space.key("budget:acme"))])],
+        [Settle({"m1": "20"}, [AccountKey(space.key("budget:acme"))])],
         {
             KEY: {"hold:m1": GONE},
             "budget:acme": dict.fromkeys(held, GONE) | {"spent": "20"},
             "budget:acme:waiting": {OTHER_STEP: GONE},
+            **place_kept("budget:acme", OTHER_STEP, 60),
             **enqueued(OTHER_STEP, published=False),
         },
     )
@@ -323,3 +325,26 @@ def test_the_last_turn_s_end_starts_the_session_s_idle_time(space):
     changes = {f"{name}:turns": GONE, "idle-sessions": {f"{index} {session}": Now(10**6 + 1)}}
     check_writes(space, [EndTurn(session, index, False, 10**6)], changes)
     assert space.expires(name) and space.expires(f"{name}:messages")
+
+
+def test_a_newer_budget_is_charged_but_keeps_its_format_and_the_fields_that_are_unknown(space):
+    space.seed({KEY: {"hold:m1": "0:0"}, "budget:acme": {"v": FORMAT + 1, "spent:week7": 5}})
+    spent = {f"spent{period}": "20" for period in ("", ":day0", f":month{1970 * 12}")}
+    settle = Settle({"m1": "20"}, [AccountKey(space.key("budget:acme"))])
+    check_writes(space, [settle], {KEY: {"hold:m1": GONE}, "budget:acme": spent})
+
+
+def test_a_turn_ends_in_a_newer_session_which_is_not_taken_for_empty(space):
+    name = "session:clerk::s1"
+    space.seed({name: {"v": FORMAT + 1}, f"{name}:turns": [RUN]})
+    end = EndTurn(space.key(name), space.key("sessions:clerk:"), False, 0)
+    check_writes(space, [end], {f"{name}:turns": GONE})
+
+
+def test_calls_that_are_settled_together_each_count_on_their_own_day(space):
+    holds = {"hold:a": "1:5", "hold:b": "2:6", "hold:c": "4:86400000"}
+    held = {"reserved": 7, "reserved:day0": 3, "reserved:day1": 4, f"reserved:month{1970 * 12}": 7}
+    space.seed({KEY: holds, "budget:acme": {"v": FORMAT, **held}})
+    settle = Settle({"a": "1", "b": "0", "c": "3"}, [AccountKey(space.key("budget:acme"))])
+    budget = dict.fromkeys(held, GONE) | {"spent": "4"}
+    check_writes(space, [settle], {KEY: dict.fromkeys(holds, GONE), "budget:acme": budget})

@@ -26,6 +26,7 @@ from tests.support.keyspace import (
     Now,
     Scores,
     enqueued,
+    place_kept,
     record,
     state,
 )
@@ -149,6 +150,7 @@ def test_a_cooled_breaker_wakes_one_waiter_and_an_empty_waitlist_is_forgotten(sp
         {
             "waitlists": {breaker: Now(500), empty: GONE},
             "breaker:openai:big:waiting": {STEP: GONE},
+            **place_kept("breaker:openai:big", STEP, 1),
             **enqueued(STEP),
         }
     ):

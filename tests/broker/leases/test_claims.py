@@ -78,7 +78,7 @@ def test_only_the_holder_renews_a_lease_and_its_permit_and_hears_that_the_run_is
 
 
 def test_an_event_is_added_under_the_lease_and_not_after_it_is_lost(queued, monkeypatch):
-    lease = Leases(queued.store).claim(STEP, "stepwell", 700)
+    lease = Leases(queued.store).claim(STEP, "token", "stepwell", 700)
     monkeypatch.setattr(queued.store, "now", lambda: 9)
     with queued.changing(
         {

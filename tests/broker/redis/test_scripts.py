@@ -76,6 +76,14 @@ def test_several_indexes_are_paged_as_one(space):
         assert read_index(space.store, both, "oldest", "1", 2) == Page(["b", "c"], "3")
 
 
+def test_a_long_page_is_merged_in_order_from_indexes_of_any_length(space):
+    space.seed({"most": Scores({str(n): n for n in range(450) if n % 9})})
+    space.seed({"few": Scores({str(n): n for n in range(0, 450, 9)})})
+    indexes = [space.key(name) for name in ("few", "none", "most")]
+    page = read_index(space.store, indexes, "newest", None, 400)
+    assert page == Page([str(n) for n in range(449, 49, -1)], "50")
+
+
 def test_a_full_redis_still_takes_commands_and_transactions(tmp_path):
     with (
         RedisServer(tmp_path, "--maxmemory", "1") as full,

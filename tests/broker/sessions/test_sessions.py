@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stepwell import StepwellError
+from stepwell import Limits, StepwellError
 from stepwell_shared.machine.state import Session
 from stepwell_shared.records.messages import Message
 from stepwell_shared.values import to_json
@@ -76,6 +76,37 @@ def test_a_turn_that_is_cancelled_or_blocked_does_not_hold_up_the_next(fleet):
     assert json.loads(last.result(PATIENCE).output) == [GATED[:8], "last"]
     assert rude.result(PATIENCE).status == "blocked"
     assert talk.roles() == "user assistant tool assistant user assistant"
+
+
+def test_a_turn_that_is_refused_before_a_model_takes_it_in_leaves_nothing(fleet):
+    talk = Talk(fleet, "narrow")
+    talk.say("one")
+    for text, options, code in [
+        ("x" * 5000, {"limits": Limits(max_context_bytes=4000)}, "LIMIT_EXCEEDED"),
+        ("hello", {"permissions": []}, "PERMISSION_DENIED"),
+        ("secret", {}, "GUARD_BLOCKED"),
+        ("x" * 20_000, {}, "MODEL_FAILED"),
+        ("taboo", {}, "MODEL_FAILED"),
+    ]:
+        assert talk.submit(text, **options).result(PATIENCE).error.code == code
+    assert talk.say("two") == ["one", "two"]
+
+
+@pytest.mark.parametrize(
+    ("name", "limits"), [("chat", Limits(max_context_bytes=10_000)), ("narrow", None)]
+)
+def test_a_result_that_overflowed_the_context_is_cut_for_later_turns(fleet, name, limits):
+    talk, large = Talk(fleet, name), plan(call("fill", size=30_000))
+    talk.say("one")
+    assert talk.submit(large, limits=limits).result(PATIENCE).status == "failed"
+    assert talk.say("three", limits=limits) == ["one", large[:8], "three"]
+    assert max(len(message.content) for message in talk.messages()) == 30_000
+
+
+def test_a_session_that_outgrows_the_context_is_sent_its_newest_turns(fleet):
+    talk, limits = Talk(fleet), Limits(max_context_bytes=10_000)
+    seen = [talk.say(letter * 4000, limits=limits) for letter in "abc"]
+    assert seen[-1] == ["b" * 8, "c" * 8]
 
 
 def test_a_resent_submit_adds_no_second_turn(fleet):
@@ -191,6 +222,18 @@ def test_sessions_are_listed_newest_first_where_the_store_can(fleet):
     ]
     assert (first.items[0].user_id, first.items[0].message_count) == ("lister", 2)
     assert list(fleet.client.sessions.list("private", "stranger")) == []
+
+
+def test_a_long_turn_is_copied_by_a_step_and_read_whole(fleet):
+    if not is_managed(fleet):
+        pytest.skip("every turn is copied to DynamoDB by a step")
+    talk, long = Talk(fleet), plan([call("fill", size=300_000)] * 12, call("gated"))
+    run, after = talk.submit(long), talk.submit("two")
+    fleet.approvals(run)
+    run.cancel()
+    assert json.loads(after.result(PATIENCE).output) == [long[:8], "two"]
+    assert list(talk.messages())[-3:-2] == run.inspect().messages[-1:]
+    assert talk.roles().count("tool") == 13
 
 
 def test_turns_outlive_every_worker(fleet):

@@ -9,6 +9,7 @@ from stepwell_shared.machine.delegation import child_result
 from stepwell_shared.machine.state import Call, Rules, RunSpec, Session
 from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.records.outcomes import RunError
+from stepwell_shared.records.waitlists import RateLimit
 from tests.shared.machine.world import World
 
 ROOT = "run_" + "0" * 20
@@ -109,7 +110,11 @@ class Play:
             self._commit(run_id, fact)
         elif not step.started and self._chance(self.trouble / 2):
             halt = f.Halt("GUARD_BLOCKED", "blocked")
-            self._commit(run_id, halt if self._chance(0.1) else f.Deferred(name, 1))
+            for_a_permit = step.kind == "model" and self._chance(0.5)
+            wait = (
+                f.Deferred(name, waitlist=RateLimit("p")) if for_a_permit else f.Deferred(name, 1)
+            )
+            self._commit(run_id, halt if self._chance(0.1) else wait)
         elif step.started and self._chance(self.trouble / 2):
             self._forget_start((run_id, name))
             self._commit(run_id, f.NotStarted(name, "a replica", 1))

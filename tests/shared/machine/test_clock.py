@@ -7,6 +7,7 @@ from stepwell_shared.definitions.limits import Bounds
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Call, Rules, RunSpec
 from stepwell_shared.records.messages import Message, ToolCall
+from stepwell_shared.records.waitlists import Account, Breaker, RateLimit
 from tests.shared.machine.play import ROOT
 from tests.shared.machine.world import World
 
@@ -53,6 +54,54 @@ def test_the_wait_before_the_first_step_is_not_counted(world):
     assert world.root.outcome is None
     wait(world, 0.001)
     assert world.root.outcome.error.code == "TIMEOUT"
+
+
+def wait_for_a_permit(world, run_id):
+    opening = f.Opened(RULES), f.InputAccepted("hi")
+    world.commit(run_id, *opening, f.Deferred("m1", waitlist=RateLimit("openai")))
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        f.ModelStarted("m1", "model"),
+        f.Deferred("m1", waitlist=Breaker("openai", "model")),
+        f.Deferred("m1", waitlist=Account("budget", "acme"), need=1),
+        f.Deferred("m1", delay=1),
+    ],
+)
+def test_the_wait_for_the_first_permit_is_not_counted_but_whatever_follows_it_is(world, then):
+    wait_for_a_permit(world, ROOT)
+    world.commit(ROOT, f.Orphaned("m1"))
+    wait(world, 1000)
+    world.commit(ROOT, then)
+    wait(world, 9.999)
+    assert world.root.outcome is None
+    wait(world, 0.001)
+    assert world.root.outcome.error.code == "TIMEOUT"
+
+
+def test_the_wait_for_a_later_permit_is_counted(world):
+    ask_for(world, ROOT, f.VettedCall(Call("look")))
+    world.commit(ROOT, f.ToolStarted(STEP, "harmless"), f.CallReturned(STEP, "seen"))
+    world.commit(ROOT, f.Deferred("m2", waitlist=RateLimit("openai")))
+    wait(world, 10)
+    assert world.root.outcome.error.code == "TIMEOUT"
+
+
+def test_a_child_s_wait_for_its_first_permit_counts_only_for_its_parent(world):
+    child = delegate(world, ROOT)
+    wait_for_a_permit(world, child)
+    assert world.runs[child].run.deadline is None
+    wait(world, 10)
+    assert [one.outcome.error.code for one in world.runs.values()] == ["TIMEOUT", "CANCELLED"]
+
+
+def test_a_bug_is_still_blamed_after_a_fallback(world):
+    opening = f.Opened(RULES), f.InputAccepted("hi")
+    world.commit(ROOT, *opening, f.InternalError("m1", "KeyError"), f.ModelSkipped("m1"))
+    world.commit(ROOT, f.Orphaned("m1"), f.Orphaned("m1"))
+    assert world.root.outcome.error.code == "INTERNAL_ERROR"
 
 
 def test_an_approval_two_down_stops_every_clock_above_it_and_no_time_is_gained(world):

@@ -28,18 +28,22 @@ local function read_account(key)
 end
 
 -- Waiters for money are scored by their need: wake those that fit, and those that never will.
-function admit.budget(key)
+function admit.budget(key, most)
   local money, waiters = read_account(key), keys.waiters(key)
   local left = money.limit - money.spent
-  local ids = redis.call('ZRANGEBYSCORE', waiters, '(' .. whole(left), '+inf',
-    'LIMIT', 0, WAKE_AT_ONCE)
+  local ids = redis.call('ZRANGEBYSCORE', waiters, '(' .. whole(left), '+inf', 'LIMIT', 0, most)
   local room = left - money.reserved
-  local fitting = redis.call('ZRANGEBYSCORE', waiters, 0, whole(room), 'WITHSCORES',
-    'LIMIT', 0, WAKE_AT_ONCE)
-  for i = 1, #fitting, 2 do
-    room = room - fitting[i + 1]
-    if room < 0 then break end
-    ids[#ids + 1] = fitting[i]
+  local smallest = redis.call('ZRANGE', waiters, 0, 0, 'WITHSCORES')[2]
+  if room < tonumber(smallest) then return ids end
+  for _, place in ipairs(redis.call('HVALS', keys.woken(key))) do
+    local need = tonumber((select(2, split(place))))
+    if need <= left then room = room - need end
+  end
+  for rank = 0, most - #ids - 1 do
+    local id, need = unpack(redis.call('ZRANGE', waiters, rank, rank, 'WITHSCORES'))
+    if not id or tonumber(need) > room then break end
+    room = room - need
+    ids[#ids + 1] = id
   end
   return ids
 end
@@ -85,15 +89,27 @@ function writes.reserve(run, step, amount, accounts)
   for _, account in ipairs(accounts) do raise_format(account.key) end
 end
 
-function writes.settle(run, step, cost, accounts)
-  local key = keys.run(run)
-  local amount, at = split(redis.call('HGET', key, 'hold:' .. step) or '0:' .. whole(now))
-  redis.call('HDEL', key, 'hold:' .. step)
-  add_to(accounts, 'reserved', '-' .. amount, at)
-  add_to(accounts, 'spent', cost, at)
+-- Money that was spent must be counted, so this goes on in a budget that a newer Stepwell has since
+-- written to. There it only adds and subtracts, and leaves alone the periods that it may not know.
+function writes.settle(run, costs, accounts)
+  -- Summed by day, since a run that ends may settle a whole batch of calls on many accounts.
+  local key, days = keys.run(run), {}
+  for step, cost in pairs(costs) do
+    local amount, at = split(redis.call('HGET', key, 'hold:' .. step) or '0:' .. whole(now))
+    redis.call('HDEL', key, 'hold:' .. step)
+    local day = at - at % 86400000
+    local sums = days[day] or {held = 0, cost = 0}
+    days[day] = {held = sums.held + amount, cost = sums.cost + cost}
+  end
+  for day, sums in pairs(days) do
+    add_to(accounts, 'reserved', '-' .. whole(sums.held), day)
+    add_to(accounts, 'spent', whole(sums.cost), day)
+  end
   for _, account in ipairs(accounts) do
     raise_format(account.key)
-    if not account.limit then forget_past_periods(account.key) end
+    if not account.limit and not is_newer(redis.call('HGET', account.key, 'v')) then
+      forget_past_periods(account.key)
+    end
     wake(account.key)
   end
 end

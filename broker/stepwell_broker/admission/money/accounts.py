@@ -40,10 +40,9 @@ class Reserve(Write, frozen=True, tag="reserve"):
 
 
 class Settle(Write, frozen=True, tag="settle"):
-    """Free a step's reservation, and spend `cost` in the period in which it was made."""
+    """Free each step's reservation, and spend its cost in the period in which that was made."""
 
-    step: str
-    cost: str
+    costs: dict[str, str]
     accounts: Sequence[AccountKey]
 
 

@@ -10,8 +10,8 @@ local function breaker_state(breaker, step_id)
   return 'trial'
 end
 
-function admit.breaker(breaker)
-  local room = {closed = WAKE_AT_ONCE, trial = 1, open = 0}
+function admit.breaker(breaker, most)
+  local room = {closed = most, trial = 1 - count_woken(breaker), open = 0}
   return first_waiters(breaker, room[breaker_state(breaker)])
 end
 

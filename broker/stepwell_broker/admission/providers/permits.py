@@ -17,7 +17,7 @@ _RELEASE_PERMIT = Script("admission/providers/release_permit")
 
 
 class PermitIsFree(Check, frozen=True, tag="permit_is_free"):
-    """There is a permit for this step and for each waiter that is ahead of it."""
+    """There is a permit for this step, beside those for the woken and for waiters ahead of it."""
 
     step_id: str
     rate_limit: str

@@ -1,10 +1,12 @@
 -- A provider's rate limit: the most calls at once, and the most in a minute. 0 is no limit.
 -- @include admission/waitlists
+local MOST_CLEARED = 200
 
 -- A permit is named for its step and token. It outlasts its time for as long as that lease does,
 -- as it must after an outage, when nobody could renew and no lease is reclaimed.
 local function free_dead_permits(permits)
-  for _, permit in ipairs(redis.call('ZRANGEBYSCORE', permits, '-inf', now)) do
+  local overdue = redis.call('ZRANGEBYSCORE', permits, '-inf', now, 'LIMIT', 0, MOST_CLEARED)
+  for _, permit in ipairs(overdue) do
     local run, step, token = string.match(permit, '^([^:]+):(%S+) (%S+)$')
     if redis.call('HGET', keys.run(run), 'lease:' .. step) ~= token then
       redis.call('ZREM', permits, permit)
@@ -12,15 +14,21 @@ local function free_dead_permits(permits)
   end
 end
 
+local function count_recent(calls)
+  local old = redis.call('ZCOUNT', calls, '-inf', now - 60000)
+  local recent = redis.call('ZCARD', calls) - old
+  if old > 0 then redis.call('ZREMRANGEBYRANK', calls, 0, math.min(old, MOST_CLEARED) - 1) end
+  return recent
+end
+
 local function free_permits(rate_limit, at_once, a_minute)
-  local free = WAKE_AT_ONCE
+  local free = math.huge
   if at_once > 0 then
     free_dead_permits(keys.permits(rate_limit))
     free = math.min(free, at_once - redis.call('ZCARD', keys.permits(rate_limit)))
   end
   if a_minute > 0 then
-    redis.call('ZREMRANGEBYSCORE', keys.recent_calls(rate_limit), '-inf', now - 60000)
-    free = math.min(free, a_minute - redis.call('ZCARD', keys.recent_calls(rate_limit)))
+    free = math.min(free, a_minute - count_recent(keys.recent_calls(rate_limit)))
   end
   return free
 end
@@ -29,15 +37,17 @@ local function has_permit_for(id, rate_limit, at_once, a_minute)
   -- Kept for whoever wakes the waiters. Without it all are woken, and one writes it again.
   redis.call('HSET', rate_limit, 'at_once', at_once, 'a_minute', a_minute)
   redis.call('EXPIRE', rate_limit, 3600)
+  local free = free_permits(rate_limit, at_once, a_minute)
+  if redis.call('HEXISTS', keys.woken(rate_limit), id) == 1 then return free > 0 end
   local ahead = redis.call('ZCOUNT', keys.waiters(rate_limit), '-inf', '(' .. place_in_line(id))
-  return ahead < free_permits(rate_limit, at_once, a_minute)
+  return ahead + count_woken(rate_limit) < free
 end
 
 -- A rate limit's key begins with "gate".
-function admit.gate(rate_limit)
-  local most = redis.call('HMGET', rate_limit, 'at_once', 'a_minute')
-  local free = free_permits(rate_limit, tonumber(most[1]) or 0, tonumber(most[2]) or 0)
-  return first_waiters(rate_limit, free)
+function admit.gate(rate_limit, most)
+  local limits = redis.call('HMGET', rate_limit, 'at_once', 'a_minute')
+  local free = free_permits(rate_limit, tonumber(limits[1]) or 0, tonumber(limits[2]) or 0)
+  return first_waiters(rate_limit, math.min(most, free - count_woken(rate_limit)))
 end
 
 function checks.permit_is_free(_, step_id, rate_limit, at_once, a_minute)

@@ -11,7 +11,10 @@ from stepwell_shared.machine.state import Call, Ending, Phase, Step, StepKind
 from stepwell_shared.machine.waits import approvals
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import RunError
-from stepwell_shared.values import as_text
+from stepwell_shared.values import as_text, size_of
+
+# What copying a message costs beside its bytes, so that many small ones make a long turn too.
+_BYTES_FOR_A_MESSAGE = 1000
 
 
 def open_run(draft: Draft, fact: f.Opened) -> None:
@@ -23,7 +26,7 @@ def accept_input(draft: Draft, fact: f.InputAccepted) -> None:
     draft.set(has_input=True)
     if fact.rewritten:
         draft.do(e.Keep("input", "", fact.value))
-    draft.do(e.Append(Message("user", as_text(fact.value))))
+    _append(draft, Message("user", as_text(fact.value)))
 
 
 def accept_batch(draft: Draft, fact: f.BatchVetted) -> None:
@@ -38,7 +41,7 @@ def accept_batch(draft: Draft, fact: f.BatchVetted) -> None:
     if draft.run.ending:
         return
     draft.set(tool_calls=total)
-    draft.do(e.Append(fact.message))
+    _append(draft, fact.message)
     for position, (asked, vetted) in enumerate(zip(fact.message.calls, fact.calls, strict=True), 1):
         name = ids.call_step(draft.run.iterations, position)
         draft.set(calls={**draft.run.calls, name: vetted.call})
@@ -52,7 +55,7 @@ def accept_batch(draft: Draft, fact: f.BatchVetted) -> None:
 
 def accept_answer(draft: Draft, fact: f.Answered) -> None:
     if draft.run.ending is None:
-        draft.do(e.Append(fact.message))
+        _append(draft, fact.message)
         draft.output = fact.output
         draft.set(ending=Ending("succeeded"))
 
@@ -64,9 +67,9 @@ def refuse_answer(draft: Draft, fact: f.AnswerInvalid) -> None:
         draft.halt(RunError("INVALID_OUTPUT", f"{problem} Raise output_retries to ask again."))
         return
     draft.set(invalid_answers=draft.run.invalid_answers + 1)
-    draft.do(e.Append(fact.message))
+    _append(draft, fact.message)
     correction = f"That answer is invalid: {fact.problem} Answer again, in the form asked for."
-    draft.do(e.Append(Message("user", correction, is_error=True)))
+    _append(draft, Message("user", correction, is_error=True))
 
 
 def advance(draft: Draft) -> None:
@@ -78,7 +81,7 @@ def advance(draft: Draft) -> None:
 
 def take_result(draft: Draft, call: Call, result: f.CallReturned) -> None:
     call_id = ids.call_id(draft.id, result.step)
-    draft.do(e.Append(Message("tool", result.content, (), call_id, call.tool, result.is_error)))
+    _append(draft, Message("tool", result.content, (), call_id, call.tool, result.is_error))
     if result.code and draft.rules.fails_on_tool_error:
         draft.halt(calls.failure(call, RunError(result.code, result.content)))
     if not result.is_error and StopCondition("tool", call.tool) in draft.rules.stop_when:
@@ -89,6 +92,7 @@ def abandon(draft: Draft) -> None:
     name = ids.model_step(draft.run.iterations + 1)
     if name in draft.run.steps and draft.run.steps[name].started:
         model_calls.emit_failure(draft, name, "cancelled", "the run ended", f.Bill(None))
+        model_calls.note_reach(draft, True)
     draft.drop(name)
 
 
@@ -96,7 +100,13 @@ def close(draft: Draft) -> None:
     ending = draft.run.ending
     if draft.run.has_input and ending and ending.status != "succeeded":
         # Some providers refuse a history in which a user's message follows anything else.
-        draft.do(e.Append(Message("assistant", f"[No answer: the run ended as {ending.status}.]")))
+        _append(draft, Message("assistant", f"[No answer: the run ended as {ending.status}.]"))
+
+
+def _append(draft: Draft, message: Message) -> None:
+    draft.do(e.Append(message))
+    if draft.run.spec.session:
+        draft.set(turn_bytes=draft.run.turn_bytes + size_of(message) + _BYTES_FOR_A_MESSAGE)
 
 
 def _start_next_calls(draft: Draft) -> None:

@@ -8,6 +8,7 @@ from stepwell_shared.machine.state import Step, StepKind
 from stepwell_shared.records.outcomes import RunError
 
 RETRIES_FOR_A_MODEL = 2
+_TURNED_AWAY = ("authentication", "rate limit", "rejected", "refused")
 
 
 def start_model(draft: Draft, fact: f.ModelStarted) -> None:
@@ -23,6 +24,7 @@ def finish_model(draft: Draft, fact: f.ModelReplied) -> None:
 
 def fail_model(draft: Draft, fact: f.ModelFailed) -> None:
     emit_failure(draft, fact.step, fact.reason, fact.message, fact.bill)
+    note_reach(draft, fact.reason not in _TURNED_AWAY)
     step = draft.run.steps[fact.step]
     backoff = draft.rules.retry_delay * 2**step.failures * (1 + fact.jitter / 2)
     delay = max(backoff, fact.retry_after or 0)
@@ -31,9 +33,17 @@ def fail_model(draft: Draft, fact: f.ModelFailed) -> None:
         draft.enqueue(fact.step, structs.replace(step, failures=step.failures + 1), delay)
     elif fact.has_fallback:
         fall_back(draft, fact.step)
+    elif fact.window_bytes is not None:
+        draft.set(window_bytes=fact.window_bytes)
+        draft.enqueue(fact.step, step)
     else:
         problem = f"model {step.subject!r} failed ({fact.reason}): {fact.message.rstrip('.')}."
         draft.halt(RunError("MODEL_FAILED", f"{problem} {fact.cure}".rstrip()))
+
+
+def note_reach(draft: Draft, reached: bool) -> None:
+    if draft.run.spec.session and not draft.run.iterations:
+        draft.set(reached_model=reached)
 
 
 def emit_failure(draft: Draft, step: str, reason: str, message: str, bill: f.Bill) -> None:
@@ -44,7 +54,9 @@ def emit_failure(draft: Draft, step: str, reason: str, message: str, bill: f.Bil
 
 def fall_back(draft: Draft, step: str) -> None:
     draft.set(model_index=draft.run.model_index + 1)
-    draft.enqueue(step, Step(StepKind.MODEL, lost_tries=draft.run.steps[step].lost_tries))
+    last = draft.run.steps[step]
+    fresh = Step(StepKind.MODEL, lost_tries=last.lost_tries, internal_error=last.internal_error)
+    draft.enqueue(step, fresh)
 
 
 def reset_stream(draft: Draft) -> None:

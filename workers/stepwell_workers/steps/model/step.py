@@ -2,6 +2,7 @@
 
 import logging
 import random
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 from stepwell_broker.admission.refusals import MustWait
@@ -9,11 +10,12 @@ from stepwell_broker.faults import fault_point
 from stepwell_broker.sessions.stores import SessionStore
 from stepwell_shared.definitions.models import PASSING_REASONS, ModelError, ModelReply, ModelRequest
 from stepwell_shared.machine import facts as f
+from stepwell_shared.records.messages import Message
 from stepwell_shared.records.waitlists import Breaker, RateLimit
 from stepwell_shared.values import printable
 from stepwell_workers.models.backends import Backend
 from stepwell_workers.steps import spending
-from stepwell_workers.steps.model.history import history
+from stepwell_workers.steps.model.history import history, narrower_window
 from stepwell_workers.steps.model.opening import open_run
 from stepwell_workers.steps.model.replies import judge
 from stepwell_workers.steps.model.streaming import Streamer
@@ -32,21 +34,14 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
     backend, has_fallback = served.backends[index], index + 1 < len(served.backends)
     provider = backend.provider
     permit = lease.require_permit(backend.alias, backend.id, provider) if provider else None
-    # Asked before the run is opened, so that a backlog stays queued and its clocks don't start.
+    # Asked before the run is opened, so that a backlog stays queued and runs no guards yet.
     if permit and permit.is_rate_limited():
         _wait(work, RateLimit(backend.alias))
         return
 
     opening = None if lease.run.has_input else open_run(work)
     work.require([f"model:{backend.alias}"])
-    request = ModelRequest(
-        served.instructions,
-        history(work, sessions, opening),
-        served.specs,
-        work.agent.output_json_schema,
-        work.bounds.max_output_tokens,
-        lease.lost,
-    )
+    request = _request(work, backend, sessions, opening)
     run_hook(work, "before_model_call", model=backend.id, messages=tuple(request.messages))
 
     what, ceiling = f"a call to model {backend.id!r}", backend.ceiling(request)
@@ -60,6 +55,22 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
             _wait(work, waitlist)
         case _:
             spending.wait_or_halt(work, what, ceiling, refusal)
+
+
+def _request(
+    work: Work, backend: Backend, sessions: SessionStore, opening: Message | None
+) -> ModelRequest:
+    served, bounds, lease = work.served, work.bounds, work.lease
+
+    def with_messages(messages: Sequence[Message]) -> ModelRequest:
+        schema, tokens = work.agent.output_json_schema, bounds.max_output_tokens
+        return ModelRequest(served.instructions, messages, served.specs, schema, tokens, lease.lost)
+
+    def is_affordable(messages: Sequence[Message]) -> bool:
+        most = bounds.max_cost_micros
+        return most is None or lease.run.cost + backend.ceiling(with_messages(messages)) <= most
+
+    return with_messages(history(work, sessions, opening, is_affordable))
 
 
 def _wait(work: Work, waitlist: Breaker | RateLimit) -> None:
@@ -79,7 +90,7 @@ def _attempt(
     except ModelError as error:
         if permit:
             permit.report(model_is_up=error.reason not in PASSING_REASONS)
-        work.finish(_failure(work, backend, error, has_fallback))
+        work.finish(_failure(work, backend, request, error, has_fallback))
         return
     fault_point("called", work.lease)
     if permit:
@@ -101,7 +112,9 @@ def _call(work: Work, backend: Backend, request: ModelRequest) -> ModelReply:
     return reply
 
 
-def _failure(work: Work, backend: Backend, error: ModelError, has_fallback: bool) -> f.ModelFailed:
+def _failure(
+    work: Work, backend: Backend, request: ModelRequest, error: ModelError, has_fallback: bool
+) -> f.ModelFailed:
     message = printable(scrub(str(error.message)))[:2000]
     if not work.lease.lost.cancelled:
         log.warning(
@@ -118,4 +131,5 @@ def _failure(work: Work, backend: Backend, error: ModelError, has_fallback: bool
         error.retry_after,
         random.random(),
         backend.cure(error.reason),
+        narrower_window(error, request.messages),
     )
