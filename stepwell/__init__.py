@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from stepwell.client.awaiting import AsyncClient, AsyncRun
     from stepwell.client.blocking import Client
     from stepwell.client.runs import Run
+    from stepwell.local import local_client
     from stepwell_broker.admission.money.budgets import Budget
     from stepwell_broker.redis.pages import Page
     from stepwell_broker.runs.reports import RunReport, RunSummary, StepReport
@@ -93,6 +94,7 @@ __all__ = [
     "has_tool_call",
     "is_agent_definition",
     "is_tool_definition",
+    "local_client",
     "redact_personal_data",
     "step_count_is",
     "total_tool_calls_is",
@@ -104,6 +106,7 @@ _HOMES = {
     "stepwell.client.awaiting": "AsyncClient AsyncRun",
     "stepwell.client.blocking": "Client",
     "stepwell.client.runs": "Run",
+    "stepwell.local": "local_client",
     "stepwell_broker.admission.money.budgets": "Budget",
     "stepwell_broker.redis.pages": "Page",
     "stepwell_broker.runs.reports": "RunReport RunSummary StepReport",

@@ -49,7 +49,7 @@ class Client:
     """
 
     def __init__(self, redis_url: str | None = None, *, namespace: str | None = None) -> None:
-        self._store = store = Store(load_settings(namespace=namespace), redis_url)
+        self._store = store = self._open_store(redis_url, namespace)
         self._catalogue = catalogue = Catalogue(store)
         self.runs = Runs(store)
         """Lists runs."""
@@ -61,6 +61,9 @@ class Client:
         """Sets and reads named budgets."""
         self.sessions = Sessions(store, catalogue)
         """Reads and deletes conversations."""
+
+    def _open_store(self, redis_url: str | None, namespace: str | None) -> Store:
+        return Store(load_settings(namespace=namespace), redis_url)
 
     @overload
     def submit(

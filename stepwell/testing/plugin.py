@@ -10,23 +10,15 @@ if TYPE_CHECKING:
     from stepwell import Client
 
 
-@pytest.fixture(scope="session")
-def _stepwell_redis(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
-    # Imported late, here and below, so that test runs that don't use Stepwell don't load it.
-    from stepwell_broker.redis.private.server import PrivateRedis
-
-    with PrivateRedis(tmp_path_factory.mktemp("stepwell")) as redis:
-        yield redis.url
-
-
 @pytest.fixture
-def stepwell_client(_stepwell_redis: str) -> Iterator[Callable[..., "Client"]]:
-    """`stepwell_client(*agents, models={name: model})` serves agents, and returns a Client."""
-    from stepwell.testing.serving import serving
+def stepwell_client() -> Iterator[Callable[..., "Client"]]:
+    """`stepwell_client(*agents, models={name: model})` is `local_client` until the test ends."""
+    # Imported late, so that test runs that don't use Stepwell don't load it.
+    from stepwell.local import local_client
 
     with ExitStack() as stack:
 
         def serve(*agents: Any, models: Any = None) -> "Client":
-            return stack.enter_context(serving(_stepwell_redis, agents, models or {}))
+            return stack.enter_context(local_client(*agents, models=models))
 
         yield serve

@@ -40,6 +40,10 @@ class Leases:
     def release(self, lease: Lease) -> None:
         self._held.discard(lease)
 
+    def abandon(self) -> None:
+        for lease in self._held.copy():
+            lease.mark_lost()
+
     def start(self) -> None:
         threading.Thread(target=self._keep, name="stepwell-leases", daemon=True).start()
 

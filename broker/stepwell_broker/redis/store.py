@@ -157,6 +157,9 @@ class Store:
     def _estimate(self) -> int:
         return round((self._clock.offset or 0) + time.monotonic() * 1000)
 
+    def give_up_on_outages(self) -> None:
+        self.connections.patience = 0
+
     def close(self) -> None:
         self.connections.close()
         if self._private:

@@ -15,6 +15,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -28,6 +29,7 @@ from stepwell_workers.isolation import protocol as p
 from stepwell_workers.project.discovery import discover
 from stepwell_workers.telemetry.logs import configure_logging
 from stepwell_workers.telemetry.secrets import hide_headers
+from stepwell_workers.user_code.django import closing_async_connections, closing_connections
 from stepwell_workers.user_code.tool_calls import bounded, describe, invoke, with_any_text
 
 
@@ -72,7 +74,7 @@ class _Child:
                 continue
             # A timer that needs no GIL and no worker, and that says where the call was.
             faulthandler.dump_traceback_later(left, exit=True, file=self._stacks)
-            ending = self._call(request, cancellation)
+            ending = closing_connections(partial(self._call, request, cancellation))
             faulthandler.cancel_dump_traceback_later()
             self._channel.send(ending)
 
@@ -116,7 +118,7 @@ class _Child:
         try:
             result = invoke(tool, value, ctx, request.most_bytes)
             if inspect.isawaitable(result):
-                result = self._loop.run_until_complete(result)
+                result = self._loop.run_until_complete(closing_async_connections(result))
         except BaseException as error:
             return describe(error)
         try:

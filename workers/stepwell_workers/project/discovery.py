@@ -13,6 +13,7 @@ from typing import Any
 from stepwell_shared.definitions.agents import Agent, is_agent_definition
 from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.settings import AGENTS_FOLDER
+from stepwell_workers.user_code import django
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,8 @@ def discover(root: Path) -> Discovery:
             f"{AGENTS_FOLDER}/", f"{root} has no such folder. Make a project with `stepwell init`."
         )
     _open_package(folder)
+    warnings = django.set_up()
     found: dict[str, tuple[Agent[Any, Any], Path]] = {}
-    warnings = []
     for file in sorted(path.relative_to(root) for path in folder.rglob("*.py")):
         if any(part.startswith(".") for part in file.parts):
             continue

@@ -83,6 +83,11 @@ class Engine:
             finally:
                 self._listing.release()
 
+    def abandon_steps(self) -> None:
+        """Have the steps under way stop and commit nothing, since their Redis is about to go."""
+        self.store.give_up_on_outages()
+        self._leases.abandon()
+
     def close(self) -> None:
         self._dispatcher.stop()
         self._leases.stop()

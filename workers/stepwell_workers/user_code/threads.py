@@ -22,6 +22,7 @@ from stepwell_shared.values import BadValue, validator_runner
 from stepwell_workers.supervisor import heartbeats, scoreboard
 from stepwell_workers.supervisor.scoreboard import NO_ROW, Kind
 from stepwell_workers.telemetry.logs import current_step
+from stepwell_workers.user_code.django import closing_async_connections, closing_connections
 from stepwell_workers.user_code.event_loop import marked, shared_loop
 from stepwell_workers.user_code.spare_threads import on_a_thread
 
@@ -130,7 +131,7 @@ class BackgroundCall:
             return
         row = self._add_row(Kind.SYNC_CALL, threading.current_thread().native_id or 0)
         try:
-            result, error = self._function(), None
+            result, error = closing_connections(self._function), None
         except BaseException as raised:
             result, error = None, raised
         scoreboard.current.remove(row)
@@ -151,7 +152,7 @@ class BackgroundCall:
             return
         self._row_on_loop = row = self._add_row(Kind.ASYNC_CALL, thread)
         try:
-            result, error = await marked(function(), row), None
+            result, error = await closing_async_connections(marked(function(), row)), None
         except BaseException as raised:
             result, error = None, raised
         self._row_on_loop = NO_ROW
