@@ -28,8 +28,8 @@ def _project_app() -> Celery:
     if "flower" in sys.argv[1:]:
         connect_flower(store)
 
-    def open_engine() -> Engine:
-        supervise(store)
+    def open_engine(pidfile: str | None) -> Engine:
+        supervise(store, pidfile)
         engine = Engine(settings)
         atexit.register(engine.close)
         return engine

@@ -61,7 +61,7 @@ def break_off(draft: Draft, fact: f.ToolBroke) -> None:
     if fact.trace:
         draft.do(e.Keep("trace", fact.step, fact.trace))
     if fact.stalls_its_worker:
-        draft.set_call(fact.step, isolate=True)
+        _isolate(draft, fact.step)
     mend(draft, fact.step, fact.how, fact.message, fact.bill)
 
 
@@ -71,7 +71,7 @@ def mend(draft: Draft, name: str, mishap: Mishap, message: str, bill: f.Bill) ->
     remedy = FAILURE_TABLE[call.hazard][mishap]
     harmless = call.hazard == "harmless"
     if mishap == "lost its worker" and not step.internal_error:
-        draft.set_call(name, isolate=True)
+        _isolate(draft, name)
     if remedy == "tool error":
         code: Literal["TIMEOUT", "TOOL_FAILED"]
         code = "TIMEOUT" if mishap == "timed out" else "TOOL_FAILED"
@@ -83,6 +83,11 @@ def mend(draft: Draft, name: str, mishap: Mishap, message: str, bill: f.Bill) ->
         draft.enqueue(name, step, 0 if mishap == "lost its worker" else backoff)
     else:
         give_up(draft, name, message, bill, in_doubt=not harmless)
+
+
+def _isolate(draft: Draft, name: str) -> None:
+    if (tool := draft.run.calls[name].tool) not in draft.run.isolated_tools:
+        draft.set(isolated_tools=(*draft.run.isolated_tools, tool))
 
 
 def give_up(draft: Draft, name: str, message: str, bill: f.Bill, in_doubt: bool) -> None:

@@ -54,7 +54,7 @@ def _recover(draft: Draft, name: str, why: str) -> None:
     if step.lost_tries < MAX_TRIES:
         draft.enqueue(name, step)
     elif step.kind == StepKind.MODEL:
-        problem = f"{MAX_TRIES} workers died in this model step. Look for what ends their process."
+        problem = f"{MAX_TRIES} workers died in this model step. Their logs say what it ran."
         draft.halt(calls.internal_failure(step) or RunError("MODEL_FAILED", problem))
     elif step.kind == StepKind.SAVE_TURN:
         retry_follow_up(draft, name)

@@ -141,10 +141,7 @@ class Wait(Record, frozen=True):
 
 
 class Call(Record, frozen=True):
-    """An unfinished call. `uncertain`: an earlier try may have had effect.
-
-    `isolate`: a process died or stuck during an earlier try, so the next gets one of its own.
-    """
+    """An unfinished call. `uncertain`: an earlier try may have had effect."""
 
     tool: str
     version: str = "1"
@@ -155,7 +152,6 @@ class Call(Record, frozen=True):
     hazard: Hazard = "harmless"
     tries: int = 0
     uncertain: bool = False
-    isolate: bool = False
     wait: Wait | None = field(default=None, name="question")
     waits_begun: int = field(default=0, name="askings")
     approved: bool = False
@@ -182,6 +178,8 @@ class Run(Record, frozen=True):
     invalid_answers: int = 0
     saw_stop_tool: bool = False
     has_input: bool = False
+    # Those during whose call a process died or stuck. They now get one of their own.
+    isolated_tools: tuple[str, ...] = ()
     # Of a session's turn alone: whether its first call may have reached a model though no reply
     # came, the size of its messages, and the size to which a provider's rejection cut its window.
     reached_model: bool = False

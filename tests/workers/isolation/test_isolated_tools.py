@@ -85,11 +85,26 @@ def pay(ctx: Context) -> str:
     return "paid"
 
 
+_earlier = []
+
+
+@isolated(max_call_cost_micros=100)
+def litter(ctx: Context) -> str:
+    """Report a cost for the call before, and fork."""
+    for earlier in _earlier:
+        earlier.report_cost(777)
+    _earlier.append(ctx)
+    if (child := os.fork()) == 0:
+        raise SystemExit
+    os.waitpid(child, 0)
+    return str(os.getpid())
+
+
 def only_the_year(value, ctx):
     return Rewrite(Invoice(due=date(value.due.year, 1, 1)) if isinstance(value, Invoice) else value)
 
 
-TOOLS = [postpone, fail, whoami, search, search_long, search_and_pay, crash, pay]
+TOOLS = [postpone, fail, whoami, search, search_long, search_and_pay, crash, pay, litter]
 clerk = agent("clerk", tools=TOOLS, limits=Limits(max_cost_micros=1000))
 guarded = agent("guarded", tools=TOOLS, limits=clerk.limits, output_guards=[only_the_year])
 
@@ -166,10 +181,19 @@ def test_calls_wait_for_a_full_pool_and_use_its_processes_again(new_fleet):
     assert set(results_in(run)) == {str(process.pid) for process in pool}
     assert len(pool) == 2
 
-    busy = fleet.submit("clerk", plan(call("pay")))
-    fleet.wait_for_entries("pay", busy)
+    pool += processes_of(fleet, "search", fleet.submit("clerk", plan(call("search_long"))))
     worker.kill()
     wait_for(lambda: all(map(has_ended, pool)), "the pool to end with its worker")
+
+
+def test_what_a_call_leaves_behind_does_not_speak_for_the_next(new_fleet):
+    fleet = new_fleet()
+    fleet.start_worker()
+    run = fleet.submit("clerk", plan(call("litter"), call("litter")))
+
+    assert (run.result(PATIENCE).status, run.result().cost_micros) == ("succeeded", 200)
+    first, second = results_in(run)
+    assert first == second and first.isdigit()
 
 
 def test_a_tool_that_no_process_can_load_is_never_run_in_the_worker(new_fleet):

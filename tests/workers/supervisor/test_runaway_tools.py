@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from stepwell import Context, define_tool
+from stepwell import Allow, Context, define_tool
 from stepwell_broker.registry.fleet import live_workers
 from tests.support.agents import agent, call, plan
 from tests.support.fleet import QUICK, results_in
@@ -53,10 +53,14 @@ async def block(ctx: Context) -> str:
 
 
 @define_tool(effects="read", timeout=0.2)
-def spin() -> str:
-    """Compute for ever, but let other threads run."""
-    while True:
-        pass
+async def spin() -> str:
+    """Compute for ever on another thread, which lets the rest run."""
+
+    def compute():
+        while True:
+            pass
+
+    await asyncio.to_thread(compute)
 
 
 @define_tool(effects="write", timeout=120)
@@ -84,7 +88,12 @@ async def wire(ctx: Context) -> str:
     return "wired"
 
 
+async def allow(value, ctx):
+    return Allow()
+
+
 clerk = agent("clerk", tools=[crunch, search, parse, block, spin, pay, ship, wire])
+guarded = agent("guarded", input_guards=[allow])
 
 
 def start(fleet, tool):
@@ -126,6 +135,7 @@ def test_a_stuck_interpreter_is_named_and_replaced_and_its_tool_gets_a_process(n
     report = re.search(r"(?s)The worker is killed(.*?)of all its threads", worker.log)[1]
     assert f"The cause is tool 'search' in step {stuck.id}:t1_1." in report
     assert "in search" in report
+    assert fleet.run("clerk", plan(call("search"))).status == "succeeded"
     assert worker.log.count("The worker is killed") == 1
     assert len(live_workers(fleet.store)) == 1
     assert worker.stop() == 0
@@ -151,11 +161,12 @@ def test_a_crash_is_logged_and_can_not_hurt_neighbours_twice(new_fleet, command)
 
 def test_a_blocked_loop_gets_its_worker_replaced_and_starts_no_late_write(new_fleet):
     fleet = new_fleet(timing=ENDLESS_LEASE)
-    worker = fleet.start_worker()
+    worker = fleet.spawn("celery", "-A", "stepwell.celery", "worker", "--pidfile", "worker.pid")
+    fleet.wait_until_listed(worker)
     [first], neighbour = worker.children, start(fleet, "pay")
 
     blocker = start(fleet, "block")
-    late = fleet.submit("clerk", plan(call("wire")))
+    late, held_up = fleet.submit("clerk", plan(call("wire"))), fleet.submit("guarded")
 
     assert late.result(PATIENCE).output == '["wired"]'
     assert late.inspect().steps[1].status == "retrying"
@@ -165,6 +176,8 @@ def test_a_blocked_loop_gets_its_worker_replaced_and_starts_no_late_write(new_fl
     assert neighbour.result(PATIENCE).status == "succeeded"
     wait_for(lambda: first not in worker.children, "the old worker to go")
     assert len(fleet.ledger("wire")) == 1
+    assert held_up.result(PATIENCE).status == "succeeded"
+    assert (fleet.folder / "worker.pid").read_text().strip() == str(worker.pid)
 
 
 @on_linux
@@ -176,7 +189,7 @@ def test_a_tool_that_computes_on_after_its_timeout_gets_its_worker_replaced(new_
     assert fleet.run("clerk", plan(call("spin"))).output == '["It timed out after 0.2 s."]'
 
     wait_for(lambda: first not in worker.children, "the worker to be replaced")
-    assert "The cause is tool 'spin'" in worker.log
+    assert re.search(r"The cause is tool 'spin'.*\n.*\n.* in compute", worker.log)
     assert fleet.run("clerk").status == "succeeded"
 
 
@@ -209,6 +222,21 @@ def test_a_second_ctrl_c_abandons_the_steps_under_way(new_fleet):
     assert worker.process.wait(PATIENCE) == 130
     fleet.spawn("stepwell", "dispatcher")
     assert run.result(PATIENCE).status == "outcome_unknown"
+
+
+def test_sighup_replaces_a_worker_and_one_that_does_not_exit_is_killed_when_it_is_done(new_fleet):
+    fleet = new_fleet()
+    fleet.write("agents/_hangs.py", "import atexit, time; atexit.register(time.sleep, 3600)")
+    worker = fleet.start_worker()
+    [first], run = worker.children, start(fleet, "pay")
+
+    worker.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: len(worker.children) == 2, "a successor")
+    fleet.release("pay")
+
+    assert run.result(PATIENCE).status == "succeeded"
+    wait_for(lambda: first not in worker.children, "the old worker to go")
+    assert "its steps are done, but it does not exit" in worker.log
 
 
 def test_a_successor_that_can_not_start_is_tried_until_it_can(new_fleet):

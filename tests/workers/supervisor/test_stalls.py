@@ -9,6 +9,7 @@ from stepwell_workers.supervisor.stalls import (
     LONGEST_STALL,
     Sample,
     find_stall,
+    held_up,
 )
 
 LOOP = 9
@@ -21,13 +22,13 @@ SLOW_ASYNC = Row(5, Kind.ASYNC_CALL, LOOP, 140, "run:t1_5", "slow async")
 ROWS = [STEP, QUICK, SLOW, HUNG, QUICK_ASYNC, SLOW_ASYNC]
 
 
-def judge(at, stalled, busy=(), on_loop=NO_ROW, rows=ROWS, span=GRACE):
+def judge(at, stalled, busy=(), on_loop=NO_ROW, rows=ROWS, span=GRACE, by=find_stall):
     def sample(moment):
         cpu = {thread: moment * (0.8 if thread in busy else 0.01) for thread in range(1, 20)}
         heartbeat = 100 if stalled == "interpreter" else moment
         return Sample(moment, heartbeat, 100 if stalled else moment, on_loop, rows, cpu)
 
-    return find_stall(sample(at - span), sample(at))
+    return by(sample(at - span), sample(at))
 
 
 @pytest.mark.parametrize(
@@ -61,3 +62,20 @@ def test_calls_that_merely_hang_are_no_stall():
 
 def test_nothing_counts_until_it_has_been_watched_for_a_while():
     assert judge(10_000, "interpreter", span=GRACE / 2) is None
+
+
+@pytest.mark.parametrize(
+    ("at", "stalled", "evidence", "expected"),
+    [
+        (102, "interpreter", {"busy": [SLOW.thread]}, [QUICK, HUNG, QUICK_ASYNC, SLOW_ASYNC]),
+        (150, "interpreter", {}, [QUICK, HUNG, QUICK_ASYNC, SLOW_ASYNC]),
+        (170, "interpreter", {}, []),
+        (102, "loop", {"on_loop": 5}, [QUICK_ASYNC]),
+        (102, "loop", {}, []),
+        (102, None, {"busy": [SLOW.thread]}, []),
+    ],
+)
+def test_a_call_gets_back_only_the_time_that_another_may_have_taken(
+    at, stalled, evidence, expected
+):
+    assert judge(at, stalled, by=held_up, **evidence) == expected

@@ -5,6 +5,7 @@ It imports the project afresh. A fork of the worker would share its connections 
 
 import asyncio
 import faulthandler
+import fcntl
 import inspect
 import logging
 import os
@@ -13,7 +14,9 @@ import socket
 import sys
 import threading
 import time
+from collections import deque
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -40,7 +43,7 @@ class _ChildContext(StepContext):
     def report_cost(self, micros: int) -> None:
         super().report_cost(micros)
         # At once, since the call may be killed.
-        self.channel.send(p.Cost(self.reported or 0))
+        self.channel.send(p.Cost(self.call_id, self.reported or 0))
 
 
 class _ToTheWorker(logging.Handler):
@@ -60,10 +63,13 @@ class _Child:
         self._channel, self._stacks = channel, stacks
         self._requests: SimpleQueue[tuple[Any, Cancellation]] = SimpleQueue()
         self._tools: dict[tuple[str, str], Tool[..., Any]] = {}
+        # They keep headers out of the log, should a thread that a call started outlive it.
+        self._recent_contexts: deque[object] = deque(maxlen=100)
         self._loop = asyncio.new_event_loop()
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
+        pid = os.getpid()
         self._channel.send(self._load(self._requests.get()[0]))
         while True:
             request, cancellation = self._requests.get()
@@ -75,6 +81,8 @@ class _Child:
             # A timer that needs no GIL and no worker, and that says where the call was.
             faulthandler.dump_traceback_later(left, exit=True, file=self._stacks)
             ending = closing_connections(partial(self._call, request, cancellation))
+            if os.getpid() != pid:
+                os._exit(0)
             faulthandler.cancel_dump_traceback_later()
             self._channel.send(ending)
 
@@ -111,6 +119,7 @@ class _Child:
         tool = self._tools[request.agent, request.tool]
         ctx = _ChildContext(**request.context, cancellation=cancellation, channel=self._channel)
         hide_headers(ctx.headers)
+        self._recent_contexts.append(copy_context())
         try:
             value = tool.parameters.input.load(request.input)
         except BadValue as problem:
@@ -128,9 +137,21 @@ class _Child:
             return p.Invalid(printable(str(problem)), list(problem.faults))
 
 
-def main(connection: int, stacks: int) -> None:
-    for descriptor in (connection, stacks):
+def _end_with(lifeline: int) -> None:
+    """Have Linux kill this process group when the worker goes, even if a call has the GIL."""
+    if sys.platform == "linux":
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def main(connection: int, stacks: int, lifeline: int) -> None:
+    for descriptor in (connection, stacks, lifeline):
         os.set_inheritable(descriptor, False)
+    _end_with(lifeline)
+    # A tool's fork must neither answer for this process nor hide its death.
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.register_at_fork(after_in_child=lambda: os.dup2(nowhere, connection, inheritable=False))
     faulthandler.enable(stacks, all_threads=False)
     _Child(p.Channel(socket.socket(fileno=connection), p.Request), stacks).serve()
 

@@ -33,8 +33,10 @@ class ToolProcess:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
         self._channel, self._stacks = p.Channel(ours, p.Reply), StackFile()
-        descriptors = (theirs.fileno(), self._stacks.fileno())
-        with theirs:
+        # Never written to: the child ends when this end closes, however the worker ends.
+        self._lifeline, far_end = socket.socketpair()
+        descriptors = (theirs.fileno(), self._stacks.fileno(), far_end.fileno())
+        with theirs, far_end:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", f"{__package__}.child", *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
@@ -68,10 +70,10 @@ class ToolProcess:
         self, request: p.Invoke, on_cost: Callable[[int], object], on_sent: Callable[[], object]
     ) -> p.Ending | Ended:
         def take(note: p.Cost | p.Log) -> None:
-            if isinstance(note, p.Cost):
-                on_cost(note.micros)
-            else:
+            if isinstance(note, p.Log):
                 logging.getLogger(note.logger).log(note.level, "%s", note.text)
+            elif note.call_id == request.context["call_id"]:
+                on_cost(note.micros)
 
         ending = self._exchange(request, request.deadline, take, on_sent)
         assert not isinstance(ending, p.Loaded)
@@ -94,6 +96,7 @@ class ToolProcess:
             self.kill()
         self._process.wait()
         self._channel.close()
+        self._lifeline.close()
         self._stacks.close()
 
     def _exchange(

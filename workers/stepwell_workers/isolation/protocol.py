@@ -44,8 +44,9 @@ class Cancel(Message, frozen=True):
 
 
 class Cost(Message, frozen=True):
-    """All that the call has reported so far."""
+    """All that a call has reported so far. A thread that it left behind may report later."""
 
+    call_id: str
     micros: int
 
 

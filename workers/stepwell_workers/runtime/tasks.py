@@ -37,8 +37,8 @@ class _Discreet(Request):  # type: ignore[misc]
         return super().info(safe=True)
 
 
-def worker_app(url: str, settings: Settings, open_engine: Callable[[], Engine]) -> Celery:
-    """Return the app. `open_engine` is called only if a worker starts, not for Flower or beat."""
+def worker_app(url: str, settings: Settings, open_engine: Callable[[str | None], Engine]) -> Celery:
+    """Return the app. `open_engine` takes over a worker's pidfile. Flower never calls it."""
     app = make_app(url, settings)
     app.conf.update(
         worker_concurrency=DEFAULT_CONCURRENCY,
@@ -52,7 +52,8 @@ def worker_app(url: str, settings: Settings, open_engine: Callable[[], Engine]) 
             if worker.pool_cls is not TaskPool:
                 sys.exit("INVALID_CONFIG: Stepwell needs the threads pool. Leave out --pool.")
             try:
-                engine = open_engine()
+                pidfile, worker.pidfile = worker.pidfile, None
+                engine = open_engine(pidfile)
             except StepwellError as error:
                 sys.exit(str(error))
 

@@ -10,6 +10,7 @@ from pydantic import PydanticUserError
 
 from stepwell_shared.definitions.guards import GUARD_TIMEOUT, Allow, Block, Guard, Rewrite
 from stepwell_shared.definitions.tools import Tool
+from stepwell_shared.errors import StepwellError
 from stepwell_shared.values import BadValue, Shape, plain, printable, to_json
 from stepwell_workers.steps.work import Halted, Work
 from stepwell_workers.telemetry.secrets import scrub, scrub_value
@@ -76,7 +77,11 @@ def consult(
     ctx = work.context(work.lease.interrupted)
     try:
         verdict = threads.call_briefly(lambda: function(value, ctx), name)
-    except threads.Overdue:
+    except threads.Overdue as overdue:
+        if isinstance(overdue, threads.NeverStarted) and not work.has_begun:
+            raise StepwellError(
+                "UNAVAILABLE", f"a blocked event loop held up the {name}."
+            ) from None
         problem = f"{name} took over {GUARD_TIMEOUT:g} s. Speed it up, or take it out of {setting}."
         raise Halted("GUARD_UNAVAILABLE", problem) from None
     except Exception as error:

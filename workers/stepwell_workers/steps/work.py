@@ -38,6 +38,12 @@ class Work:
         self.agent, self.bounds, self.store = served.agent, rules.bounds, lease.store
         self._facts: list[Fact] = []
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether the step's call has started, so that the step can't simply be put off."""
+        step = self.lease.run.steps.get(self.name)
+        return step is None or step.started
+
     def note(self, *facts: Fact) -> None:
         """Have facts go with the next commit."""
         self._facts += facts

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 # Pages that no row has reached take no memory.
 _MOST_ROWS = 65_536
-_ROW = struct.Struct("=BQd112s127s")
+_LABEL_BYTES = 127
+_ROW = struct.Struct(f"=BQd112s{_LABEL_BYTES}s")
 _FIRST_ROW = 512
 NO_ROW = -1
 
@@ -59,9 +60,13 @@ class Cell:
 class Scoreboard:
     """Shared with the processes that are forked after it is made."""
 
-    def __init__(self, supervisor_pid: int | None = None) -> None:
+    def __init__(
+        self, supervisor_pid: int | None = None, blamed: frozenset[str] = frozenset()
+    ) -> None:
         self._memory = memory = mmap.mmap(-1, _FIRST_ROW + _MOST_ROWS * _ROW.size)
         self.supervisor_pid = supervisor_pid
+        # The labels of calls that stalled this worker's predecessors.
+        self.blamed = blamed
         self.state = Cell(memory, 0, "q")
         self.heartbeat = Cell(memory, 8, "d")
         # 0 until there is an event loop.
@@ -70,7 +75,9 @@ class Scoreboard:
         self.on_loop = Cell(memory, 24, "q")
         self.on_loop.set(NO_ROW)
         self._rows_used = Cell(memory, 32, "q")
-        self._worker_id = Cell(memory, 40, "400s")
+        # Set by the supervisor, to the thread whose stack is to come first, or to -1.
+        self.stacks_wanted = Cell(memory, 40, "q")
+        self._worker_id = Cell(memory, 48, "400s")
         self._free: list[int] = []
         self._unused = itertools.count()
 
@@ -109,6 +116,10 @@ class Scoreboard:
             )
             if kind != Kind.FREE
         ]
+
+
+def tool_label(name: str) -> str:
+    return f"tool {name!r}"[:_LABEL_BYTES]
 
 
 def _text(field: bytes) -> str:

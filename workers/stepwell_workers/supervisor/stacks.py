@@ -1,11 +1,13 @@
-"""The stacks of a process that is stuck or has crashed. Writing them needs no GIL."""
+"""The stacks of a process that is stuck or has crashed."""
 
 import faulthandler
 import os
 import signal
 import sys
 import tempfile
+import threading
 import time
+import traceback
 from collections import Counter
 from contextlib import suppress
 
@@ -27,6 +29,8 @@ class StackFile:
 
     def write_here(self) -> None:
         """In the child: write on a crash, and when the parent asks."""
+        global _own_file
+        _own_file = self
         faulthandler.enable(self._file, all_threads=False)
         faulthandler.register(_ALL_THREADS, self._file, all_threads=True)
         faulthandler.register(_ONE_THREAD, self._file, all_threads=False)
@@ -38,15 +42,12 @@ class StackFile:
         self._read_up_to = size
         return written.decode(errors="replace").partition("\nExtension modules:")[0].strip()
 
-    def ask(self, pid: int, thread: int | None) -> str:
-        """Return the stack of `thread`, if the system can single one out, and then the others'."""
+    def force(self, pid: int, thread: int | None) -> str:
+        """Return the stacks of a process without its GIL. That may crash one that is running."""
         # Linux gives a signal that is sent to a thread's id to that thread.
         own = self._dump(thread, _ONE_THREAD) if thread and sys.platform == "linux" else ""
-        blocks = [block.splitlines()[1:] for block in self._dump(pid, _ALL_THREADS).split("\n\n")]
-        cut = _FRAMES_OF_A_BYSTANDER if own else None
-        alike = Counter("\n".join(frames[:cut]) for frames in blocks if frames)
-        grouped = [f"{count} of all its threads:\n{frames}" for frames, count in alike.items()]
-        return "\n".join([own, *grouped]).strip()
+        blocks = self._dump(pid, _ALL_THREADS).split("\n\n")
+        return _summary(own, [block.splitlines()[1:] for block in blocks])
 
     def _dump(self, target: int, number: int) -> str:
         with suppress(ProcessLookupError):
@@ -56,6 +57,33 @@ class StackFile:
 
     def close(self) -> None:
         self._file.close()
+
+
+_own_file: StackFile | None = None
+
+
+def write_stacks(first: int) -> None:
+    """In a child that can take its GIL: write the stacks, from the thread whose id is `first`."""
+    frames = sys._current_frames()
+    stacks = {
+        thread.native_id: [
+            f'  File "{frame.f_code.co_filename}", line {line} in {frame.f_code.co_name}'
+            for frame, line in traceback.walk_stack(frames[thread.ident])
+        ]
+        for thread in threading.enumerate()
+        if thread.ident in frames
+    }
+    own = ["Stack (most recent call first):", *stacks[first]] if first in stacks else []
+    if _own_file:
+        text = _summary("\n".join(own), list(stacks.values()))
+        os.write(_own_file.fileno(), text.encode(errors="replace"))
+
+
+def _summary(own: str, stacks: list[list[str]]) -> str:
+    cut = _FRAMES_OF_A_BYSTANDER if own else None
+    alike = Counter("\n".join(frames[:cut]) for frames in stacks if frames)
+    grouped = [f"{count} of all its threads:\n{frames}" for frames, count in alike.items()]
+    return "\n".join([own, *grouped]).strip()
 
 
 def how_it_ended(status: int) -> str:

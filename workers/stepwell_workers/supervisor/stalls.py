@@ -6,7 +6,8 @@ A stall is allowed for as long as any code that could be causing it is within it
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from stepwell_workers.supervisor.scoreboard import Kind, Row
+from stepwell_workers.supervisor.heartbeats import STALL
+from stepwell_workers.supervisor.scoreboard import NO_ROW, Kind, Row
 
 # How long a symptom is watched before it counts, and how far past its limit a call may stall.
 GRACE = 2.0
@@ -40,9 +41,9 @@ class Stall(NamedTuple):
 
 def find_stall(first: Sample, last: Sample) -> Stall | None:
     """Judge a worker by two samples, between which it was watched and was not frozen."""
-    if (span := last.at - first.at) < GRACE:
+    if last.at - first.at < GRACE:
         return None
-    shares = {one: (used - first.cpu.get(one, used)) / span for one, used in last.cpu.items()}
+    shares = _shares(first, last)
     if first.heartbeat == last.heartbeat:
         return _holding_the_gil(last, shares)
     if first.loop_heartbeat == last.loop_heartbeat != 0 and (stall := _blocking_the_loop(last)):
@@ -50,14 +51,38 @@ def find_stall(first: Sample, last: Sample) -> Stall | None:
     return _spinning(last, shares)
 
 
+def held_up(before: Sample, after: Sample) -> list[Row]:
+    """Return the calls that other code may have kept from running between two samples."""
+    calls = [row for row in after.rows if row.deadline]
+    if after.at - after.heartbeat > STALL:
+        if busy := _busy(_shares(before, after)):
+            running = _on_threads(after, busy)
+            return [row for row in calls if row not in running]
+        in_time = _in_time_at(after.at, calls)
+        return [row for row in calls if in_time and in_time != [row]]
+    if after.at - after.loop_heartbeat > STALL and after.on_loop != NO_ROW:
+        return [one for one in calls if one.kind == Kind.ASYNC_CALL and one.number != after.on_loop]
+    return []
+
+
+def _shares(first: Sample, last: Sample) -> dict[int, float]:
+    span = max(last.at - first.at, 0.01)
+    return {one: (used - first.cpu.get(one, used)) / span for one, used in last.cpu.items()}
+
+
+def _busy(shares: Mapping[int, float]) -> set[int]:
+    least = max(_BUSY, max(shares.values(), default=0) / 2)
+    return {thread for thread, share in shares.items() if share >= least}
+
+
+def _on_threads(sample: Sample, threads: set[int]) -> list[Row]:
+    rows = [row for row in sample.rows if row.thread in threads]
+    return [row for row in rows if row.number == sample.on_loop] or rows
+
+
 def _holding_the_gil(sample: Sample, shares: Mapping[int, float]) -> Stall | None:
-    most = max(shares.values(), default=0)
-    busy = {one for one, share in shares.items() if share >= max(_BUSY, most / 2)}
-    if busy:
-        suspects = [row for row in sample.rows if row.thread in busy]
-        suspects = [row for row in suspects if row.number == sample.on_loop] or suspects
-    else:
-        suspects = _in_time_at(sample.heartbeat, sample.rows)
+    busy = _busy(shares)
+    suspects = _on_threads(sample, busy) if busy else _in_time_at(sample.heartbeat, sample.rows)
     if not _are_all_overdue(suspects, sample.heartbeat, sample.at):
         return None
     threads = busy or {row.thread for row in suspects}

@@ -17,11 +17,14 @@ from stepwell_shared.errors import StepwellError
 from stepwell_workers.supervisor.heartbeats import INTERVAL
 from stepwell_workers.supervisor.scoreboard import Kind, Row, Scoreboard, State
 from stepwell_workers.supervisor.stacks import StackFile, how_it_ended
-from stepwell_workers.supervisor.stalls import GRACE, Sample, Stall, find_stall
+from stepwell_workers.supervisor.stalls import GRACE, Sample, Stall, find_stall, held_up
 
 log = logging.getLogger(__name__)
 
 _MOST_NAMED = 10
+# For exit handlers, such as those that send the last traces.
+_SECONDS_TO_EXIT = 10.0
+_SLOW_START = 120.0
 _FROZEN = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
 
@@ -31,10 +34,13 @@ class Watch:
         self.started_at = time.monotonic()
         # Whether it was told to make way for a successor.
         self.is_replaced = False
+        self.is_held_back = False
         self._store, self._stacks = store, stacks
         self._process = psutil.Process(pid)
         self._samples: deque[Sample] = deque()
-        self._renewed_at = 0.0
+        self._time_lost: dict[Row, float] = {}
+        self._renewed_at, self._needed_at = 0.0, self.started_at
+        self._was_slow_to_start = False
         self._redis_is_away = False
 
     def signal(self, number: int) -> None:
@@ -48,6 +54,9 @@ class Watch:
         """Keep its leases for it while it is busy, and say if it is stuck."""
         board, now = self.board, time.monotonic()
         if board.state.get() == State.STARTING:
+            if now - self.started_at > _SLOW_START and not self._was_slow_to_start:
+                self._was_slow_to_start = True
+                log.warning("After %g s the worker is still loading its project.", _SLOW_START)
             return None
         rows, heartbeat = board.rows(), board.heartbeat.get()
         is_late = now - heartbeat > 2 * INTERVAL
@@ -70,7 +79,24 @@ class Watch:
         if is_late and now - self._renewed_at > self._store.settings.timing.lease / 10:
             self._renewed_at = now
             self._tell_redis(lambda: self._renew(rows))
-        return find_stall(samples[0], samples[-1])
+        return find_stall(samples[0], self._with_time_given_back())
+
+    def _with_time_given_back(self) -> Sample:
+        """Return the last sample, with each deadline put off by the time that its call lost."""
+        last = self._samples[-1]
+        lost = self._time_lost = {row: self._time_lost.get(row, 0.0) for row in last.rows}
+        if len(self._samples) > 1:
+            for row in held_up(self._samples[-2], last):
+                lost[row] += last.at - self._samples[-2].at
+        rows = [row._replace(deadline=row.deadline + lost[row]) for row in last.rows]
+        return last._replace(rows=rows)
+
+    def has_nothing_left_to_do(self) -> bool:
+        """Whether it has long finished its steps. Python waits at exit for threads that hang."""
+        now, board = time.monotonic(), self.board
+        if board.state.get() != State.STOPPING or _leases_in(board.rows()):
+            self._needed_at = now
+        return now - self._needed_at > _SECONDS_TO_EXIT
 
     def report(self, stall: Stall, what_follows: str) -> None:
         calls = [
@@ -80,13 +106,19 @@ class Watch:
         blame = "No step is to blame." if not calls else f"The cause is {_listed(calls)}."
         if len(calls) > 1:
             blame = f"The cause is one of {_listed(calls)}."
+        if any(row.label.startswith("tool ") for row in stall.suspects):
+            blame += ' Give a tool that does this isolation="process".'
+        stacks = self._ask(stall) if stall.can_drain else self._stacks.force(self.pid, stall.thread)
         log.error(
-            'The worker is %s, because %s. %s Give a tool that does this isolation="process".\n%s',
-            what_follows,
-            stall.symptom,
-            blame,
-            self._stacks.ask(self.pid, stall.thread),
+            "The worker is %s, because %s. %s\n%s", what_follows, stall.symptom, blame, stacks
         )
+
+    def _ask(self, stall: Stall) -> str:
+        wanted, give_up_at = self.board.stacks_wanted, time.monotonic() + 1
+        wanted.set(stall.thread or -1)
+        while wanted.get() and time.monotonic() < give_up_at:
+            time.sleep(0.02)
+        return self._stacks.take()
 
     def report_death(self, status: int) -> None:
         calls = [f"{row.label} in step {row.step_id}" for row in self.board.rows() if row.deadline]

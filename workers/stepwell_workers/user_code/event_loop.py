@@ -3,13 +3,19 @@
 import asyncio
 import threading
 import types
-from collections.abc import Awaitable, Generator
+from collections.abc import Awaitable, Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from contextvars import ContextVar
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from stepwell_workers.supervisor import heartbeats, scoreboard
+from stepwell_workers.supervisor.scoreboard import Kind
+from stepwell_workers.telemetry.logs import current_step
 from stepwell_workers.user_code.cores import on_every_core
+from stepwell_workers.user_code.django import closing_connections
+from stepwell_workers.user_code.spare_threads import on_a_thread
 
 _starting = threading.Lock()
 
@@ -17,6 +23,38 @@ _starting = threading.Lock()
 class SharedLoop(NamedTuple):
     loop: asyncio.AbstractEventLoop
     thread: int
+
+
+class CallLimit(NamedTuple):
+    what: str
+    deadline: float
+
+
+# The async call whose code, or whose task's, is running.
+current_call: ContextVar[CallLimit | None] = ContextVar("stepwell_call", default=None)
+
+
+class _SpareThreads(ThreadPoolExecutor):
+    """What `asyncio.to_thread` runs on, so that its work counts as the calling tool's."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        limit, step_id, board = current_call.get(), current_step.get(), scoreboard.current
+
+        def work() -> None:
+            if not future.set_running_or_notify_cancel():
+                return
+            thread, row = threading.current_thread().native_id or 0, scoreboard.NO_ROW
+            if limit:
+                row = board.add(Kind.SYNC_CALL, thread, step_id, limit.what, limit.deadline)
+            try:
+                future.set_result(closing_connections(partial(function, *args, **kwargs)))
+            except BaseException as error:
+                future.set_exception(error)
+            board.remove(row)
+
+        on_a_thread(work)
+        return future
 
 
 def shared_loop() -> SharedLoop:
@@ -27,6 +65,7 @@ def shared_loop() -> SharedLoop:
 @cache
 def _start() -> SharedLoop:
     loop = asyncio.new_event_loop()
+    loop.set_default_executor(_SpareThreads())
     loop.call_soon(heartbeats.beat_on, loop)
     thread = threading.Thread(
         target=_keep_running, args=(loop,), name="stepwell-async", daemon=True

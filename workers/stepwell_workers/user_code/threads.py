@@ -9,9 +9,8 @@ import asyncio
 import inspect
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
 from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -20,11 +19,13 @@ from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.definitions.guards import GUARD_TIMEOUT
 from stepwell_shared.values import BadValue, validator_runner
 from stepwell_workers.supervisor import heartbeats, scoreboard
-from stepwell_workers.supervisor.scoreboard import NO_ROW, Kind
+from stepwell_workers.supervisor.scoreboard import NO_ROW, Kind, State
 from stepwell_workers.telemetry.logs import current_step
 from stepwell_workers.user_code.django import closing_async_connections, closing_connections
-from stepwell_workers.user_code.event_loop import marked, shared_loop
+from stepwell_workers.user_code.event_loop import CallLimit, current_call, marked, shared_loop
 from stepwell_workers.user_code.spare_threads import on_a_thread
+
+_LONGEST_HOLD_UP = 300.0
 
 
 class Overdue(Exception):
@@ -38,8 +39,9 @@ class NeverStarted(Overdue):
 class BackgroundCall:
     """One call, started at once. `what` names users' code in the log, should it stall its worker.
 
-    `is_async` promises that calling the function runs none of its code. `may_start` is asked at
-    the last moment. `on_late` is given a result that comes after `wait` gave up.
+    `is_async` promises that calling the function runs none of its code. One that `is_repeatable`
+    has not started until what it returns is awaited. `may_start` is asked at the last moment.
+    `on_late` is given a result that comes after `wait` gave up.
     """
 
     def __init__(
@@ -49,11 +51,12 @@ class BackgroundCall:
         what: str,
         *,
         is_async: bool = False,
+        is_repeatable: bool = False,
         may_start: Callable[[], bool] = lambda: True,
         on_late: Callable[[Any], object] | None = None,
     ) -> None:
         self._function, self._timeout, self._what = function, timeout, what
-        self._may_start, self._on_late = may_start, on_late
+        self._is_repeatable, self._may_start, self._on_late = is_repeatable, may_start, on_late
         self._deadline = time.monotonic() + timeout
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._lock = threading.Lock()
@@ -78,13 +81,17 @@ class BackgroundCall:
         """Whether the event loop is running this call's code, and so nothing else."""
         return scoreboard.current.on_loop.get() == self._row_on_loop != NO_ROW
 
+    @property
+    def may_yet_start(self) -> bool:
+        """Whether whatever kept it from starting is over, or soon will be."""
+        if self._task and heartbeats.event_loop.stalled_for():
+            return _loop_is_held_up()
+        return time.monotonic() - self._deadline + self._timeout > heartbeats.STALL
+
     def wait(self, abandon: Cancellation) -> Any:
         """Return the result or raise the error. What would end a process is a RuntimeError."""
-        with abandon.calling(lambda: self._wakeups.put(None)), suppress(Empty):
-            try:
-                self._wakeups.get(timeout=max(0, self._deadline - time.monotonic()))
-            except Empty:
-                self._wakeups.get(timeout=min(self._time_lost_to_others(), self._timeout))
+        with abandon.calling(lambda: self._wakeups.put(None)):
+            any(map(self._is_woken_within, self._allowances()))
         with self._lock:
             if self._ended is None:
                 self._given_up = True
@@ -102,14 +109,25 @@ class BackgroundCall:
         if self._task:
             self._task.cancel()
 
-    def _time_lost_to_others(self) -> float:
+    def _is_woken_within(self, seconds: float) -> bool:
+        try:
+            self._wakeups.get(timeout=max(0, seconds))
+        except Empty:
+            return False
+        return True
+
+    def _allowances(self) -> Iterator[float]:
+        """Yield the time limit, and then the time that other code has taken from this call."""
+        yield self._deadline - time.monotonic()
         if not self._started:
-            return 0
+            return
+        while self._task and not self.has_the_loop and _loop_is_held_up():
+            yield heartbeats.INTERVAL
         interpreter, loop = self._stalled_before
         lost = heartbeats.interpreter.stalled_seconds() - interpreter
         if self._task and not self.has_the_loop:
             lost = max(lost, heartbeats.event_loop.stalled_seconds() - loop)
-        return max(0, lost)
+        yield min(lost, self._timeout)
 
     def _start(self) -> bool:
         with self._lock:
@@ -136,7 +154,10 @@ class BackgroundCall:
             result, error = None, raised
         scoreboard.current.remove(row)
         if inspect.isawaitable(result):
+            self._started = not self._is_repeatable
             self._hand_to_the_loop(lambda: result)
+            if inspect.iscoroutine(result) and self._task:
+                self._task.add_done_callback(lambda task: _close_if_unstarted(result))
         else:
             self._end(result, error)
 
@@ -150,6 +171,7 @@ class BackgroundCall:
         # The loop may have been blocked for long, and a cancel is only felt at the first await.
         if not self._start():
             return
+        current_call.set(CallLimit(self._what, self._deadline))
         self._row_on_loop = row = self._add_row(Kind.ASYNC_CALL, thread)
         try:
             result, error = await closing_async_connections(marked(function(), row)), None
@@ -170,15 +192,33 @@ class BackgroundCall:
             on_a_thread(lambda: context.run(on_late, result))
 
 
+def _close_if_unstarted(coroutine: Coroutine[Any, Any, Any]) -> None:
+    # Or Python warns that it was never awaited.
+    if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
+        coroutine.close()
+
+
+def _loop_is_held_up() -> bool:
+    """Whether the event loop is blocked by code that a supervisor still allows its time."""
+    board = scoreboard.current
+    is_watched = board.supervisor_pid and board.state.get() == State.SERVING
+    return bool(is_watched) and 0 < heartbeats.event_loop.stalled_for() < _LONGEST_HOLD_UP
+
+
 def call(
     function: Callable[[], Any], timeout: float, abandon: Cancellation, what: str = "a hook"
 ) -> Any:
-    running = BackgroundCall(function, timeout, what)
-    try:
-        return running.wait(abandon)
-    except Overdue:
-        running.cancel()
-        raise
+    """Call what is safe to repeat. If a stall keeps it from starting, it gets its time anew."""
+    while True:
+        running = BackgroundCall(function, timeout, what, is_repeatable=True)
+        try:
+            return running.wait(abandon)
+        except Overdue as overdue:
+            running.cancel()
+            if abandon.cancelled or not (
+                isinstance(overdue, NeverStarted) and running.may_yet_start
+            ):
+                raise
 
 
 def call_briefly(function: Callable[[], Any], what: str) -> Any:

@@ -23,6 +23,7 @@ from stepwell_workers.isolation import protocol
 from stepwell_workers.isolation.process import Ended, ToolProcess
 from stepwell_workers.steps.calls import results
 from stepwell_workers.steps.work import Halted, Work
+from stepwell_workers.supervisor.scoreboard import tool_label
 from stepwell_workers.telemetry import tracing
 from stepwell_workers.user_code import threads
 from stepwell_workers.user_code.threads import BackgroundCall, NeverStarted, Overdue
@@ -127,7 +128,7 @@ class InTheWorker(_Attempt):
                 running = BackgroundCall(
                     lambda: invoke(tool, value, ctx, work.bounds.max_output_bytes),
                     tool.timeout,
-                    f"tool {tool.name!r}",
+                    tool_label(tool.name),
                     is_async=tool.is_async,
                     may_start=self._may_start,
                     on_late=self._returned_late,

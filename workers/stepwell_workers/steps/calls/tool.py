@@ -14,6 +14,8 @@ from stepwell_workers.steps import spending
 from stepwell_workers.steps.calls.attempts import InAProcess, InTheWorker
 from stepwell_workers.steps.screening import needs_approval, run_hook
 from stepwell_workers.steps.work import Halted, Unserved, Work
+from stepwell_workers.supervisor import scoreboard
+from stepwell_workers.supervisor.scoreboard import tool_label
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +32,7 @@ def do_tool_step(work: Work, pool: ProcessPool | None) -> None:
     work.require(tool.grants)
     if call.uncertain and call.tries and _hazard(tool) in ("undeclared", "write"):
         raise Halted("DEFINITION_CHANGED", f"tool {tool.name!r} is no longer safe to repeat.")
-    # A remote tool runs elsewhere as it is.
-    if pool is None or not (
-        tool.isolation == "process" or (call.isolate and tool in work.agent.tools)
-    ):
+    if pool is None or not _needs_a_process(work, tool):
         _check_and_call(work, tool, None)
         return
     try:
@@ -54,6 +53,13 @@ def do_tool_step(work: Work, pool: ProcessPool | None) -> None:
         _check_and_call(work, tool, process)
     finally:
         pool.release(process)
+
+
+def _needs_a_process(work: Work, tool: AnyTool) -> bool:
+    blamed = scoreboard.current.blamed
+    is_suspect = tool.name in work.lease.run.isolated_tools or tool_label(tool.name) in blamed
+    # A remote tool runs elsewhere as it is.
+    return tool.isolation == "process" or (is_suspect and tool in work.agent.tools)
 
 
 def _check_and_call(work: Work, tool: AnyTool, process: ToolProcess | None) -> None:
