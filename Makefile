@@ -23,7 +23,7 @@ test: lint ## Lint, then run the tests; ARGS go to pytest
 quick: lint ## Lint, then test the state machine, the definitions and each Redis script
 	@$(SETUP) redis
 	$(BIN)/pytest -n 2 tests/shared tests/formats $(wildcard tests/broker/*/test_script*.py) \
-		tests/broker/dispatcher tests/broker/leases tests/broker/submit $(ARGS)
+		$(addprefix tests/broker/,dispatcher leases submit sessions/test_managed.py) $(ARGS)
 
 lint: ## Check style, types and the layering of imports
 	@$(SETUP) python-test
