@@ -173,7 +173,7 @@ class _Supervisor:
         if watch.is_replaced:
             return
         if self._stopped_by and was_stopped_early:
-            self._status = 128 + self._stopped_by
+            self._status = self._status or (0 if self._has_served else 128 + self._stopped_by)
         elif self._stopped_by or was_asked_to_stop or not self._has_served:
             self._status = self._status or (status if status >= 0 else 128 - status)
         else:
