@@ -16,7 +16,7 @@ def tree(report):
 
 def audit(fleet, jobs, effects, models):
     """Return the broken promises, and how the runs ended."""
-    reports = {job.name: report for job in jobs if (report := _report(job))}
+    reports = {job.name: report for job in jobs if (report := _unless_lost(job.run.inspect))}
     lost = [f"{job.name} was accepted, and is lost" for job in jobs if job.name not in reports]
     jobs = [job for job in jobs if job.name in reports]
     broken = [*_repeats(effects), *lost, *_at_rest(fleet, reports)]
@@ -42,9 +42,9 @@ def audit(fleet, jobs, effects, models):
     return broken, endings
 
 
-def _report(job):
+def _unless_lost(read, *arguments):
     try:
-        return job.run.inspect()
+        return read(*arguments)
     except StepwellError as error:
         if error.code != "NOT_FOUND":
             raise
@@ -123,7 +123,9 @@ def _histories(report):
 
 def _money(fleet, jobs, reports, effects, models):
     for tenant in {job.tenant for job in jobs}:
-        budget = fleet.client.budgets.get(tenant)
+        if (budget := _unless_lost(fleet.client.budgets.get, tenant)) is None:
+            yield f"budget {tenant} is lost"
+            continue
         own = [job for job in jobs if job.tenant == tenant]
         recorded = sum(reports[job.name].cost_micros for job in own)
         shipped = [one for job in own for one in job.effects if one[0] == "ship"]

@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from unittest.mock import patch
 
 from stepwell import StepwellError
@@ -122,8 +123,8 @@ class _Producer:
                 return
             if counts != news:
                 news, heard_at = counts, time.monotonic()
-            for _ in range(min(wanted, self._options.window - live, self._options.burst)):
-                self._insist(self._submit, next(self._unsubmitted))
+            room = min(wanted, self._options.window - live, self._options.burst)
+            self._submit_all([next(self._unsubmitted) for _ in range(room)])
             self._insist(self._decide)
             self._insist(self._watch)
             progress(len(self.jobs))
@@ -137,39 +138,59 @@ class _Producer:
             except StepwellError as error:
                 if not self._options.replicated or time.monotonic() > give_up_at:
                     raise
-                # What a failover has lost is for the audit to find.
-                if error.code == "NOT_FOUND":
+                # With no waits a failover loses things, which is for the audit to find.
+                if error.code == "NOT_FOUND" and not self._options.waits_for_replicas:
                     return None
                 if error.code != "UNAVAILABLE":
                     raise
 
+    def _each(self, action, items):
+        """One caller, who waits for the replicas each time, could not keep the workers busy."""
+        with ThreadPoolExecutor(16 if self._options.replicated else 1) as threads:
+            list(threads.map(action, items))
+
+    def _submit_all(self, jobs):
+        in_order = defaultdict(list)
+        for job in jobs:
+            in_order[job.session or job.name].append(job)
+        submit = partial(self._insist, self._submit)
+        self._each(lambda turns: list(map(submit, turns)), in_order.values())
+        for job in jobs:
+            self.jobs[job.name] = job
+            self._recent.append(job)
+            # Late enough to find a run anywhere in its course.
+            if len(self._recent) > self._options.window / 2:
+                earlier = self._recent.popleft()
+                if earlier.is_cancelled:
+                    self._insist(earlier.run.cancel)
+
     def _submit(self, job):
-        self._fleet.client.budgets.set(job.tenant, job.limit)
         options = {"session_id": job.session, "budgets": [job.tenant]}
         if self._options.replicated:
             options["idempotency_key"] = job.name
-        job.run = self._fleet.submit(job.agent, job.input, **options)
-        self.jobs[job.name] = job
-        self._recent.append(job)
-        # Late enough to find a run anywhere in its course.
-        if len(self._recent) > self._options.window / 2:
-            self._cancel(self._recent.popleft())
-
-    def _cancel(self, job):
-        if job.is_cancelled:
-            self._insist(job.run.cancel)
+        while job.run is None:
+            self._fleet.client.budgets.set(job.tenant, job.limit)
+            try:
+                job.run = self._fleet.submit(job.agent, job.input, **options)
+            except StepwellError as error:
+                # With no waits, a failover can lose the budget that was just set.
+                if error.code != "NOT_FOUND" or self._options.waits_for_replicas:
+                    raise
 
     def _decide(self):
+        pending = list(self._fleet.client.approvals.list())
+        self._each(partial(self._insist, self._decide_one), pending)
+
+    def _decide_one(self, approval):
         approvals = self._fleet.client.approvals
-        for approval in approvals.list():
-            job = self.jobs[approval.input["job"].partition(".")[0]]
-            decide = approvals.approve if job.is_approved else approvals.reject
-            try:
-                job.decisions.append(decide(approval.id, actor="ana"))
-            except StepwellError as error:
-                # Its run has ended meanwhile.
-                if "withdrawn" not in error.message and not self._was_ours(error):
-                    raise
+        job = self.jobs[approval.input["job"].partition(".")[0]]
+        decide = approvals.approve if job.is_approved else approvals.reject
+        try:
+            job.decisions.append(decide(approval.id, actor="ana"))
+        except StepwellError as error:
+            # Its run has ended meanwhile.
+            if "withdrawn" not in error.message and not self._was_ours(error):
+                raise
 
     def _was_ours(self, error):
         return self._options.replicated and "by 'ana'" in error.message
