@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rich.progress import Progress
 
+from tests.chaos.hostile import HOSTILE_TOOLS
 from tests.chaos.monkey import FAULTS, REPLICATED_FAULTS
 from tests.chaos.storm import Options, weather
 
@@ -33,7 +34,8 @@ def main():
     given = parser.parse_args()
     if not (given.replicated or given.waits_for_replicas):
         parser.error("--no-replication-waits needs --replicated")
-    options = Options(**vars(given), faults=REPLICATED_FAULTS if given.replicated else FAULTS)
+    faults = (*(REPLICATED_FAULTS if given.replicated else FAULTS), *HOSTILE_TOOLS)
+    options = Options(**vars(given), faults=faults)
 
     folder = Path(tempfile.mkdtemp(prefix="stepwell-chaos-"))
     with Progress(transient=True) as bar:

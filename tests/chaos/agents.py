@@ -13,6 +13,7 @@ from stepwell_broker import faults
 from stepwell_broker.commit.script import COMMIT
 from stepwell_shared.machine.facts import ToolStarted
 from stepwell_workers.telemetry.logs import current_step
+from tests.chaos.hostile import HOSTILE_TOOLS
 from tests.support.agents import agent
 from tests.support.ledger import FOLDER, worker_pid
 
@@ -55,13 +56,14 @@ def upsert(job: str, ctx: Context) -> str:
     return act("upsert", job, ctx)
 
 
-def _agent(name, **options):
+def _agent(name, more_tools=(), **options):
     first, second = (Model(id, auth="local", max_call_cost_micros=CEILING) for id in "ab")
-    tools = [lookup, ship, refund, upsert]
+    tools = [lookup, ship, refund, upsert, *more_tools]
     return agent(name, model=first, fallbacks=[second], tools=tools, **options)
 
 
 clerk = _agent("clerk")
+vandal = _agent("vandal", HOSTILE_TOOLS.values())
 manager = _agent("manager", agents=["clerk"])
 talker = _agent("talker", stream=True, memory=Memory(max_session_messages=12))
 

@@ -45,6 +45,11 @@ class Job:
         return self
 
 
+def hostile_job(number, tool):
+    name = f"hostile-{number}"
+    return Job(name, "hostile", "north", "vandal", batches=[[(tool, {"job": name})]])
+
+
 def endless_jobs(seed):
     dice = random.Random(seed)
     return (_job(number, dice) for number in itertools.count())

@@ -3,9 +3,11 @@
 import random
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 
 from tests.chaos.agents import AMBUSH
+from tests.chaos.hostile import HOSTILE_TOOLS
+from tests.chaos.jobs import hostile_job
 from tests.support.redis_server import RedisServer
 
 FAULTS = ("kill", "freeze", "sigterm", "redis restart", "redis freeze", "blackout", "ambush")
@@ -20,6 +22,8 @@ REPLICATED_FAULTS = (
 class Monkey:
     def __init__(self, fleet, effects, options):
         self.done = Counter()
+        # For the producer to submit, so that their harm overlaps with the next faults.
+        self.hostile_jobs = deque()
         self._fleet, self._effects, self._options = fleet, effects, options
         self._dice, self._lease = random.Random(options.seed), options.lease
         self._killed, self._leaving = set(), set()
@@ -31,14 +35,17 @@ class Monkey:
                 if self._stopped.wait(self._dice.uniform(0.5, 1.5) * self._options.calm):
                     return
                 self._wait_for_a_full_fleet()
-                if getattr(self, f"_{fault.replace(' ', '_')}")() is not False:
+                if fault in HOSTILE_TOOLS:
+                    self.hostile_jobs.append(hostile_job(self.done.total(), fault))
+                    self.done[fault] += 1
+                elif getattr(self, f"_{fault.replace(' ', '_')}")() is not False:
                     self.done[fault] += 1
 
     def stop(self):
         self._stopped.set()
 
     def has_done_all(self):
-        return set(self.done) == set(self._options.faults)
+        return set(self.done) == set(self._options.faults) and not self.hostile_jobs
 
     def unexpected_exits(self):
         """Workers that died with no cause, or that SIGTERM did not end cleanly."""

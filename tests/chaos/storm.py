@@ -13,6 +13,7 @@ from stepwell import StepwellError
 from stepwell_broker.registry.fleet import count_runs
 from tests.chaos import agents
 from tests.chaos.audit import audit
+from tests.chaos.hostile import replacements, wrongful_replacements
 from tests.chaos.jobs import endless_jobs
 from tests.chaos.monkey import FAULTS, Monkey
 from tests.chaos.world import Effects, Models
@@ -95,8 +96,12 @@ def weather(folder, options, progress=lambda submitted: None):
 
         broken, endings = audit(fleet, producer.jobs.values(), effects, models)
         broken += [f"a worker exited:\n{one.log[-2000:]}" for one in monkey.unexpected_exits()]
+        broken += wrongful_replacements(logs := fleet.logs)
+        faults = monkey.done + Counter(
+            {"worker replaced by its supervisor": len(replacements(logs))}
+        )
         made = Counter(kind for (kind, _), keys in effects.seen.items() for _ in keys)
-        return Findings(broken, endings, monkey.done, made, models.errors, seconds)
+        return Findings(broken, endings, faults, made, models.errors, seconds)
 
 
 class _Producer:
@@ -125,6 +130,8 @@ class _Producer:
                 news, heard_at = counts, time.monotonic()
             room = min(wanted, self._options.window - live, self._options.burst)
             self._submit_all([next(self._unsubmitted) for _ in range(room)])
+            while self._monkey.hostile_jobs:
+                self._submit_all([self._monkey.hostile_jobs.popleft()])
             self._insist(self._decide)
             self._insist(self._watch)
             progress(len(self.jobs))
