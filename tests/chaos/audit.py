@@ -139,10 +139,18 @@ def _money(fleet, jobs, reports, effects, models):
 
 
 def _sessions(fleet, jobs, reports):
-    expected = defaultdict(list)
+    turns = defaultdict(list)
     for job in jobs:
-        if job.session:
-            expected[job.session] += reports[job.name].messages
-    for session, messages in expected.items():
-        if list(fleet.client.sessions.messages("talker", session)) != messages:
+        # A turn that was refused before any model call leaves nothing.
+        if job.session and reports[job.name].steps:
+            turns[job.session].append(reports[job.name])
+    for session, in_order in turns.items():
+        unmatched, is_whole = list(fleet.client.sessions.messages("talker", session)), True
+        for turn in in_order:
+            if unmatched[: len(turn.messages)] == turn.messages:
+                del unmatched[: len(turn.messages)]
+            # Nor need one whose calls all failed: no model may have seen it.
+            elif any(step.status == "ok" for step in turn.steps):
+                is_whole = False
+        if unmatched or not is_whole:
             yield f"{session} doesn't hold its turns whole and in order"
