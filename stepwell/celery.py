@@ -2,9 +2,8 @@
 
 import atexit
 import sys
-from typing import Any
 
-from celery import Celery, signals
+from celery import Celery
 
 from stepwell_broker.queue.flower import connect_flower
 from stepwell_broker.redis.store import Store
@@ -13,7 +12,6 @@ from stepwell_shared.settings import load_settings
 from stepwell_workers.runtime.engine import Engine
 from stepwell_workers.runtime.tasks import worker_app
 from stepwell_workers.supervisor.process import supervise
-from stepwell_workers.telemetry.logs import configure_logging
 
 __all__ = ["app"]
 
@@ -37,9 +35,5 @@ def _project_app() -> Celery:
     return worker_app(store.url, settings, open_engine)
 
 
-def _log_as_stepwell(loglevel: int, logfile: str | None, **ignored: Any) -> None:
-    configure_logging(loglevel, file=logfile)
-
-
-signals.setup_logging.connect(_log_as_stepwell)
 app = _project_app()
+"""Sends and serves Stepwell's tasks alone, and never becomes Celery's current app by itself."""

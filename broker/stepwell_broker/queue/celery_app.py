@@ -4,6 +4,7 @@ from typing import Any
 
 from celery import Celery
 
+from stepwell_broker.queue.coexistence import GuestApp
 from stepwell_broker.queue.transport import connection_to
 from stepwell_broker.redis.endpoint import Endpoint, endpoint_of
 from stepwell_broker.redis.failover.reports import spelt
@@ -16,7 +17,7 @@ SUBMIT_TASK = "stepwell.submit"
 
 def make_app(url: str, settings: Settings, **options: Any) -> Celery:
     endpoint = endpoint_of(url)
-    app = Celery("stepwell", set_as_current=False, fixups=[], **options)
+    app = GuestApp(**options)
     app.conf.update(
         broker_url=_label(url, endpoint),
         broker_transport_options={

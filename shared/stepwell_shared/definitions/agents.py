@@ -93,7 +93,8 @@ class Agent(Generic[In, Out]):
 
 def is_agent_definition(value: object) -> TypeGuard[Agent[Any, Any]]:
     """Return whether `value` is an `Agent`, as `define_agent` makes."""
-    return isinstance(value, Agent)
+    # Not isinstance, which would wake a lazy object, such as a shared task or Django's settings.
+    return issubclass(type(value), Agent)
 
 
 def define_agent(

@@ -6,7 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from celery import Celery, bootsteps
+from celery.app.log import Logging
 from celery.concurrency.thread import TaskPool
+from celery.utils.log import mlevel
+from celery.utils.nodenames import gethostname, node_format
 from celery.worker.request import Request
 
 from stepwell_broker.queue.celery_app import SUBMIT_TASK, make_app
@@ -15,6 +18,7 @@ from stepwell_broker.submit.requests import check_option_names, submit_runs
 from stepwell_shared.errors import StepwellError, invalid_input
 from stepwell_shared.settings import Settings, limits_from
 from stepwell_workers.runtime.engine import Engine
+from stepwell_workers.telemetry.logs import configure_logging
 from stepwell_workers.user_code.cores import keep_to_one_core
 
 log = logging.getLogger(__name__)
@@ -37,9 +41,24 @@ class _Discreet(Request):  # type: ignore[misc]
         return super().info(safe=True)
 
 
+class _Slots(TaskPool):  # type: ignore[misc]
+    # A tool may wait for the result of the application's task, which needs none of these slots.
+    task_join_will_block = False
+
+
+class _Logging(Logging):  # type: ignore[misc]
+    """Not by Celery's signal, which would set up the log of an application's own worker too."""
+
+    def setup(self, loglevel: Any = None, logfile: Any = None, *_: Any, **options: Any) -> bool:
+        if logfile:
+            logfile = node_format(logfile, options.get("hostname") or gethostname())
+        configure_logging(mlevel(loglevel) or logging.WARNING, file=logfile)
+        return True
+
+
 def worker_app(url: str, settings: Settings, open_engine: Callable[[str | None], Engine]) -> Celery:
     """Return the app. `open_engine` takes over a worker's pidfile. Flower never calls it."""
-    app = make_app(url, settings)
+    app = make_app(url, settings, log=_Logging)
     app.conf.update(
         worker_concurrency=DEFAULT_CONCURRENCY,
         worker_consumer="stepwell_workers.runtime.consumer:StepConsumer",
@@ -51,6 +70,7 @@ def worker_app(url: str, settings: Settings, open_engine: Callable[[str | None],
             nonlocal engine
             if worker.pool_cls is not TaskPool:
                 sys.exit("INVALID_CONFIG: Stepwell needs the threads pool. Leave out --pool.")
+            worker.pool_cls = _Slots
             try:
                 pidfile, worker.pidfile = worker.pidfile, None
                 engine = open_engine(pidfile)
@@ -78,10 +98,8 @@ def worker_app(url: str, settings: Settings, open_engine: Callable[[str | None],
             raise
 
     app.steps["worker"].add(EngineStep)
-    app.task(name=STEP_TASK, shared=False)(step)
-    app.task(name=SUBMIT_TASK, shared=False, bind=True, Request=_Discreet, throws=(StepwellError,))(
-        submit
-    )
+    app.task(name=STEP_TASK)(step)
+    app.task(name=SUBMIT_TASK, bind=True, Request=_Discreet, throws=(StepwellError,))(submit)
     return app
 
 

@@ -35,6 +35,7 @@ def run_worker(
 def _work(settings: Settings, concurrency: int, queues: Sequence[str]) -> int:
     with closing(Engine(settings)) as engine:
         app = worker_app(engine.store.url, settings, lambda pidfile: engine)
+        app.loader.init_worker()
         setup_worker_optimizations(app, engine.id)
         worker = app.WorkController(
             hostname=engine.id,
