@@ -1,8 +1,10 @@
 import pytest
 
 from stepwell.cli.project.demo import REAL_MODEL
+from stepwell_broker.queue.celery_app import make_app
 from tests.cli.shell import as_json, stepwell
 from tests.support.redis_server import RedisServer
+from tests.support.waiting import wait_for
 
 AGENT = """
 from stepwell import define_agent, define_tool
@@ -43,6 +45,20 @@ def test_the_example_loads_on_the_real_models_that_it_suggests(tmp_path, model):
 
 def test_a_live_worker_is_seen(desk):
     assert says(findings(desk.folder, "ok"), "Queue 'stepwell' has 1 worker")
+
+
+def test_a_step_is_sent_round_trip_and_shows_a_worker_that_is_listed_but_takes_none(new_fleet):
+    fleet = new_fleet(module="tests.cli.desk")
+    fleet.start_worker("--queues", "stepwell,gpu")
+    app = make_app(fleet.store.url, fleet.store.settings)
+    wait_for(lambda: app.control.cancel_consumer("gpu", reply=True, limit=1), "the worker")
+
+    found = as_json(fleet.folder, "doctor", env=fleet.env, status=1)
+
+    said = [f"{one['level']}: {one['message']}" for one in found]
+    assert "ok: A step sent to queue 'stepwell' was done." in said
+    assert says(said, "problem: A step sent to queue 'gpu' was not claimed")
+    assert not [key for key in sorted(fleet.keys()) if key.startswith(("run", "retained", "lane:"))]
 
 
 def test_every_agent_s_fault_is_told_not_only_the_first(project):

@@ -58,7 +58,7 @@ def _recover(draft: Draft, name: str, why: str) -> None:
         draft.halt(calls.internal_failure(step) or RunError("MODEL_FAILED", problem))
     elif step.kind == StepKind.SAVE_TURN:
         retry_follow_up(draft, name)
-    elif step.kind == StepKind.HOOK:
+    elif step.kind in (StepKind.HOOK, StepKind.PROBE):
         draft.drop(name)
     else:
         calls.give_up(draft, name, why, f.Bill(), in_doubt=False)

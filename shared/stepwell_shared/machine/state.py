@@ -27,6 +27,7 @@ class StepKind(StrEnum):
     COLLECT = "collect"
     HOOK = "notify"
     SAVE_TURN = "archive"
+    PROBE = "probe"
 
 
 # Steps that can't change a run's outcome, and so may come after it.

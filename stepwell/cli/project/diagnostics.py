@@ -8,6 +8,7 @@ from stepwell.cli.connection import is_private
 from stepwell.cli.display.terminal import counted, duration
 from stepwell.cli.local_worker import how_to_serve
 from stepwell.cli.project.checks.findings import Finding
+from stepwell.cli.project.checks.round_trips import round_trips
 from stepwell.cli.project.checks.server import examine_redis
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry import fleet
@@ -102,6 +103,7 @@ def _workers(store: Store, local: list[AgentInfo]) -> Iterator[Finding]:
             yield Finding("warning", "workers", state, "Add workers, or raise --concurrency.")
         else:
             yield Finding("ok", "workers", state)
+    yield from round_trips(store, workers)
     for agent in local:
         if workers and agent.name not in served:
             problem = f"No live worker has agent {agent.name!r}."

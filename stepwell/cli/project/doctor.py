@@ -17,7 +17,8 @@ _INDENT = 11
 def doctor(as_json: bool) -> None:
     """Check Redis, workers, agents, keys and prices, and give the cure for each finding.
 
-    It calls no model and changes nothing. A problem fails the command; a warning does not.
+    It sends an empty step through each queue, calls no model, and leaves nothing behind.
+    A problem fails the command; a warning does not.
     """
     findings = list(examine())
     levels = Counter(finding.level for finding in findings)

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from stepwell_broker.dispatcher.loop import Dispatcher
 from stepwell_broker.leases.holder import Leases
+from stepwell_broker.queue.coexistence import lend_current_app_to_threads
 from stepwell_broker.redis.connections import without_password
 from stepwell_broker.redis.rights import require_rights
 from stepwell_broker.redis.store import WORKER_PATIENCE, Store
@@ -34,6 +35,7 @@ class Engine:
         for warning in self._project.warnings:
             log.warning("%s", warning)
         tracing.start()
+        lend_current_app_to_threads()
         # Named for the process that an operator started, and can signal.
         pid = scoreboard.current.supervisor_pid or os.getpid()
         self.id = f"{pid}-{secrets.token_hex(3)}@{socket.gethostname()}"

@@ -104,6 +104,9 @@ class StepRunner:
     def _do(self, lease: Lease) -> None:
         fault_point("claimed", lease)
         run, kind = lease.run, lease.step.kind
+        if kind == StepKind.PROBE:
+            lease.finish(f.FollowUpDone(lease.name))
+            return
         if kind == StepKind.SAVE_TURN:
             do_save_turn_step(lease, self._sessions)
             return
