@@ -72,7 +72,8 @@ def _serving(settings: Settings, project: Project) -> Iterator[None]:
     stopped = threading.Event()
     with closing(Engine(settings, project)) as engine:
         engine.start(queues, SLOTS)
-        consumer = threading.Thread(target=_consume, args=(engine, queues, stopped), daemon=True)
+        consume = partial(_consume, engine, queues, stopped)
+        consumer = threading.Thread(target=consume, name="stepwell-local", daemon=True)
         consumer.start()
         try:
             yield
