@@ -121,16 +121,18 @@ def test_no_refusal_ends_a_worker_or_loses_a_write_s_result(new_fleet, tmp_path)
         server.url, raw = least_rights(server), server.raw
         fleet = new_fleet(redis=server, namespace="stepwell")
         worker = fleet.start_worker()
-        nowhere = f"REPLICAOF 127.0.0.1 {free_port()}"
+        nowhere, master = f"REPLICAOF 127.0.0.1 {free_port()}", "REPLICAOF NO ONE"
         refusals = {
-            "READONLY": (nowhere, "REPLICAOF NO ONE"),
+            "READONLY": (nowhere, master),
+            "MASTERDOWN": (f"CONFIG SET replica-serve-stale-data no; {nowhere}", master),
             "NOREPLICAS": [f"CONFIG SET min-replicas-to-write {count}" for count in (1, 0)],
             "NOPERM": [f"ACL SETUSER stepwell {s}evalsha {s}blmpop {s}publish" for s in "-+"],
             "WRONGPASS": [f"ACL SETUSER stepwell {state}" for state in ("off", "on")],
         }
         runs = [start_a_refund(fleet)[0] for _ in refusals]
         for run, (code, (harm, heal)) in zip(runs, refusals.items(), strict=True):
-            raw.execute_command(*harm.split())
+            for command in harm.split(";"):
+                raw.execute_command(*command.split())
             raw.client_kill_filter(user="stepwell")
             fleet.release(run.id)
 
@@ -144,9 +146,11 @@ def test_no_refusal_ends_a_worker_or_loses_a_write_s_result(new_fleet, tmp_path)
 
         assert {run.result(PATIENCE).output for run in runs} == {'["refunded"]'}
         assert len(fleet.ledger("refund")) == len(runs)
-        assert "READONLY" in worker.log and "Traceback" not in worker.log
-        for complaint in ("The dispatcher is waiting", "No steps can be taken"):
-            assert 1 <= worker.log.count(complaint) <= len(refusals)
+        assert "Traceback" not in worker.log
+        reasons = re.findall(r"(?:The dispatcher is waiting|No steps can be taken).*", worker.log)
+        assert len(reasons) == len(set(reasons))
+        for words in ("READONLY", "NOREPLICAS", "NOPERM", "refused the password"):
+            assert any(words in reason for reason in reasons)
 
 
 def reaches_redis_in_every_way(url):

@@ -18,6 +18,7 @@ from stepwell_broker.redis.failover.replication import Replication
 from stepwell_broker.redis.outages import (
     OUTAGES,
     Denied,
+    NotNow,
     Unreplicated,
     as_outage,
     is_denial,
@@ -173,6 +174,8 @@ class Connections:
             )
         if isinstance(error, AuthenticationError):
             problem = f"Redis at {place} refused the password. Put the right one in redis_url."
+        elif isinstance(error, NotNow):
+            problem = f"Redis at {place} refuses for now ({words}). If that lasts, read its log."
         elif isinstance(error, Denied):
             problem = f"Redis at {place} denied a command ({words}). Run `stepwell doctor`."
         else:

@@ -18,7 +18,11 @@ _NOT_NOW = re.compile(
 )
 _DENIED_IN_A_SCRIPT = re.compile(r"ACL failure in script|The user executing the script can't")
 # Errors that are closer together than this many seconds are one outage.
-_QUIET = 10
+_QUIET = 30
+
+
+class NotNow(redis.ConnectionError):
+    """Redis answers, and can't take the command for the time being."""
 
 
 class Denied(redis.ConnectionError):
@@ -40,7 +44,7 @@ def as_outage(error: ResponseError) -> redis.ConnectionError | None:
     words = words_of(error)
     if isinstance(error, NoPermissionError) or _DENIED_IN_A_SCRIPT.search(words):
         return Denied(words)
-    return redis.ConnectionError(words) if _NOT_NOW.search(words) else None
+    return NotNow(words) if _NOT_NOW.search(words) else None
 
 
 def is_denial(error: BaseException) -> bool:
@@ -48,13 +52,17 @@ def is_denial(error: BaseException) -> bool:
 
 
 class Complaint:
-    """A warning that is given once for each outage, and not at each try."""
+    """A warning that gives each reason once in an outage, and not at each try."""
 
     def __init__(self, log: logging.Logger, lead: str) -> None:
         self._log, self._lead = log, lead
         self._last = -math.inf
+        self._given: set[str] = set()
 
     def __call__(self, reason: str) -> None:
         last, self._last = self._last, time.monotonic()
         if self._last - last > _QUIET:
+            self._given = set()
+        if (kind := re.sub(r"\w*\d\w*", "", reason)) not in self._given:
+            self._given.add(kind)
             self._log.warning("%s: %s", self._lead, reason)
