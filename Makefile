@@ -17,7 +17,7 @@ demo: ## Run the example agent on real Redis and a real worker; needs no key
 	@$(BIN)/stepwell demo
 
 test: lint ## Lint, then run the tests; ARGS go to pytest
-	@$(SETUP) redis chromium compose
+	@$(SETUP) redis postgres chromium compose
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 quick: lint ## Lint, then test the state machine, the definitions and each Redis script
@@ -33,7 +33,7 @@ lint: ## Check style, types and the layering of imports
 	$(BIN)/lint-imports
 
 test-lowest: ## Run the tests on the lowest versions that pyproject.toml allows
-	@$(SETUP) python redis chromium compose
+	@$(SETUP) python redis postgres chromium compose
 	bash scripts/lowest.sh $(ARGS)
 
 test-live: ## Run the tests that need a real model, on llama.cpp

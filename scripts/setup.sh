@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sets up what is named and missing: python, python-test, redis, chromium, compose.
+# Sets up what is named and missing: python, python-test, redis, postgres, chromium, compose.
 # Python packages go to .venv and programs from conda-forge to .tools. The system's package
 # manager is the last resort, since it needs root and changes more than this folder.
 set -euo pipefail
@@ -111,6 +111,18 @@ setup_redis() {
         "Install one, or install micromamba so that this script can."
 }
 
+have_postgres() { have initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' > /dev/null; }
+
+# The system's comes first: run by root, the tests start it as a user who may not see .tools.
+setup_postgres() {
+    have_postgres \
+        || { [ "$(id -u)" = 0 ] && from_the_system postgresql postgresql-server ''; } \
+        || from_conda_forge postgresql initdb \
+        || from_the_system postgresql postgresql-server postgresql \
+        || true
+    have_postgres || fail "the tests need PostgreSQL's initdb on PATH. Install it and try again."
+}
+
 chromium_from_playwright() {
     local find='from playwright.sync_api import sync_playwright
 with sync_playwright() as playwright: print(playwright.chromium.executable_path)'
@@ -141,7 +153,7 @@ for need; do
     case $need in
         python) setup_python ;;
         python-test) setup_python '[test]' ;;
-        redis | chromium | compose) "setup_$need" ;;
+        redis | postgres | chromium | compose) "setup_$need" ;;
         *) fail "nothing is known of '$need'." ;;
     esac
 done
