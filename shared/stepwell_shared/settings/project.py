@@ -1,0 +1,158 @@
+"""A project's settings, and the tables that the engine reads."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from stepwell_shared.definitions.limits import Limits
+from stepwell_shared.errors import StepwellError, suggest
+from stepwell_shared.redis_urls import check_redis_url
+from stepwell_shared.settings.providers import Provider, with_built_in_aliases
+from stepwell_shared.settings.server import Server
+from stepwell_shared.settings.tables import Count, Seconds, Table
+
+PROJECT_FILE = "stepwell.toml"
+AGENTS_FOLDER = "agents"
+DEFAULT_QUEUE = "stepwell"
+NAMESPACE = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+
+
+class AgentSessions(Table):
+    """Where the messages of sessions are kept: `[agent_sessions]`."""
+
+    store: Literal["managed", "dynamodb"] = "managed"
+    """In Redis ("managed"), or in a DynamoDB table of your own."""
+    auth: str | None = None
+    """The AWS profile to reach DynamoDB by. None is boto3's usual credentials."""
+    table: str | None = None
+    """The DynamoDB table's name, which that store requires."""
+    region: str | None = None
+    """The table's AWS region, which that store requires."""
+    endpoint_url: str | None = None
+    """Another address for DynamoDB, such as a local one. None is AWS's own."""
+
+    @model_validator(mode="after")
+    def _fits_its_store(self) -> Self:
+        if self.store == "dynamodb" and not (self.table and self.region):
+            raise ValueError('store = "dynamodb" needs table and region')
+        if self.store == "managed" and any((self.auth, self.table, self.region, self.endpoint_url)):
+            raise ValueError('auth, table, region and endpoint_url need store = "dynamodb"')
+        return self
+
+
+class Timing(Table):
+    """The engine's clocks: `[timing]`."""
+
+    lease: Seconds = 10
+    """Seconds that a silent worker keeps a step. Less recovers sooner, but may mistake a pause."""
+    resend_grace: Seconds = 2
+    """Seconds that a step may seem lost before it is published again."""
+    deploy_grace: Seconds = 60
+    """Seconds that a run waits for a worker that has its agent or tool."""
+    retry_delay: Seconds = 0.5
+    """Seconds before the first retry. Each further pause doubles."""
+    breaker_cooldown: Seconds = 30
+    """Seconds that a failing model is left alone, once its circuit breaker opens."""
+    replica_grace: Seconds = 60
+    """Seconds that one of `replicas` is waited for once gone. More than a failover takes."""
+
+
+def limits_from(given: object) -> object:
+    if not isinstance(given, Mapping):
+        return given
+    known = [limit.name for limit in fields(Limits)]
+    for key in given.keys() - known:
+        raise ValueError(f"unknown key {key!r}.{suggest(key, known)}")
+    try:
+        return Limits(**{name: _number(value) for name, value in given.items()})
+    except StepwellError as error:
+        raise ValueError(error.message.removeprefix("Limits.")) from None
+
+
+def _number(value: Any) -> Any:
+    # A variable's value is always text.
+    is_numeral = isinstance(value, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)?", value)
+    return (float if "." in value else int)(value) if is_numeral else value
+
+
+class Settings(BaseSettings):
+    """A project's settings. Give all of a fleet's workers the same."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="STEPWELL_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+    )
+
+    redis_url: SecretStr | None = None
+    """A URL that redis-py takes, or redis+sentinel://. None is a private Redis in `.stepwell/`."""
+    replicas: Annotated[int, Field(ge=0, le=100)] | None = None
+    """How many replicas to wait for, behind one address. 0 waits for none, even with Sentinels."""
+    namespace: str = Field("stepwell", pattern=NAMESPACE)
+    """Goes before every key, so that projects can share a Redis."""
+    retention: Seconds = 7 * 86_400
+    """Seconds that a run's tree, events and idempotency key are kept after the root run ends."""
+    max_queued_runs: Count = 1_000_000
+    """The most runs that may be queued. Past it, a submit is refused."""
+    task_events: bool = True
+    """Whether workers send Celery's task events, which Flower needs."""
+    one_core: bool = True
+    """Whether a worker keeps its own threads on one core, which saves CPU. Only on Linux."""
+    isolated_processes: Count = 16
+    """The most child processes that one worker keeps for isolated tool calls."""
+    permissions: tuple[str, ...] | None = None
+    """The project's allow-list. With None, each agent has what its own definition needs."""
+    limits: Annotated[Limits, BeforeValidator(limits_from)] = Limits()
+    """Limits for every run. An agent, a delegate or a submit can only lower those set here."""
+    providers: dict[str, Provider] = Field(default_factory=dict)
+    """Providers by alias. "openai" and "anthropic" need no entry."""
+    agent_sessions: AgentSessions = AgentSessions()
+    """Where the messages of sessions are kept. By default, in Redis."""
+    server: Server = Server()
+    """The HTTP API's tokens and body limit."""
+    timing: Timing = Timing()
+    """The engine's clocks, such as a step's lease."""
+
+    _root: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @property
+    def root(self) -> Path:
+        """The project's folder."""
+        return self._root
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @field_validator("redis_url")
+    @classmethod
+    def _is_a_redis_url(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is not None:
+            check_redis_url(url.get_secret_value())
+        return url
+
+    @field_validator("providers", mode="before")
+    @classmethod
+    def _with_built_in_aliases(cls, given: Any) -> Any:
+        return with_built_in_aliases(given)

@@ -1,0 +1,39 @@
+"""The HTTP API's tokens and limits: `[server]`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, SecretStr, model_validator
+
+from stepwell_shared.settings.tables import Count, Table
+
+Role = Literal["read", "submit", "approve", "admin"]
+
+
+class Token(Table):
+    """A bearer token of the HTTP API: `[server.tokens.NAME]`. The file never holds its secret."""
+
+    roles: frozenset[Role]
+    """What its holder may do."""
+    secret_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    """The server's variable that holds the secret. Give this or `sha256`."""
+    sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$")
+    """The secret's SHA-256 digest, in hexadecimal. Give this or `secret_env`."""
+
+    @model_validator(mode="after")
+    def _has_one_secret(self) -> Self:
+        if (self.secret_env is None) == (self.sha256 is None):
+            raise ValueError("give exactly one of secret_env and sha256")
+        return self
+
+
+class Server(Table):
+    """The HTTP API: `[server]`."""
+
+    token: SecretStr | None = None
+    """The secret of a token named admin, for STEPWELL_SERVER__TOKEN to set."""
+    tokens: dict[Annotated[str, Field(min_length=1, max_length=128)], Token] = Field(
+        default_factory=dict
+    )
+    """Tokens by name. The name is recorded as the actor of its holder's decisions."""
+    max_body_bytes: Count = 2 * 1024 * 1024
+    """The largest request body that is accepted."""
