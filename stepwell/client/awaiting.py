@@ -144,7 +144,7 @@ class _Runs:
 
     def __init__(self, client: Client) -> None:
         self.list = _listed(client.runs.list)
-        """Runs, children included, newest first. `agent` and `status` each narrow the list."""
+        """Runs, children included, newest first. `agent`, `status` and `user_id` narrow it."""
 
 
 class _Agents:

@@ -13,9 +13,10 @@ from stepwell_broker.commit import commits
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events, reports
+from stepwell_broker.runs.labels import Labels
 from stepwell_broker.runs.records import no_such_run, read_run
 from stepwell_broker.runs.reports import RunReport, RunSummary
-from stepwell_broker.submit.requests import check_agent_name
+from stepwell_broker.submit.requests import check_agent_name, check_label
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
 from stepwell_shared.ids import is_run_id
 from stepwell_shared.machine.facts import Halt
@@ -136,25 +137,35 @@ class Runs:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def list(self, agent: str | None = None, status: Status | None = None) -> Listing[RunSummary]:
+    def list(
+        self, agent: str | None = None, status: Status | None = None, *, user_id: str | None = None
+    ) -> Listing[RunSummary]:
         """Runs, children included, newest first.
 
         Args:
             agent: Only the runs of the agent with this name.
             status: Only the runs that have this status now.
+            user_id: Only the runs that were submitted for this user, and their descendants.
         """
         if agent is not None:
             check_agent_name(agent)
         if status is not None and status not in STATUSES:
             problem = f"{status!r:.80} is not one.{suggest(str(status)[:80], STATUSES)}"
             raise invalid_input("status", problem)
-        return Listing(partial(self._page, agent, status))
+        if user_id is not None:
+            check_label("user_id", user_id)
+        return Listing(partial(self._page, agent, status, {"user": user_id}))
 
     def _page(
-        self, agent: str | None, status: Status | None, cursor: str | None, limit: int
+        self,
+        agent: str | None,
+        status: Status | None,
+        labels: Labels,
+        cursor: str | None,
+        limit: int,
     ) -> Page[RunSummary]:
         return self._store.read_replicated(
-            lambda store: reports.list_runs(store, agent, status, cursor, limit),
+            lambda store: reports.list_runs(store, agent, status, labels, cursor, limit),
             lambda page: any(run.status not in _LIVE for run in page.items),
         )
 

@@ -3,14 +3,15 @@
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
 from stepwell.server.backend import Backend
 from stepwell.server.errors import answer_errors, documented
 from stepwell.server.middleware import RequestChecks
-from stepwell.server.routes import agents, approvals, budgets, fleet, runs, sessions
+from stepwell.server.query_names import refuse_near_misses
+from stepwell.server.routes import agents, approvals, budgets, events, fleet, runs, sessions
 from stepwell.server.tokens import Keyring
 
 CONSOLE = Path(__file__).with_name("console")
@@ -25,13 +26,14 @@ def make_app(backend: Backend, keyring: Keyring, max_body_bytes: int) -> FastAPI
         # FastAPI's own pages load their scripts from elsewhere.
         docs_url=None,
         redoc_url=None,
+        dependencies=[Depends(refuse_near_misses)],
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.backend = backend
     app.add_middleware(RequestChecks, keyring=keyring, max_body_bytes=max_body_bytes)
     answer_errors(app)
-    for part in (runs, approvals, sessions, budgets, agents, fleet):
+    for part in (runs, events, approvals, sessions, budgets, agents, fleet):
         app.include_router(part.router, prefix="/v1", responses=documented(401, 403, 422, 503))
     app.include_router(fleet.probes)
     app.mount("/console", StaticFiles(directory=CONSOLE))

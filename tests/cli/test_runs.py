@@ -114,6 +114,8 @@ def test_a_list_is_filtered_and_says_when_it_is_cut_short(desk):
     found = as_json(desk.folder, "runs", "list", "--agent", "broken", "--status", "failed")
     assert {run.id for run in runs} <= {one["id"] for one in found}
     assert {one["agent"] for one in found} == {"broken"}
+    hers = desk.submit("broken", user_id="Zoë")
+    assert [one["id"] for one in as_json(desk.folder, "runs", "list", "--user", "Zoë")] == [hers.id]
     cut = stepwell(desk.folder, "runs", "list", "-n", "1")
     assert len(cut.stdout.splitlines()) == 2
     assert "List all with -n 0" in cut.stderr

@@ -56,6 +56,7 @@ cut_off = agent("cut-off", [ModelReply("half an ans", truncated=True)])
 stops_at_tool = agent("stops-at-tool", tools=[add], stop_when=has_tool_call("add"))
 stops_at_count = agent("stops-at-count", tools=[add], stop_when=total_tool_calls_is(3))
 stops_at_step = agent("stops-at-step", tools=[add], stop_when=step_count_is(2))
+boss = agent("boss", agents=["echo"])
 modest = agent("modest", tools=[add], limits=Limits(max_tool_calls=2))
 
 
@@ -188,6 +189,19 @@ def test_one_bad_input_keeps_all_from_being_queued(fleet, bad):
     with pytest.raises(StepwellError, match=r"inputs\[1\]"):
         fleet.client.submit_many("sloppy", ["fine", bad])
     assert len(list(fleet.client.runs.list(agent="sloppy"))) == before
+
+
+def test_a_user_s_list_has_the_delegates_runs_and_nobody_else_s(fleet):
+    hers, _ = [
+        fleet.submit("boss", plan(call("agent_echo", prompt="hi")), user_id=user)
+        for user in ("ana", "bo")
+    ]
+    assert hers.result(PATIENCE).status == "succeeded"
+    [child] = hers.inspect().children
+    assert [run.id for run in fleet.client.runs.list(user_id="ana")] == [child.id, hers.id]
+    assert [run.id for run in fleet.client.runs.list("boss", user_id="ana")] == [hers.id]
+    with pytest.raises(StepwellError, match="user_id: give valid text"):
+        fleet.client.runs.list(user_id="")
 
 
 def test_a_misspelt_option_or_an_argument_of_the_wrong_kind_names_its_cure(fleet):

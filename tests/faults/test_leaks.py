@@ -17,7 +17,7 @@ ROUNDS, RUNS_IN_A_ROUND = (20, 1000) if os.environ.get("SOAK") else (4, 100)
 SLOTS = 16
 # One of each to a namespace, whatever has run in it.
 PERMANENT = {"agents", "budgets", "budget:acme", "sequence", "tallies"}
-PERMANENT |= {"dispatcher", "lanes", "resend-marks"}
+PERMANENT |= {"dispatcher", "labelling", "lanes", "resend-marks"}
 
 
 @define_tool(effects="write", needs_approval=True, max_call_cost_micros=1)

@@ -10,6 +10,7 @@ from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.counters import count_for
 from stepwell_broker.runs.events import ENTRY_FIELD, NEXT_EVENT_ENTRY, OUTCOME_ENTRY, event_entry
+from stepwell_broker.runs.labels import label_indexes, labels_of
 from stepwell_broker.runs.records import first_records
 from stepwell_broker.sessions.turns import end_turn
 from stepwell_shared.machine import effects as e
@@ -34,6 +35,9 @@ class WriteBatch:
         self._before, self._run, self._now = before, run, now
         if (status := run.status) != before.status:
             self.writes.append(w.SetStatus(run.spec.agent, before.status, status))
+            if before.status == "queued":
+                # During an upgrade, a producer of format 1 may have stored it without its labels.
+                self.writes += self._label(run.spec)
         limit = run.rules.bounds.max_cost_micros if run.rules and not before.rules else None
         if limit is not None:
             self.writes.append(w.SetField("limit", str(limit)))
@@ -83,6 +87,7 @@ class WriteBatch:
                 self._costs[step] = self._costs.get(step, 0) + cost
             case e.Spawn(child, input):
                 yield self._create_child(child, input)
+                yield from self._label(child)
             case e.AddApproval(approval):
                 yield w.SetField(f"approval:{approval.id}", to_json(approval))
                 yield w.AddPending(approval.id, self._pending_indexes())
@@ -117,6 +122,10 @@ class WriteBatch:
         state, record = first_records(child)
         stored = to_json(input)
         return w.CreateChild(child.id, child.root_id, child.agent, state, stored, record, caps)
+
+    def _label(self, spec: RunSpec) -> Iterable[Write]:
+        if indexes := label_indexes(self._keys, labels_of(spec)):
+            yield w.AddLabels(spec.id, indexes)
 
     def _pending_indexes(self) -> list[str]:
         spec, keys = self._run.spec, self._keys

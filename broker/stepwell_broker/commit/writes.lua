@@ -19,6 +19,8 @@ function writes.set_status(run, agent, old, new)
   redis.call('HSET', keys.run(run), 'status', new)
 end
 
+function writes.add_labels(_, to, indexes) label_run(to, indexes) end
+
 function writes.enqueue_step(run, step, record, delay, waitlist, need)
   local id, key = run .. ':' .. step, keys.run(run)
   redis.call('HSET', key, 'step:' .. step, record)

@@ -38,6 +38,13 @@ class SetStatus(Write, frozen=True, tag="set_status"):
     new: Status
 
 
+class AddLabels(Write, frozen=True, tag="add_labels"):
+    """Put run `to` in the indexes of its labels, unless it has been."""
+
+    to: str
+    indexes: Sequence[str]
+
+
 class EnqueueStep(Write, frozen=True, tag="enqueue_step"):
     """Put a step on the waitlist with this key if there is one, else in its lane after `delay`."""
 

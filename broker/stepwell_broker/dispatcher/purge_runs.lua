@@ -27,8 +27,10 @@ end
 
 local function delete_run(run)
   local key = keys.run(run)
-  local agent, status, once = unpack(redis.call('HMGET', key, 'agent', 'status', 'once'))
+  local agent, status, once, labels = unpack(
+    redis.call('HMGET', key, 'agent', 'status', 'once', 'labels'))
   if agent then unindex_run(run, agent, status) end
+  if labels then unlabel_run(run, labels) end
   if once then redis.call('DEL', once) end
   redis.call('UNLINK', key, keys.transcript(run), keys.events(run))
 end

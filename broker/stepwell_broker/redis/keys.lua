@@ -7,6 +7,7 @@ local keys = {
   delayed = prefix .. 'delayed',
   dispatcher = prefix .. 'dispatcher',
   idle_sessions = prefix .. 'idle-sessions',
+  labelling = prefix .. 'labelling',
   lanes = prefix .. 'lanes',
   leases = prefix .. 'leases',
   resend_marks = prefix .. 'resend-marks',

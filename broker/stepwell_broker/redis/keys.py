@@ -34,6 +34,8 @@ class Keys:
         self.idle_sessions = f"{prefix}idle-sessions"
         # Number: orders runs, approvals and sessions in their lists.
         self.sequence = f"{prefix}sequence"
+        # Hash: the places in the sequence `since` and `through` which runs have their labels.
+        self.labelling = f"{prefix}labelling"
         # Hash: the dispatchers' heartbeat, and until when no lease is reclaimed.
         self.dispatcher = f"{prefix}dispatcher"
         # Hash: lane -> how far it had been served when it was last checked for lost steps.
@@ -70,6 +72,10 @@ class Keys:
     def runs(self, status: Status, agent: str | None = None) -> str:
         """Sorted set of run ids, in the order of their creation."""
         return f"{self.prefix}runs:{status}" + (f":{agent}" if agent else "")
+
+    def label(self, kind: str, value: str) -> str:
+        """Sorted set of the ids of the runs with this label, scored as in `runs`."""
+        return f"{self.prefix}label:{kind}:{_part(value)}"
 
     def lane(self, lane: str) -> str:
         """Sorted set: the steps that were published and not yet claimed, by send time."""

@@ -10,6 +10,18 @@ local function unindex_run(run, agent, status)
   redis.call('ZREM', keys.runs(status, agent), run)
 end
 
+-- The run keeps the keys of its labels' indexes, which hold no space, for when it is deleted.
+local function label_run(run, indexes)
+  local seq, labels = unpack(redis.call('HMGET', keys.run(run), 'seq', 'labels'))
+  if not seq or labels then return end
+  redis.call('HSET', keys.run(run), 'labels', table.concat(indexes, ' '))
+  for _, index in ipairs(indexes) do redis.call('ZADD', index, seq, run) end
+end
+
+local function unlabel_run(run, labels)
+  for index in string.gmatch(labels, '%S+') do redis.call('ZREM', index, run) end
+end
+
 local function create_run(run, agent, state, input, record, headers)
   local key, seq = keys.run(run), whole(redis.call('INCR', keys.sequence))
   redis.call('HSET', key, 'v', FORMAT, 'rev', 0, 'state', state, 'agent', agent, 'status', 'queued',

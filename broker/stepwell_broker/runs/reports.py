@@ -11,6 +11,7 @@ from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.pages import Page, read_index
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events
+from stepwell_broker.runs.labels import Labels, read_labelled
 from stepwell_broker.runs.records import decode_decision, decode_message, decode_run, no_such_run
 from stepwell_broker.runs.slices import read_list
 from stepwell_shared.errors import StepwellError
@@ -108,10 +109,18 @@ class RunReport(RunSummary, frozen=True):
 
 
 def list_runs(
-    store: Store, agent: str | None, status: Status | None, cursor: str | None, limit: int
+    store: Store,
+    agent: str | None,
+    status: Status | None,
+    labels: Labels,
+    cursor: str | None,
+    limit: int,
 ) -> Page[RunSummary]:
     indexes = [store.keys.runs(one, agent) for one in ([status] if status else STATUSES)]
-    page = read_index(store, indexes, "newest", cursor, limit)
+    if any(labels.values()):
+        page = read_labelled(store, labels, indexes if agent or status else [], cursor, limit)
+    else:
+        page = read_index(store, indexes, "newest", cursor, limit)
     rows = store.pipeline(
         [("HMGET", store.keys.run(run_id), "v", "state", "created") for run_id in page.items]
     )

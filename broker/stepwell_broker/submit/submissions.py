@@ -15,6 +15,7 @@ from stepwell_broker.redis.connections import NotReplicated, out_of_memory
 from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
+from stepwell_broker.runs.labels import label_indexes, labels_of
 from stepwell_broker.runs.records import first_records
 from stepwell_shared.errors import NoRoom, StepwellError, invalid_config
 from stepwell_shared.ids import new_run_id
@@ -56,6 +57,7 @@ class _Batch(Struct, omit_defaults=True):
     headers: str
     budgets: list[str]
     most_queued: int
+    labels: list[str] | None = None
     room: _Room | None = None
     session: _Turn | None = None
     once: _Once | None = None
@@ -76,6 +78,7 @@ def submit(
         headers=headers_json,
         budgets=[keys.budget(name) for name in spec.budgets],
         most_queued=store.settings.max_queued_runs,
+        labels=label_indexes(keys, labels_of(spec)) or None,
         room=_Room(len(inputs), size),
     )
     if session := spec.session:

@@ -1,6 +1,6 @@
 -- Accept runs of one agent: all of them or none. Safe to repeat.
 -- ARGV[2]  JSON: agent, headers, budgets, room (runs and bytes to check for), most_queued,
---          and for a single run: once (key, digest) and session (key, index, id)
+--          labels (their indexes), and for a single run: once (key, digest) and session (key, index, id)
 -- ARGV[3..] for each run: id, state, input, first step's record
 -- Returns  {'ok', now, sent} | {'exists', run} | {'conflict', run} | {'no budget', position}
 --          | {'newer budget', position} | {'newer session'} | {'full', queued} | {'no memory'}
@@ -39,11 +39,15 @@ end
 for i = 3, #ARGV, 4 do
   local run, record = ARGV[i], ARGV[i + 3]
   create_run(run, batch.agent, ARGV[i + 1], ARGV[i + 2], record, batch.headers)
+  if batch.labels then label_run(run, batch.labels) end
   if not session or redis.call('RPUSH', keys.session_turns(session.key), run) == 1 then
     enqueue(run .. ':' .. FIRST_STEP, record)
   end
 end
 
+if batch.labels then
+  redis.call('HSETNX', keys.labelling, 'since', redis.call('HGET', keys.run(ARGV[3]), 'seq'))
+end
 if batch.once then
   redis.call('SET', batch.once.key, ARGV[3] .. ':' .. batch.once.digest)
   redis.call('HSET', keys.run(ARGV[3]), 'once', batch.once.key)

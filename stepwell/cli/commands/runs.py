@@ -34,12 +34,15 @@ def runs() -> None:
 @runs.command("list")
 @click.option("--agent", metavar="NAME", help="Only this agent's.")
 @click.option("--status", metavar="STATUS", help=f"One of {', '.join(STATUSES)}.")
+@click.option("--user", "user_id", metavar="ID", help="Only this user's.")
 @count_option
 @json_option
-def list_runs(agent: str | None, status: Any, max_count: int, as_json: bool) -> None:
+def list_runs(
+    agent: str | None, status: Any, user_id: str | None, max_count: int, as_json: bool
+) -> None:
     """List runs, newest first. A delegate's run is marked with an arrow."""
     client = connect()
-    found = first(client.runs.list(agent, status), max_count)
+    found = first(client.runs.list(agent, status, user_id=user_id), max_count)
     if agent and not found:
         # Refuses a mistyped name.
         Catalogue(store_of(client)).find(agent)

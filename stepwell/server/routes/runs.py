@@ -1,28 +1,21 @@
-"""Submitting, reading, following and cancelling runs."""
+"""Submitting, reading and cancelling runs."""
 
-import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Request, Response
-from sse_starlette import EventSourceResponse, ServerSentEvent
+from fastapi import APIRouter, Header, Request, Response
 
-from stepwell.client.awaiting import AsyncRun
 from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
-from stepwell.server.backend import TheBackend, TheClient
+from stepwell.server.backend import TheClient
 from stepwell.server.errors import documented
-from stepwell.server.requests import AgentName, Cursor, PageSize, Submission
+from stepwell.server.requests import AgentName, Cursor, Label, PageSize, Submission
 from stepwell.server.tokens import Reader, Submitter
 from stepwell_broker.submit.requests import MAX_LABEL
 from stepwell_shared.definitions.limits import Limits
-from stepwell_shared.errors import StepwellError
-from stepwell_shared.records.outcomes import FINAL_STATUSES, Status
-
-LONGEST_WAIT = 300
-LAST_EVENT = 2**53 - 1
+from stepwell_shared.records.outcomes import Status
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 
@@ -66,11 +59,12 @@ async def list_runs(
     client: TheClient,
     agent: AgentName | None = None,
     status: Status | None = None,
+    user_id: Label | None = None,
     cursor: Cursor = None,
     limit: PageSize = PAGE_SIZE,
 ) -> object:
     """List runs, children included, newest first."""
-    return await client.runs.list(agent, status).page(cursor, limit)
+    return await client.runs.list(agent, status, user_id=user_id).page(cursor, limit)
 
 
 @router.get("/{id}", response_model=replies.Run, responses=documented(404))
@@ -79,81 +73,12 @@ async def get_run(_: Reader, client: TheClient, id: str) -> object:
     return await client.run(id).inspect()
 
 
-@router.get("/{id}/wait", response_model=replies.Waited, responses=documented(404))
-async def wait_for_run(
-    _: Reader,
-    backend: TheBackend,
-    request: Request,
-    id: str,
-    timeout: Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="Seconds.")] = 30,
-) -> object:
-    """Answer as soon as the run has ended, or after `timeout` with a null `outcome`."""
-    run = backend.client.run(id)
-    # A blocked read would take seconds to notice that there is no such run.
-    if await run.status() not in FINAL_STATUSES:
-        ends: list[asyncio.Future[Any]] = [
-            asyncio.ensure_future(one)
-            for one in (run.result(), _hang_up(request), backend.stopping.wait())
-        ]
-        try:
-            await asyncio.wait(ends, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for end in ends:
-                end.cancel()
-            await asyncio.gather(*ends, return_exceptions=True)
-    status = await run.status()
-    outcome = await run.result() if status in FINAL_STATUSES else None
-    return {"id": id, "status": status, "outcome": outcome}
-
-
 @router.post("/{id}/cancel", response_model=replies.Cancelled, responses=documented(404))
 async def cancel_run(caller: Submitter, client: TheClient, id: str) -> object:
     """Have the run and its children end. A write that has started is finished first."""
     if cancelled := await client.run(id).cancel():
         caller.did(f"cancelled {id}")
     return {"cancelled": cancelled}
-
-
-@router.get(
-    "/{id}/events",
-    response_class=Response,
-    responses={
-        200: {"description": "The events.", "content": {"text/event-stream": {}}},
-        204: {"description": "The run has ended, and has no later event."},
-        **documented(404),
-    },
-)
-async def follow_run(
-    _: Reader,
-    client: TheClient,
-    id: str,
-    after: Annotated[int, Query(ge=0, le=LAST_EVENT)] = 0,
-    last_event_id: Annotated[int | None, Header(alias="Last-Event-ID", ge=0, le=LAST_EVENT)] = None,
-) -> Response:
-    """Follow a run to its end, as server-sent events: those after `Last-Event-ID`, else `after`.
-
-    An event's `id` is its number, `event` its type, and `data` JSON of `number`, `type`, `data`
-    and `at`.
-    """
-    run = client.run(id)
-    after = after if last_event_id is None else last_event_id
-    if await run.status() in FINAL_STATUSES and await anext(run.events(after), None) is None:
-        # This is how an EventSource is told not to connect again.
-        return Response(status_code=204)
-    return EventSourceResponse(_as_sent(run, after), sep="\n")
-
-
-async def _hang_up(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
-
-
-async def _as_sent(run: AsyncRun[Any], after: int) -> AsyncIterator[ServerSentEvent]:
-    # The status has gone out. The reader learns of the trouble when it connects again.
-    with suppress(StepwellError):
-        async for event in run.events(after):
-            data = replies.Event.model_validate(event, from_attributes=True).model_dump_json()
-            yield ServerSentEvent(data, event=event.type, id=str(event.number), sep="\n")
 
 
 @contextmanager

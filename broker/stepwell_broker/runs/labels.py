@@ -1,0 +1,66 @@
+"""Labels on a run, such as its user. Each has an index of its runs, in the order of their creation.
+
+A run is labelled as it is created. Format 1 had no labels, so the runs from before the first submit
+with one are labelled by whoever first lists by a label.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from stepwell_broker.redis.formats import FORMAT
+from stepwell_broker.redis.keys import Keys
+from stepwell_broker.redis.pages import Page, check_cursor, read_index
+from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.store import Store
+from stepwell_broker.runs.records import decode_run
+from stepwell_shared.machine.state import RunSpec
+from stepwell_shared.records.outcomes import STATUSES
+from stepwell_shared.values import to_json
+
+# None is no label of that kind.
+Labels = Mapping[Literal["user"], str | None]
+
+RUNS_AT_ONCE = 250
+
+_INTERSECT = Script("runs/intersect")
+_LABEL_EARLIER = Script("runs/label_earlier")
+
+
+def labels_of(spec: RunSpec) -> Labels:
+    return {"user": spec.user_id}
+
+
+def label_indexes(keys: Keys, labels: Labels) -> list[str]:
+    return [keys.label(kind, value) for kind, value in labels.items() if value is not None]
+
+
+def read_labelled(
+    store: Store, labels: Labels, among: Sequence[str], cursor: str | None, limit: int
+) -> Page[str]:
+    """Return the runs that have every label, and are in one of `among` if it names any indexes."""
+    start = check_cursor(cursor) or ""
+    _label_earlier_runs(store)
+    unions = [[index] for index in label_indexes(store.keys, labels)]
+    asked = to_json([*unions, among] if among else unions)
+    rows: list[tuple[bytes, int]] = []
+    while start is not None and len(rows) <= limit:
+        found, start = store.run(_INTERSECT, start, limit + 1 - len(rows), asked)
+        rows += found
+    run_ids = [run_id.decode() for run_id, _ in rows[:limit]]
+    return Page(run_ids, str(rows[limit - 1][1]) if len(rows) > limit else None)
+
+
+def _label_earlier_runs(store: Store) -> None:
+    keys = store.keys
+    (since, through), latest = store.transaction(
+        [("HMGET", keys.labelling, "since", "through"), ("GET", keys.sequence)]
+    )
+    done, end = int(through or 0), int(since) - 1 if since else int(latest or 0)
+    while done < end:
+        indexes = [keys.runs(status) for status in STATUSES]
+        page = read_index(store, indexes, "oldest", str(done), RUNS_AT_ONCE)
+        rows = store.pipeline([("HMGET", keys.run(one), "v", "state") for one in page.items])
+        specs = [decode_run(state).spec for v, state in rows if state and int(v) <= FORMAT]
+        labelled = [(spec.id, label_indexes(keys, labels_of(spec))) for spec in specs]
+        done = min(end, int(page.next or end))
+        store.run(_LABEL_EARLIER, done, to_json([one for one in labelled if one[1]]))
