@@ -199,7 +199,7 @@ def lists(space):
     for number in range(1000):
         set_budget(space.store, f"b{number}", 1, "day")
     yield
-    reports.list_runs(space.store, None, None, None, 1000)
+    reports.list_runs(space.store, None, None, {}, None, 1000)
     list_budgets(space.store, None, 1000)
 
 
