@@ -12,7 +12,7 @@ FROM python:3.12-slim
 RUN useradd --uid 10001 --create-home stepwell
 COPY --from=build /opt/stepwell /opt/stepwell
 ENV PATH=/opt/stepwell/bin:$PATH PYTHONUNBUFFERED=1
-# Mount or copy the project here: stepwell.toml and agents/.
+# Mount or copy the project here: its settings and its agents' code.
 WORKDIR /project
 USER 10001
 CMD ["stepwell", "worker"]

@@ -72,8 +72,12 @@ class Commands(click.Group):
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="stepwell", message="stepwell %(version)s")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Run LLM agents as durable steps on Celery and Redis."""
     if isinstance(sys.stdout, TextIOWrapper):
         # A terminal that lacks a character must not cost the user the answer.
         sys.stdout.reconfigure(errors="backslashreplace")
+    from stepwell.cli.environment import env_file_for
+
+    ctx.with_resource(env_file_for(ctx.invoked_subcommand or ""))

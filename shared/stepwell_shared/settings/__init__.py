@@ -1,10 +1,10 @@
 """A project's settings, and the `STEPWELL_*` variables that override them."""
 
-from stepwell_shared.settings.loading import find_project, load_settings
+from stepwell_shared.settings.env_file import ENV_FILE, EnvFile, read_env_file
+from stepwell_shared.settings.files import AGENTS_FOLDER, PROJECT_FILE, PYPROJECT_FILE, find_project
+from stepwell_shared.settings.loading import load_settings
 from stepwell_shared.settings.project import (
-    AGENTS_FOLDER,
     DEFAULT_QUEUE,
-    PROJECT_FILE,
     AgentSessions,
     Settings,
     Timing,
@@ -25,9 +25,12 @@ __all__ = [
     "AGENTS_FOLDER",
     "BUILT_IN_PROVIDERS",
     "DEFAULT_QUEUE",
+    "ENV_FILE",
     "PROJECT_FILE",
+    "PYPROJECT_FILE",
     "AgentSessions",
     "Count",
+    "EnvFile",
     "HeaderName",
     "HeaderValue",
     "Price",
@@ -43,4 +46,5 @@ __all__ = [
     "find_project",
     "limits_from",
     "load_settings",
+    "read_env_file",
 ]

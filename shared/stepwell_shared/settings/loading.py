@@ -1,69 +1,100 @@
-"""Finding a project, and reading its settings."""
+"""Settings from their three sources: the environment, then `.env`, then the project's file."""
 
 import os
 import re
-import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import ValidationError
-from pydantic_settings import SettingsError
+from pydantic_settings import EnvSettingsSource, SettingsError
 
 from stepwell_shared.errors import StepwellError, invalid_config, suggest
-from stepwell_shared.settings.project import NAMESPACE, PROJECT_FILE, Settings
+from stepwell_shared.settings.env_file import ENV_FILE, EnvFile, read_env_file
+from stepwell_shared.settings.files import (
+    AGENTS_FOLDER,
+    SettingsFile,
+    find_project,
+    read_settings_file,
+)
+from stepwell_shared.settings.project import NAMESPACE, Settings
 
-
-def find_project() -> Path:
-    """Return `STEPWELL_PROJECT`, else the nearest folder with a project file, else this one."""
-    if named := os.environ.get("STEPWELL_PROJECT"):
-        if not Path(named).is_dir():
-            raise invalid_config("STEPWELL_PROJECT", f"{named} is not a folder.")
-        return Path(named).resolve()
-    here = Path.cwd()
-    return next((path for path in (here, *here.parents) if (path / PROJECT_FILE).is_file()), here)
+# In place of Pydantic's words, which are Python's.
+_KINDS = dict.fromkeys(("tuple_type", "frozen_set_type"), 'give a list, such as ["a", "b"]')
+_KINDS |= dict.fromkeys(("dict_type", "model_type", "dataclass_type"), "give a table of keys")
 
 
 def load_settings(root: Path | None = None, *, namespace: str | None = None) -> Settings:
+    """Read a project's settings. This leaves the environment as it is."""
     root = root or find_project()
-    file = root / PROJECT_FILE
+    file = read_settings_file(root)
+    env_file = read_env_file(root) if file or (root / AGENTS_FOLDER).is_dir() else EnvFile()
+    written = file.table if file else {}
+    # Checked here because BaseSettings takes keys such as _env_file as orders.
+    for key in sorted(written.keys() - Settings.model_fields):
+        raise invalid_config(_source((key,), file, EnvFile()), _unknown_key((key,)))
     try:
-        written = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.exists() else {}
-        # Checked here because BaseSettings takes keys such as _env_file as orders.
-        for key in written.keys() - Settings.model_fields:
-            raise invalid_config(PROJECT_FILE, _unknown_key((key,)))
-        settings = Settings(**written)
-    except UnicodeDecodeError:
-        raise invalid_config(PROJECT_FILE, "it is not UTF-8. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, OSError) as error:
-        raise invalid_config(PROJECT_FILE, f"{error}.") from None
+        settings = Settings(**_merged(written, _settings_in(env_file)))
     except SettingsError as error:
         raise invalid_config("a STEPWELL_ variable", f"{error}. Write it as JSON.") from None
     except ValidationError as error:
-        raise _first_problem(error) from None
+        raise _first_problem(error, file, env_file) from None
     if namespace is not None:
         if not isinstance(namespace, str) or not re.fullmatch(NAMESPACE, namespace):
             raise invalid_config("namespace", "use up to 64 letters, digits and ._-")
         settings = settings.model_copy(update={"namespace": namespace})
-    settings._root = root
+    settings._root, settings._file_name = root, file.name if file else None
     return settings
 
 
-def _first_problem(error: ValidationError) -> StepwellError:
+def _settings_in(env_file: EnvFile) -> dict[str, Any]:
+    source = EnvSettingsSource(Settings)
+    source.env_vars = {name.lower(): value for name, value in env_file.variables.items() if value}
+    return source()
+
+
+def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    for key, value in over.items():
+        are_tables = isinstance(value, dict) and isinstance(under.get(key), dict)
+        merged[key] = _merged(under[key], value) if are_tables else value
+    return merged
+
+
+def _first_problem(
+    error: ValidationError, file: SettingsFile | None, env_file: EnvFile
+) -> StepwellError:
     # A mistyped key also shows as a missing one, and the typo is the better news.
     problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     path = tuple(map(str, problem["loc"]))
-    variable = "STEPWELL_" + "__".join(path).upper()
-    source = variable if os.environ.get(variable) else PROJECT_FILE
     if problem["type"] == "extra_forbidden":
-        return invalid_config(source, _unknown_key(path))
-    message = problem["msg"].removeprefix("Value error, ")
+        return invalid_config(_source(path, file, env_file), _unknown_key(path))
+    message = _KINDS.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
     ending = "" if message.endswith((".", "?")) else "."
+    # [limits] is checked whole, and its message begins with the key at fault.
+    limit = re.match(r"(?:unknown key ')?(\w+)", message) if path == ("limits",) else None
+    source = _source((*path, limit[1]) if limit else path, file, env_file)
     return invalid_config(source, f"{'.'.join(path)}: {message}{ending}")
 
 
+def _source(path: tuple[str, ...], file: SettingsFile | None, env_file: EnvFile) -> str:
+    for depth in range(len(path), 0, -1):
+        variable = "STEPWELL_" + "__".join(path[:depth]).upper()
+        if os.environ.get(variable):
+            return variable
+        if env_file.variables.get(variable):
+            return f"{variable} in {ENV_FILE}"
+    return file.place_of(path) if file else "a STEPWELL_ variable"
+
+
 def _unknown_key(path: tuple[str, ...]) -> str:
+    unknown = f"unknown key {'.'.join(path)!r}."
     table: Any = Settings
     for key in path[:-1]:
         known = getattr(table, "model_fields", None)
         table = known[key].annotation if known else get_args(table)[-1]
-    return f"unknown key {'.'.join(path)!r}.{suggest(path[-1], table.model_fields)}"
+        if type(None) in get_args(table):
+            table = get_args(table)[0]
+    if path[-1] in Settings.model_fields:
+        return f"{unknown} Move {path[-1]} up, out of this table."
+    return unknown + suggest(path[-1], getattr(table, "model_fields", ()))

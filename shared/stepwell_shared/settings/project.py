@@ -19,12 +19,11 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.errors import StepwellError, suggest
 from stepwell_shared.redis_urls import check_redis_url
+from stepwell_shared.settings.files import AGENTS_FOLDER, PROJECT_FILE, PYPROJECT_FILE
 from stepwell_shared.settings.providers import Provider, with_built_in_aliases
 from stepwell_shared.settings.server import Server
 from stepwell_shared.settings.tables import Count, Seconds, Table
 
-PROJECT_FILE = "stepwell.toml"
-AGENTS_FOLDER = "agents"
 DEFAULT_QUEUE = "stepwell"
 NAMESPACE = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 
@@ -98,6 +97,8 @@ class Settings(BaseSettings):
         frozen=True,
     )
 
+    agents: tuple[str, ...] | None = None
+    """The modules and packages that have the agents. None is the folder `agents/`."""
     redis_url: SecretStr | None = None
     """A URL that redis-py takes, or redis+sentinel://. None is a private Redis in `.stepwell/`."""
     replicas: Annotated[int, Field(ge=0, le=100)] | None = None
@@ -128,11 +129,34 @@ class Settings(BaseSettings):
     """The engine's clocks, such as a step's lease."""
 
     _root: Path = PrivateAttr(default_factory=Path.cwd)
+    _file_name: str | None = PrivateAttr(None)
 
     @property
     def root(self) -> Path:
         """The project's folder."""
         return self._root
+
+    @property
+    def file(self) -> Path | None:
+        """The `stepwell.toml` or `pyproject.toml` that was read, if any."""
+        return self._root / self._file_name if self._file_name else None
+
+    @property
+    def has_agents(self) -> bool:
+        """Whether there is agents' code to import here."""
+        return self.agents is not None or (self._root / AGENTS_FOLDER).is_dir()
+
+    @property
+    def is_project(self) -> bool:
+        """Whether `root` is a project's folder, and not merely where the process started."""
+        return self.file is not None or self.has_agents
+
+    def reword(self, advice: str) -> str:
+        """Make advice that is written for `stepwell.toml` true of the file in use."""
+        if self._file_name != PYPROJECT_FILE:
+            return advice
+        tables = rf"(?<!\w)\[(?=({'|'.join(type(self).model_fields)})[].])"
+        return re.sub(tables, "[tool.stepwell.", advice).replace(PROJECT_FILE, PYPROJECT_FILE)
 
     @classmethod
     def settings_customise_sources(
@@ -144,6 +168,16 @@ class Settings(BaseSettings):
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return env_settings, init_settings
+
+    @field_validator("agents")
+    @classmethod
+    def _are_modules(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if names == ():
+            raise ValueError(f"name a module, or leave it out to use {AGENTS_FOLDER}/")
+        for name in names or ():
+            if name.endswith(".py") or not all(map(str.isidentifier, name.split("."))):
+                raise ValueError(f'write {name!r} as it is imported, such as "orders.agents"')
+        return names
 
     @field_validator("redis_url")
     @classmethod

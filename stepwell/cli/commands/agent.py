@@ -15,7 +15,7 @@ from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import publish_agents
 from stepwell_broker.registry.fleet import live_workers
 from stepwell_shared.definitions.catalogue import AgentInfo
-from stepwell_shared.settings import AGENTS_FOLDER, Settings, load_settings
+from stepwell_shared.settings import Settings, load_settings
 
 
 @click.group()
@@ -28,9 +28,9 @@ def agent() -> None:
 @click.option("--published", is_flag=True, help="Ask Redis what workers have published.")
 @json_option
 def list_agents(grants: bool, published: bool, as_json: bool) -> None:
-    """List the agents in agents/ or, where there is no such folder, the published ones."""
+    """List the project's agents or, where their code is not at hand, the published ones."""
     settings = load_settings()
-    if published or not (settings.root / AGENTS_FOLDER).is_dir():
+    if published or not settings.has_agents:
         found = list(connect().agents.list())
     else:
         found = local_agents(settings)
@@ -45,12 +45,12 @@ def list_agents(grants: bool, published: bool, as_json: bool) -> None:
 
 def local_agents(settings: Settings) -> list[AgentInfo]:
     """Import the project's agents. No key is needed."""
-    from stepwell_workers.project.discovery import discover
+    from stepwell_workers.project.discovery import find_agents
     from stepwell_workers.project.loading import check_delegates, describe
 
     # What an agent's file prints as it is imported is not this command's result.
     with redirect_stdout(sys.stderr):
-        discovery = discover(settings.root)
+        discovery = find_agents(settings)
         check_delegates(discovery.agents)
         found = [describe(one, settings) for one in discovery.agents]
     for warning in discovery.warnings:

@@ -19,6 +19,7 @@ from stepwell_shared.errors import invalid_input
 from stepwell_shared.records.approvals import Approval
 from stepwell_shared.records.outcomes import Outcome
 from stepwell_shared.settings import BUILT_IN_PROVIDERS
+from stepwell_workers.user_code.django import SETTINGS_VARIABLE
 
 TURNS = ("My lamp came broken. It is order 1042.", "Yes, please refund it.")
 REAL_MODEL = "anthropic:claude-sonnet-4-5"
@@ -63,6 +64,7 @@ def _keep_to(folder: Path, model: str | None) -> None:
     """The settings of somebody's real deployment must not reach the demo."""
     for name in [name for name in os.environ if name.upper().startswith("STEPWELL_")]:
         del os.environ[name]
+    os.environ.pop(SETTINGS_VARIABLE, None)
     os.environ.update(STEPWELL_PROJECT=str(folder), SUPPORT_MODEL=model or "")
 
 

@@ -16,13 +16,14 @@ from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.settings import (
-    AGENTS_FOLDER,
     DEFAULT_QUEUE,
+    ENV_FILE,
     PROJECT_FILE,
     Settings,
     load_settings,
+    read_env_file,
 )
-from stepwell_workers.project.discovery import discover
+from stepwell_workers.project.discovery import find_agents
 from stepwell_workers.project.loading import Served, check_delegates
 
 LONG_WAIT_SECONDS = 60
@@ -34,10 +35,12 @@ def examine() -> Iterator[Finding]:
     except StepwellError as error:
         yield Finding("problem", "project", error.message)
         return
-    if (settings.root / PROJECT_FILE).exists():
-        yield Finding("ok", "project", f"{settings.root / PROJECT_FILE} is valid.")
+    if settings.file:
+        yield Finding("ok", "project", f"{settings.file} is valid.")
+    if settings.is_project:
+        yield from _env_file(settings)
     agents: list[AgentInfo] = []
-    if (settings.root / AGENTS_FOLDER).is_dir():
+    if settings.has_agents:
         with redirect_stdout(sys.stderr):
             findings = list(_agents(settings, agents))
         yield from findings
@@ -51,9 +54,16 @@ def examine() -> Iterator[Finding]:
         yield Finding("problem", "redis", error.message)
 
 
+def _env_file(settings: Settings) -> Iterator[Finding]:
+    env_file = read_env_file(settings.root)
+    yield from (Finding("warning", "project", warning) for warning in env_file.warnings)
+    if env_file.is_unreadable:
+        yield Finding("ok", "project", f"{ENV_FILE} is skipped, since this user can't read it.")
+
+
 def _agents(settings: Settings, loaded: list[AgentInfo]) -> Iterator[Finding]:
     try:
-        found = discover(settings.root)
+        found = find_agents(settings)
         yield from (Finding("warning", "agents", warning) for warning in found.warnings)
         check_delegates(found.agents)
     except StepwellError as error:
@@ -75,12 +85,13 @@ def _agents(settings: Settings, loaded: list[AgentInfo]) -> Iterator[Finding]:
         allowed = settings.permissions
         if allowed is not None and (denied := [one for one in info.grants if one not in allowed]):
             problem = f"{info.name} is denied {', '.join(denied)}."
-            yield Finding("warning", "agents", problem, f"Add to permissions in {PROJECT_FILE}.")
+            cure = settings.reword(f"Add to permissions in {PROJECT_FILE}.")
+            yield Finding("warning", "agents", problem, cure)
         is_paid = any(one.provider and not one.provider.free for one in served.backends)
         if is_paid and "max_cost_micros" not in info.limits and info.name not in delegates:
             problem = f"{info.name} has a paid model and no cost limit, so its calls are blocked."
             cure = "Set max_cost_micros under [limits], or submit each run with a budget."
-            yield Finding("warning", "agents", problem, cure)
+            yield Finding("warning", "agents", problem, settings.reword(cure))
 
 
 def _workers(store: Store, local: list[AgentInfo]) -> Iterator[Finding]:

@@ -15,7 +15,7 @@ from stepwell.cli.local_worker import LocalWorker, echo
 from stepwell.cli.services.processes import port_option
 from stepwell_broker.redis.connections import without_password
 from stepwell_shared.errors import StepwellError, invalid_config
-from stepwell_shared.settings import AGENTS_FOLDER, PROJECT_FILE
+from stepwell_shared.settings import AGENTS_FOLDER, ENV_FILE, PROJECT_FILE, PYPROJECT_FILE, Settings
 
 TOKEN = "STEPWELL_SERVER__TOKEN"
 STOP_SECONDS = 5
@@ -33,7 +33,7 @@ STOP_SECONDS = 5
 def dev(port: int, flower_port: int) -> None:
     """Start Redis, a worker that reloads, Flower and the console. Ctrl-C stops them all.
 
-    The worker reloads when stepwell.toml, a Python file or anything in agents/ changes.
+    The worker reloads when the settings, .env, a Python file or an agent's instructions change.
     """
     try:
         from watchfiles import DefaultFilter, watch
@@ -43,16 +43,16 @@ def dev(port: int, flower_port: int) -> None:
 
     stop_as_on_ctrl_c()
     store = store_of(connect())
-    root = store.settings.root
+    settings, root = store.settings, store.settings.root
     is_own = DefaultFilter(ignore_dirs=(*DefaultFilter.ignore_dirs, ".stepwell", "site-packages"))
     changes = watch(
         root,
-        watch_filter=lambda change, path: is_own(change, path) and _is_source(root, Path(path)),
+        watch_filter=lambda change, path: is_own(change, path) and _is_source(settings, Path(path)),
         rust_timeout=200,
         yield_on_timeout=True,
         ignore_permission_denied=True,
     )
-    token = os.environ.get(TOKEN) or ""
+    token = settings.server.token
     with ExitStack() as running:
         flower = Service(running, root, "flower", "--port", str(flower_port))
         flower_url = flower.address()
@@ -120,11 +120,16 @@ class Service:
             self._child.kill()
 
 
-def _is_source(root: Path, path: Path) -> bool:
-    parts = path.relative_to(root).parts
-    if not parts or any(part.startswith(".") for part in parts):
+def _is_source(settings: Settings, path: Path) -> bool:
+    file = path.relative_to(settings.root)
+    if str(file) in (PROJECT_FILE, PYPROJECT_FILE, ENV_FILE):
+        return True
+    if any(part.startswith(".") for part in file.parts):
         return False
-    return parts[0] in (PROJECT_FILE, AGENTS_FOLDER) or path.suffix == ".py"
+    # An application's folders also hold what it writes as it runs, such as a database.
+    suffixes = (".py", ".md") if settings.agents else (".py",)
+    packages = [Path(*name.split(".")) for name in settings.agents or [AGENTS_FOLDER]]
+    return file.suffix in suffixes or any(map(file.is_relative_to, packages))
 
 
 def _load(worker: LocalWorker) -> None:

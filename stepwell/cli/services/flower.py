@@ -7,6 +7,7 @@ from contextlib import closing
 import click
 
 from stepwell.cli.connection import stop_as_on_ctrl_c
+from stepwell.cli.environment import FLOWER_LOGIN as LOGIN
 from stepwell.cli.services.processes import host_option, port_option
 from stepwell_broker.queue.celery_app import make_app
 from stepwell_broker.queue.flower import connect_flower
@@ -14,7 +15,6 @@ from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.settings import load_settings
 
-LOGIN = "FLOWER_BASIC_AUTH"
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 

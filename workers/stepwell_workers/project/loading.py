@@ -1,5 +1,6 @@
 """A project's agents, made ready to serve: whatever can be wrong with one shows here, at load."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +11,12 @@ from stepwell_shared.definitions.limits import lowest, set_in
 from stepwell_shared.definitions.models import ToolSpec
 from stepwell_shared.definitions.tools import RemoteTool, Tool
 from stepwell_shared.errors import StepwellError, invalid_config, suggest
-from stepwell_shared.settings import AGENTS_FOLDER, DEFAULT_QUEUE, Settings
+from stepwell_shared.settings import AGENTS_FOLDER, DEFAULT_QUEUE, Settings, read_env_file
 from stepwell_workers.models.backends import alias_of, open_backend
 from stepwell_workers.project.delegates import DelegateTool
-from stepwell_workers.project.discovery import discover
+from stepwell_workers.project.discovery import find_agents
+
+log = logging.getLogger(__name__)
 
 AnyAgent = Agent[Any, Any]
 
@@ -42,7 +45,8 @@ class Served:
                 for model in agent.models
             ]
         except StepwellError as error:
-            raise StepwellError(error.code, f"agent {agent.name!r}: {error.message}") from None
+            problem = settings.reword(error.message)
+            raise StepwellError(error.code, f"agent {agent.name!r}: {problem}") from None
         self.info = describe(agent, settings, self.tools.values())
 
 
@@ -62,10 +66,14 @@ class Project:
 
 
 def load_project(settings: Settings) -> Project:
-    found = discover(settings.root)
+    # At once, since a line that was skipped may be why the agents don't load.
+    for warning in read_env_file(settings.root).warnings:
+        log.warning("%s", warning)
+    found = find_agents(settings)
     if not found.agents:
+        place = ", ".join(settings.agents or [f"{AGENTS_FOLDER}/"])
         raise invalid_config(
-            f"{AGENTS_FOLDER}/", "no file there has an agent. Assign one: a = define_agent(...)."
+            place, "no file there has an agent. Assign one: a = define_agent(...)."
         )
     return assemble(found.agents, settings, found.warnings)
 

@@ -11,26 +11,39 @@ from collections.abc import Awaitable, Callable
 from importlib import import_module
 from typing import Any
 
+from stepwell_shared.errors import invalid_config
+
 log = logging.getLogger(__name__)
 
 SETTINGS_VARIABLE = "DJANGO_SETTINGS_MODULE"
 
 
-def set_up() -> list[str]:
-    """Load the apps, if the environment names Django's settings. Return warnings."""
-    if not os.environ.get(SETTINGS_VARIABLE):
-        return []
+def set_up() -> None:
+    """Load the apps, if the environment names Django's settings."""
+    if not (name := os.environ.get(SETTINGS_VARIABLE)) or _is_in_use():
+        return
     try:
-        django = import_module("django")
-    except ModuleNotFoundError:
-        return [f"{SETTINGS_VARIABLE} is set, but Django is not installed."]
-    if not import_module("django.apps").apps.ready:
-        django.setup()
+        import_module("django").setup()
+    except ModuleNotFoundError as error:
+        if error.name == "django":
+            problem = "it is set, but Django is not installed. Install Django, or unset it."
+        elif f"{name}.".startswith(f"{error.name}."):
+            problem = f"there is no module {error.name!r}. Give the name that manage.py gives."
+        else:
+            raise
+        raise invalid_config(SETTINGS_VARIABLE, problem) from None
+    finally:
         # A LOGGING setting switches off every logger that exists, unless it says otherwise.
         for name, logger in logging.root.manager.loggerDict.items():
             if name.startswith("stepwell") and isinstance(logger, logging.Logger):
                 logger.disabled = False
-    return []
+
+
+def cure_for(error: BaseException) -> str | None:
+    """Return the cure for an import that failed since Django was not set up."""
+    if type(error).__module__ == "django.core.exceptions" and not _is_in_use():
+        return f"Set {SETTINGS_VARIABLE}, in the environment or in .env, and Stepwell sets it up."
+    return None
 
 
 def _is_in_use() -> bool:
