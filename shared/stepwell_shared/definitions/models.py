@@ -109,6 +109,7 @@ class ModelError(Exception):
         retry_after: The least seconds to wait before a retry.
         billed: False says that the provider surely charged nothing.
         usage: The tokens that the call took. With None, a billed call costs its ceiling.
+        cost_micros: What the call cost, if that is known.
     """
 
     def __init__(
@@ -120,6 +121,7 @@ class ModelError(Exception):
         retry_after: float | None = None,
         billed: bool = True,
         usage: Usage | None = None,
+        cost_micros: int | None = None,
     ) -> None:
         super().__init__(f"{reason}: {message}")
         self.reason: Reason = reason
@@ -134,6 +136,8 @@ class ModelError(Exception):
         """False if the provider surely charged nothing."""
         self.usage = usage
         """The tokens that the call took. With None, a billed call costs its ceiling."""
+        self.cost_micros = cost_micros
+        """What the call cost, if that is known."""
 
 
 OnText = Callable[[str], None]

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
-    """The tokens of one model call or of many. The counts don't overlap."""
+    """The tokens of one model call or of many. The first four counts don't overlap."""
 
     input_tokens: int = 0
     """Tokens sent, leaving out those read from the prompt cache or written to it."""
@@ -14,6 +14,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     """Input tokens read from the provider's prompt cache."""
     cache_write_tokens: int = 0
     """Input tokens written to the provider's prompt cache."""
+    long_cache_write_tokens: int = 0
+    """The part of `cache_write_tokens` that is kept for an hour or more, at a higher rate."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -21,4 +23,5 @@ class Usage(Struct, frozen=True, omit_defaults=True):
             self.output_tokens + other.output_tokens,
             self.cache_read_tokens + other.cache_read_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
+            self.long_cache_write_tokens + other.long_cache_write_tokens,
         )

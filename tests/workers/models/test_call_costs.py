@@ -14,6 +14,7 @@ from tests.support.fleet import Fleet, results_in
 from tests.support.provider_server import Failure, ProviderServer, Raw, Reply
 from tests.support.spending import balance, new_budget
 from tests.support.waiting import PATIENCE, wait_for
+from tests.workers.providers.wire import body
 
 CENT = usd("0.01")
 CEILING = 10 * CENT
@@ -208,3 +209,14 @@ def test_a_call_that_awaits_approval_holds_no_money_and_may_find_it_gone(fleet):
     fleet.client.approvals.approve(approval.id, actor="ana")
     assert gated.result(PATIENCE).error.code == "BUDGET_EXCEEDED"
     assert fleet.ledger("spent", gated) == []
+
+
+@pytest.mark.parametrize(("finish", "tokens"), [("stop", 5), ("stop", 0), ("content_filter", 5)])
+def test_the_cost_that_a_provider_reports_is_what_is_charged(fleet, provider, finish, tokens):
+    budget = new_budget(fleet, usd(1))
+    choice = {"message": {"content": "hi"}, "finish_reason": finish}
+    usage = {"prompt_tokens": tokens, "completion_tokens": tokens, "cost": 0.000321}
+    provider.script("fixed", body({"choices": [choice], "usage": usage}))
+    outcome = fleet.run("fixed", budgets=[budget])
+    assert (outcome.cost_micros, outcome.unconfirmed_micros) == (321, 0)
+    assert balance(fleet, budget) == (321, 0)

@@ -95,12 +95,28 @@ def test_an_unknown_or_merely_similar_model_is_an_error_that_names_the_setting(n
 
 def test_settings_that_raise_the_rates_raise_the_cost_and_the_ceiling():
     usage = Usage(1000, 1000, 0, 1000)
-    for usual, dearer in [
-        (published("gpt-5", OPENAI), published("gpt-5", OPENAI, service_tier="priority")),
-        (published("claude-opus-4-5"), published("claude-opus-4-5", cache_control={"ttl": "1h"})),
-    ]:
-        assert dearer.cost(usage) > usual.cost(usage)
-        assert dearer.ceiling(request()) > usual.ceiling(request()) * 1.2
+    usual, dearer = published("gpt-5", OPENAI), published("gpt-5", OPENAI, service_tier="priority")
+    assert dearer.cost(usage) > usual.cost(usage)
+    assert dearer.ceiling(request()) > usual.ceiling(request()) * 1.2
+
+
+@pytest.mark.parametrize("is_written", [False, True], ids=["published", "written"])
+@pytest.mark.parametrize(
+    ("name", "api", "setting", "long_rate"),
+    [
+        ("claude-sonnet-5-5", "anthropic", {"cache_control": {"ttl": "1h"}}, 4),
+        ("gpt-6.1-sol", "openai-responses", {"prompt_cache_options": {"ttl": "12h"}}, 5),
+    ],
+)
+def test_a_long_cache_write_has_its_own_rate_and_the_ceiling_holds_it(
+    name, api, setting, long_rate, is_written
+):
+    own = {name: {"input": 2, "output": 10, "cache_write": 2.5}} if is_written else {}
+    prices = published(name, Provider(api=api, prices=own), **setting)
+    assert prices.cost(Usage(0, 0, 0, 1000, 400)) == 600 * 2.5 + 400 * long_rate
+    asked = request(Message("user", "x" * 50_000))
+    worst = Usage(0, asked.max_output_tokens, 0, 50_000, 50_000)
+    assert prices.cost(worst) <= prices.ceiling(asked)
 
 
 @pytest.mark.parametrize("setting", [{"speed": "ludicrous"}, {"mcp_servers": []}])

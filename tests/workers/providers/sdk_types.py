@@ -17,7 +17,7 @@ _REQUESTS = {
     "anthropic": ("anthropic.types.message_create_params", "MessageCreateParams"),
 }
 # What other chat servers send, and get back, beyond OpenAI's types.
-_ECHOED = {"reasoning_content", "reasoning_details", "extra_content"}
+_ECHOED = {"reasoning", "reasoning_content", "reasoning_details", "extra_content"}
 
 
 def check_request(request):

@@ -86,7 +86,10 @@ def test_one_connection_serves_calls_streams_and_errors(server, api):
 
 
 def test_a_stream_left_open_after_its_end_does_not_hold_the_call(server):
-    left_open = Raw([b"data: [DONE]\n\n", Event()], content_type="text/event-stream")
+    left_open = Raw(
+        [b'data: {"choices": [{"delta": {}}]}\n\ndata: [DONE]\n\n', Event()],
+        content_type="text/event-stream",
+    )
     call(model(server, "openai-chat", left_open, timeout=1000), streamed=True)
     assert server.requests("m")[0].closed.wait(10)
 

@@ -2,10 +2,8 @@
 
 import gzip
 import socket
-import time
 import traceback
 import tracemalloc
-from email.utils import formatdate
 from itertools import chain, cycle, islice, repeat
 from threading import Event
 
@@ -53,30 +51,6 @@ def test_an_empty_account_is_not_retried_as_a_rate_limit(server):
 def test_the_provider_has_the_last_word_on_retrying(server, status, advice):
     error = failure(model(server, "anthropic", Failure(status, headers={"x-should-retry": advice})))
     assert error.retryable == (advice == "true")
-
-
-@pytest.mark.parametrize(
-    ("headers", "seconds"),
-    [
-        ({"retry-after": "7"}, 7),
-        ({"retry-after": "7", "retry-after-ms": "250"}, 0.25),
-        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
-        *[({"retry-after": junk}, None) for junk in ("soon", "-1", "nan", "inf", "é")],
-    ],
-)
-def test_retry_after_is_read_in_each_form(server, headers, seconds):
-    assert (
-        failure(model(server, "openai-chat", Failure(429, headers=headers))).retry_after == seconds
-    )
-
-
-def test_retry_after_may_be_a_date(server):
-    headers = {"retry-after": formatdate(time.time() + 600, usegmt=True)}
-    assert (
-        500
-        < failure(model(server, "openai-chat", Failure(429, headers=headers))).retry_after
-        <= 600
-    )
 
 
 def test_a_redirect_is_not_followed(server):

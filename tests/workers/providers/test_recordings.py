@@ -94,6 +94,9 @@ def test_a_recorded_reply_goes_back_in_a_form_that_the_sdk_accepts(server, name)
     adapter = replaying(server, RECORDINGS[name])
     call(adapter, request(HELLO, *stored(call(adapter))))
     sent = server.requests("m")[-1]
+    if name == "openai-chat-mistral-content-list":
+        # OpenAI's types have no such part.
+        assert sent.messages[-1]["content"].pop(0)["type"] == "thinking"
     check_request(sent)
     for signed in ("signature", "encrypted_content", "reasoning_content", "redacted_thinking"):
         if f'{signed}"' in RECORDINGS[name]["body"].replace('"reasoning.encrypted_content"', ""):

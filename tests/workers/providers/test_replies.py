@@ -6,16 +6,7 @@ import pytest
 
 from stepwell_shared.records.usage import Usage
 from tests.support.provider_server import Raw, Reply
-from tests.workers.providers.wire import ADD, call, failure, model, request
-
-
-def sse(*events):
-    chunks = [f"data: {e if isinstance(e, str) else json.dumps(e)}\n\n".encode() for e in events]
-    return Raw(chunks, content_type="text/event-stream")
-
-
-def delta(finish=None, **fields):
-    return {"choices": [{"delta": fields, "finish_reason": finish}]}
+from tests.workers.providers.wire import call, delta, failure, model, request, sse
 
 
 def test_text_calls_and_usage_arrive(server, api, streamed):
@@ -81,13 +72,6 @@ def test_missing_or_zero_usage_is_unknown_not_free(server, api, streamed, usage)
     assert call(model(server, api, Reply("Hi", usage=usage)), None, streamed).usage is None
 
 
-def test_cache_counts_above_the_input_make_no_negative_count(server):
-    counts = {"prompt_tokens": 5, "completion_tokens": 1}
-    usage = {"usage": counts | {"prompt_tokens_details": {"cached_tokens": 9}}}
-    adapter = model(server, "openai-chat", sse(usage, "[DONE]"))
-    assert call(adapter, streamed=True).usage == Usage(0, 1, 9)
-
-
 @pytest.mark.parametrize(
     "given", ['{"a": ', "[1]", '{"a": NaN}', '{"a": 1e999}', '{"a":' * 70 + "1" + "}" * 70]
 )
@@ -127,27 +111,6 @@ def test_an_overload_before_anything_costs_nothing(server, api):
     event = {"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}}
     error = failure(model(server, api, sse(event)), streamed=True)
     assert (error.reason, error.billed) == ("unavailable", False)
-
-
-@pytest.mark.parametrize("index", [{}, {"index": 0}], ids=["no index", "one index"])
-def test_streamed_calls_stay_apart_whatever_their_index(server, index):
-    def piece(**fields):
-        return delta(tool_calls=[index | fields])
-
-    events = sse(
-        piece(id="x", function={"name": "add", "arguments": '{"a"'}),
-        piece(function={"arguments": ": 1}"}),
-        piece(id="y", function={"name": "add", "arguments": '{"a": 2}'}),
-        delta(finish="stop"),
-    )
-    reply = call(model(server, "openai-chat", events), request(tools=[ADD]), streamed=True)
-    assert [made.arguments for made in reply.calls] == [{"a": 1}, {"a": 2}]
-
-
-def test_streamed_calls_with_neither_index_nor_id_stay_apart(server):
-    made = [{"id": "", "function": {"name": "add", "arguments": f'{{"a": {n}}}'}} for n in (1, 2)]
-    reply = call(model(server, "openai-chat", sse(delta(tool_calls=made), "[DONE]")), None, True)
-    assert [made.arguments for made in reply.calls] == [{"a": 1}, {"a": 2}]
 
 
 def test_commentary_beside_an_answer_is_no_part_of_it(server):

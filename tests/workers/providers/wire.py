@@ -1,5 +1,7 @@
 """Shorthand for calling the scripted provider through a real adapter."""
 
+import json
+
 import pytest
 
 from stepwell_shared.cancellation import Cancellation
@@ -7,6 +9,7 @@ from stepwell_shared.definitions.models import Model, ModelError, ModelRequest, 
 from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.settings import Provider
 from stepwell_workers.providers import connect
+from tests.support.provider_server import Raw
 
 HELLO = Message("user", "Hello")
 ADD = ToolSpec(
@@ -48,3 +51,16 @@ def stored(reply, turn=0):
     )
     results = [Message("tool", "done", call_id=made.id, name=made.name) for made in calls]
     return [Message("assistant", reply.text, calls, opaque=reply.opaque), *results]
+
+
+def sse(*events):
+    chunks = [f"data: {e if isinstance(e, str) else json.dumps(e)}\n\n".encode() for e in events]
+    return Raw(chunks, content_type="text/event-stream")
+
+
+def delta(finish=None, **fields):
+    return {"choices": [{"delta": fields, "finish_reason": finish}]}
+
+
+def body(fields, status=200, **headers):
+    return Raw(json.dumps(fields).encode(), status, headers=headers)

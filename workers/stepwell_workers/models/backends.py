@@ -101,6 +101,8 @@ class _Hosted:
     def bill(self, usage: Usage | None, reported: int | None = None) -> Bill:
         if self._pricing is None:
             return Bill(0, usage or Usage())
+        if reported is not None:
+            return Bill(reported, usage or Usage())
         return Bill(self._pricing.cost(usage), usage) if usage else Bill(None)
 
     def cure(self, reason: Reason) -> str:
@@ -191,6 +193,8 @@ def _checked_error(error: ModelError) -> ModelError:
         if error.retry_after:
             check_seconds("retry_after", error.retry_after)
         _check_usage(error.usage)
+        if error.cost_micros is not None:
+            check_micros("cost_micros", error.cost_micros)
     except _UNFIT as problem:
         why = problem.message if isinstance(problem, StepwellError) else problem
         message = f"its adapter raised a ModelError ({error.message}) with a bad {why}"

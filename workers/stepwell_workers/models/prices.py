@@ -18,7 +18,7 @@ from stepwell_shared.definitions.models import Model, ModelRequest
 from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.records.usage import Usage
 from stepwell_shared.settings import Price, Provider
-from stepwell_workers.providers.api import base_url
+from stepwell_workers.providers.api import base_url, keeps_cache_long
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
@@ -49,16 +49,18 @@ class Rates:
     output: int
     cache_read: int
     cache_write: int
+    long_cache_write: int
     call: int = 0
 
 
 class Pricing:
     def __init__(
-        self, now: Callable[[], Sequence[Rates]], ever: Sequence[Rates], settings_bytes: int
+        self, model: Model, now: Callable[[], Sequence[Rates]], ever: Sequence[Rates]
     ) -> None:
         self._now = now
         self._ever = ever
-        self._settings_bytes = settings_bytes
+        self._model = model
+        self._may_write_long = keeps_cache_long(model)
 
     def cost(self, usage: Usage) -> int:
         """Return micros, rounded up."""
@@ -68,31 +70,42 @@ class Pricing:
             usage.input_tokens * rates.input
             + usage.output_tokens * rates.output
             + usage.cache_read_tokens * rates.cache_read
-            + usage.cache_write_tokens * rates.cache_write
+            + (usage.cache_write_tokens - usage.long_cache_write_tokens) * rates.cache_write
+            + usage.long_cache_write_tokens * rates.long_cache_write
             + rates.call
         )
 
     def ceiling(self, request: ModelRequest) -> int:
-        """Return micros that the call can't exceed: no token is shorter than a byte."""
-        prompt = (
-            len(msgspec.json.encode((request.instructions, request.messages)))
-            + HIDDEN_TOKENS
-            + HIDDEN_MESSAGE_TOKENS * len(request.messages)
-            + self._settings_bytes
-        )
-        if request.tools or request.output_schema is not None:
-            # Twice, because providers show schemas to the model in a longer form of their own.
-            schemas = msgspec.json.encode((request.tools, request.output_schema))
-            prompt += HIDDEN_TOOL_TOKENS + 2 * len(schemas)
+        """Return micros that the call can't exceed."""
+        prompt = most_prompt_tokens(self._model, request)
         return max(
             _micros(
-                prompt * max(rates.input, rates.cache_read, rates.cache_write)
+                prompt * self._dearest_input(rates)
                 + request.max_output_tokens * rates.output
                 + rates.call
             )
             for rates in self._ever
             if prompt > rates.above
         )
+
+    def _dearest_input(self, rates: Rates) -> int:
+        long = rates.long_cache_write if self._may_write_long else 0
+        return max(rates.input, rates.cache_read, rates.cache_write, long)
+
+
+def most_prompt_tokens(model: Model, request: ModelRequest) -> int:
+    """Return a count that the prompt can't exceed: no token is shorter than a byte."""
+    prompt = (
+        len(msgspec.json.encode((request.instructions, request.messages)))
+        + HIDDEN_TOKENS
+        + HIDDEN_MESSAGE_TOKENS * len(request.messages)
+        + len(msgspec.json.encode(model.settings))
+    )
+    if request.tools or request.output_schema is not None:
+        # Twice, because providers show schemas to the model in a longer form of their own.
+        schemas = msgspec.json.encode((request.tools, request.output_schema))
+        prompt += HIDDEN_TOOL_TOKENS + 2 * len(schemas)
+    return prompt
 
 
 def pricing(model: Model, provider: Provider) -> Pricing | None:
@@ -104,11 +117,16 @@ def pricing(model: Model, provider: Provider) -> Pricing | None:
             f"model {model.id!r}: settings",
             f"remove {name!r}: it is billed apart from tokens, where no budget can hold it.",
         )
-    settings_bytes = len(msgspec.json.encode(model.settings))
     if price := provider.prices.get(model.id):
-        rates = [_written(price)]
-        return Pricing(lambda: rates, rates, settings_bytes)
-    return _published(model, provider, settings_bytes)
+        rates = [_written(price, _long_write_factor(model, provider))]
+        return Pricing(model, lambda: rates, rates)
+    return _published(model, provider)
+
+
+def _long_write_factor(model: Model, provider: Provider) -> Fraction:
+    """Return what a long cache write costs, in input tokens: Anthropic's hour, or OpenAI's 12."""
+    is_claude = provider.api == "anthropic" or "claude" in model.id.lower()
+    return Fraction(2) if is_claude else Fraction(5, 2)
 
 
 def _micros(scaled: int) -> int:
@@ -119,14 +137,15 @@ def _scaled(rate: Decimal) -> int:
     return ceil(Fraction(rate) * _SCALE)
 
 
-def _written(price: Price) -> Rates:
-    cache = [
-        price.input if rate is None else rate for rate in (price.cache_read, price.cache_write)
-    ]
-    return Rates(-1, *map(_scaled, (price.input, price.output, *cache)))
+def _written(price: Price, long_write_factor: Fraction) -> Rates:
+    fresh, output = _scaled(price.input), _scaled(price.output)
+    read, write = (
+        fresh if rate is None else _scaled(rate) for rate in (price.cache_read, price.cache_write)
+    )
+    return Rates(-1, fresh, output, read, write, max(write, ceil(fresh * long_write_factor)))
 
 
-def _published(model: Model, provider: Provider, settings_bytes: int) -> Pricing:
+def _published(model: Model, provider: Provider) -> Pricing:
     listed = _find(model, provider)
     context = {
         name: str(value)
@@ -136,11 +155,7 @@ def _published(model: Model, provider: Provider, settings_bytes: int) -> Pricing
     variants = [variant for variant in listed.price_variants or () if variant.when == context]
     if context and not variants:
         raise _unpriced(model, f"with {' and '.join(context)} set")
-    match model.settings:
-        case {"cache_control": {"ttl": "1h"}}:
-            write_key = "cache_write_1h_mtok"
-        case _:
-            write_key = "cache_write_mtok"
+    factor = _long_write_factor(model, provider)
 
     # Prices can turn on the date and the hour, so the ceiling looks at every period.
     periods = [p.prices for p in listed.prices] if isinstance(listed.prices, list) else None
@@ -148,14 +163,14 @@ def _published(model: Model, provider: Provider, settings_bytes: int) -> Pricing
     if not all({"input_mtok", "output_mtok"} <= table.keys() for table in tables):
         raise _unpriced(model, "by the token")
     tables += [table | _given(variant.prices) for table in tables for variant in variants]
-    ever = [rates for table in tables for rates in _tiers(table, write_key)]
+    ever = [rates for table in tables for rates in _tiers(table, factor)]
     if len(tables) == 1:
-        return Pricing(lambda: ever, ever, settings_bytes)
+        return Pricing(model, lambda: ever, ever)
 
     def now() -> list[Rates]:
-        return list(_tiers(_given(listed.get_prices(datetime.now(UTC), context)), write_key))
+        return list(_tiers(_given(listed.get_prices(datetime.now(UTC), context)), factor))
 
-    return Pricing(now, ever, settings_bytes)
+    return Pricing(model, now, ever)
 
 
 def _find(model: Model, provider: Provider) -> "ModelInfo":
@@ -190,7 +205,7 @@ def _given(prices: "ModelPrice") -> dict[str, Any]:
     return {key: rate for key, rate in vars(prices).items() if rate is not None}
 
 
-def _tiers(table: dict[str, Any], write_key: str) -> Iterator[Rates]:
+def _tiers(table: dict[str, Any], long_write_factor: Fraction) -> Iterator[Rates]:
     def rate(above: int, *keys: str) -> int:
         found = next((table[key] for key in keys if key in table), Decimal(0))
         if isinstance(found, Decimal):
@@ -204,7 +219,11 @@ def _tiers(table: dict[str, Any], write_key: str) -> Iterator[Rates]:
             input=rate(above, "input_mtok"),
             output=max(rate(above, "output_mtok"), rate(above, "output_reasoning_mtok")),
             cache_read=rate(above, "cache_read_mtok", "input_mtok"),
-            cache_write=rate(above, write_key, "cache_write_mtok", "input_mtok"),
+            cache_write=rate(above, "cache_write_mtok", "input_mtok"),
+            long_cache_write=max(
+                rate(above, "cache_write_1h_mtok", "cache_write_mtok"),
+                ceil(rate(above, "input_mtok") * long_write_factor),
+            ),
             call=rate(above, "requests_kcount") * 1000,
         )
 

@@ -45,6 +45,12 @@ def base_url(model: Model, provider: Provider) -> httpx2.URL:
     return url
 
 
+def keeps_cache_long(model: Model) -> bool:
+    """Say whether the settings ask for a cache of an hour or more, whose writes cost more."""
+    options = [model.settings.get(name) for name in ("cache_control", "prompt_cache_options")]
+    return any(isinstance(one, dict) and str(one.get("ttl")).endswith("h") for one in options)
+
+
 class Api(ABC):
     """Translates between Stepwell's messages and one API's JSON. It does no I/O."""
 
@@ -58,6 +64,7 @@ class Api(ABC):
         self.base_url = base_url(model, provider)
         host = f".{self.base_url.host}"
         self.vendor = next((v for name, v in _VENDORS.items() if host.endswith(f".{name}")), None)
+        self.keeps_cache_long = keeps_cache_long(model)
         # Signed reasoning holds only for the account and the model that made it.
         server = sha256(f"{provider.api} {self.base_url}".encode()).hexdigest()[:8]
         self.origin = f"{model.auth}/{model.id}@{server}"

@@ -27,7 +27,7 @@ from stepwell_workers.providers.apis.openai_chat import OpenAIChat
 from stepwell_workers.providers.apis.openai_responses import OpenAIResponses
 from stepwell_workers.providers.bodies import Body, unexpected
 from stepwell_workers.providers.connections import BROKEN, Endpoint
-from stepwell_workers.providers.failures import MAX_ERROR_BYTES, scrubbed, status_failure
+from stepwell_workers.providers.failures.errors import MAX_ERROR_BYTES, scrubbed, status_failure
 from stepwell_workers.providers.offer import AnswerStream, Offer
 from stepwell_workers.providers.parts import Call, Completion, Json, Part, Text, layout
 
@@ -153,7 +153,8 @@ class HttpModel:
         return ModelReply(
             text=text if calls else offer.unwrapped(text),
             calls=calls,
-            usage=completion.usage,
+            usage=completion.spent.usage,
+            cost_micros=completion.spent.cost,
             truncated=completion.truncated,
             opaque=opaque,
         )
@@ -210,7 +211,10 @@ def _arguments(text: str) -> Json | str:
     if text.strip() in ("", "null"):
         return {}
     with suppress(msgspec.DecodeError, RecursionError, BadValue):
-        if isinstance(parsed := msgspec.json.decode(text), dict):
+        parsed = msgspec.json.decode(text)
+        if isinstance(parsed, str):  # Encoded twice.
+            parsed = msgspec.json.decode(parsed)
+        if isinstance(parsed, dict):
             check_json(parsed)
             return parsed
     return text

@@ -16,6 +16,7 @@ from stepwell_workers.providers import schemas
 from stepwell_workers.providers.api import Api
 from stepwell_workers.providers.names import ToolNames
 from stepwell_workers.providers.parts import Json
+from stepwell_workers.providers.wrappings import bare_answer
 
 MAX_OPENAI_TOOLS = 128
 
@@ -83,7 +84,7 @@ class Offer:
         if not self.is_wrapped:
             return answer
         try:
-            members = _MEMBERS.decode(answer)
+            members = _MEMBERS.decode(bare_answer(answer))
         except (msgspec.DecodeError, RecursionError):
             return answer
         if members.keys() != {schemas.WRAPPER_KEY}:

@@ -41,11 +41,21 @@ class Kept(Struct):
 Part: TypeAlias = Text | Call | Kept
 
 
+class Spent(Struct, frozen=True):
+    """What a reply says of its tokens, and of its cost in micros. None is not known."""
+
+    usage: Usage | None = None
+    cost: int | None = None
+
+    def over(self, earlier: "Spent") -> "Spent":
+        return Spent(self.usage or earlier.usage, earlier.cost if self.cost is None else self.cost)
+
+
 class Completion(Struct):
     """What a model wrote in one call, as any of the APIs gives it."""
 
     parts: list[Part]
-    usage: Usage | None
+    spent: Spent
     truncated: bool = False
 
 
@@ -99,20 +109,3 @@ def arguments_text(given: object) -> str:
 
 def filled(text: str) -> str:
     return text if text.strip() else EMPTY
-
-
-class CacheCounts(Struct):
-    cached_tokens: Tokens = None
-    cache_write_tokens: Tokens = None
-
-
-def inclusive_usage(
-    prompt: int | None, output: int | None, total: int | None, cache: CacheCounts | None
-) -> Usage | None:
-    """Convert OpenAI's counts, whose input includes the cached tokens."""
-    if not prompt or (output is None and total is None):
-        return None
-    read, written = (cache.cached_tokens or 0, cache.cache_write_tokens or 0) if cache else (0, 0)
-    # Gemini counts its thinking in the total alone.
-    output = max(output or 0, (total or 0) - prompt)
-    return Usage(max(0, prompt - read - written), output, read, written)

@@ -10,13 +10,14 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.json import Decoder
 
-from stepwell_shared.definitions.models import ModelError, ModelRequest, OnText, ToolSpec
+from stepwell_shared.definitions.models import ModelRequest, OnText, ToolSpec
 from stepwell_shared.records.messages import Message
-from stepwell_shared.records.usage import Usage
 from stepwell_workers.providers import schemas
 from stepwell_workers.providers.api import Api, OnArguments
+from stepwell_workers.providers.apis import stops
+from stepwell_workers.providers.apis.usage import Counts
 from stepwell_workers.providers.bodies import convert, decode, unexpected
-from stepwell_workers.providers.failures import cut_off, refusal, reported_failure
+from stepwell_workers.providers.failures.errors import cut_off, reported_failure
 from stepwell_workers.providers.names import ToolNames
 from stepwell_workers.providers.parts import (
     Call,
@@ -25,20 +26,12 @@ from stepwell_workers.providers.parts import (
     Kept,
     Part,
     Text,
-    Tokens,
     arguments_text,
     filled,
     replay,
 )
 
 API_VERSION = "2026-10-21"
-
-
-class _Counts(Struct):
-    input_tokens: Tokens = None
-    output_tokens: Tokens = None
-    cache_read_input_tokens: Tokens = None
-    cache_creation_input_tokens: Tokens = None
 
 
 class _Block(Struct):
@@ -143,14 +136,17 @@ class Anthropic(Api):
             raise reported_failure(message.error, begun=False)
         if message.content is None:
             raise unexpected("it has no content")
-        return _completion(message)
+        return _completion(message, self.keeps_cache_long)
 
     def read_stream(
         self, events: Iterable[str], on_text: OnText, on_arguments: OnArguments
     ) -> Completion:
         message = _Message()
         opening: Json = {}
-        blocks: dict[int, Json] = {}
+        blocks: list[Json] = []
+        # By the server's index, which some servers use again once a block has stopped.
+        positions: dict[int, int] = {}
+        stopped: set[int] = set()
         pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
         for data in events:
             event = decode(data, _EVENT)
@@ -158,30 +154,33 @@ class Anthropic(Api):
             if event.error or event.type == "error":
                 raise reported_failure(event.error, begun=bool(opening or blocks))
             if event.type == "content_block_delta":
-                if event.index not in blocks:
+                if (position := positions.get(event.index)) is None:
                     raise unexpected("a block went on that had not begun")
-                block = blocks[event.index]
+                block = blocks[position]
                 for key in ("text", "partial_json", "thinking", "signature"):
                     if piece := getattr(delta, key):
-                        pieces[event.index, key].append(piece)
+                        pieces[position, key].append(piece)
                 if delta.text and block.get("type") == "text":
                     on_text(delta.text)
                 elif delta.partial_json and block.get("type") == "tool_use":
-                    on_arguments(event.index, str(block.get("name")), delta.partial_json)
+                    on_arguments(position, str(block.get("name")), delta.partial_json)
             elif event.type == "content_block_start":
-                if event.index in blocks:
+                if event.index in positions and event.index not in stopped:
                     raise unexpected("a block began twice")
-                blocks[event.index] = event.content_block
+                stopped.discard(event.index)
+                positions[event.index] = len(blocks)
+                blocks.append(event.content_block)
                 if (begun := convert(event.content_block, _Block)).type == "text":
                     on_text(begun.text)
+            elif event.type == "content_block_stop":
+                stopped.add(event.index)
             elif event.type == "message_start" and event.message:
                 opening = event.message.usage or {}
             elif event.type == "message_delta":
                 message.stop_reason = delta.stop_reason or message.stop_reason
                 message.stop_details = delta.stop_details
-                if event.usage:  # These replace the opening counts, which alone are too low.
-                    opening |= {name: n for name, n in event.usage.items() if n is not None}
-                    message.usage = opening
+                if event.usage:
+                    message.usage = opening = _updated(opening, event.usage)
             elif event.type == "message_stop":
                 break
         else:
@@ -189,8 +188,8 @@ class Anthropic(Api):
                 raise cut_off()
         for (index, key), texts in pieces.items():
             _complete(blocks[index], key, "".join(texts))
-        message.content = list(blocks.values())
-        return _completion(message)
+        message.content = blocks
+        return _completion(message, self.keeps_cache_long)
 
 
 def _complete(block: Json, key: str, text: str) -> None:
@@ -203,20 +202,17 @@ def _complete(block: Json, key: str, text: str) -> None:
             block["input"] = msgspec.json.decode(text)
 
 
-def _usage(counts: _Counts) -> Usage | None:
-    read, written = counts.cache_read_input_tokens or 0, counts.cache_creation_input_tokens or 0
-    if counts.output_tokens is None or not (counts.input_tokens or read or written):
-        return None
-    return Usage(counts.input_tokens or 0, counts.output_tokens, read, written)
+def _updated(opening: Json, closing: Json) -> Json:
+    """Lay a stream's closing counts over its opening ones, which alone are too low."""
+    counts = {name: count for name, count in closing.items() if count is not None}
+    if not convert(counts, Counts).counts_a_prompt:
+        # Gateways fill in zeros for what they said at the start.
+        counts = {name: count for name, count in counts.items() if "input_tokens" not in name}
+    return opening | counts
 
 
-def _completion(message: _Message) -> Completion:
-    usage = _usage(convert(message.usage or {}, _Counts))
-    if message.stop_reason == "refusal":
-        raise refusal(str((message.stop_details or {}).get("explanation") or ""), usage)
-    if message.stop_reason in ("schema_enforcement_failed", "pause_turn"):
-        problem = f"the provider left it unfinished ({message.stop_reason})."
-        raise ModelError("invalid reply", problem, usage=usage)
+def _completion(message: _Message, keeps_cache_long: bool) -> Completion:
+    spent = convert(message.usage or {}, Counts).exclusive(keeps_cache_long)
     parts: list[Part] = []
     for raw in message.content or ():
         block = convert(raw, _Block)
@@ -226,5 +222,5 @@ def _completion(message: _Message) -> Completion:
             parts.append(Call(block.name, arguments_text(block.input), None, block.id))
         else:
             parts.append(Kept(raw))
-    truncated = message.stop_reason in ("max_tokens", "model_context_window_exceeded")
-    return Completion(parts, usage, truncated)
+    explanation = str((message.stop_details or {}).get("explanation") or "")
+    return stops.completion(parts, spent, message.stop_reason or "", explanation)

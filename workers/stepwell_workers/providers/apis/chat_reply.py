@@ -2,121 +2,93 @@
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.json import Decoder
 
-from stepwell_shared.definitions.models import ModelError, OnText
-from stepwell_shared.records.usage import Usage
+from stepwell_shared.definitions.models import OnText
 from stepwell_workers.providers.api import OnArguments
-from stepwell_workers.providers.bodies import decode
-from stepwell_workers.providers.failures import refusal, reported_failure
-from stepwell_workers.providers.parts import (
-    CacheCounts,
-    Call,
-    Completion,
-    Json,
-    Kept,
-    Part,
-    Text,
-    Tokens,
-    arguments_text,
-    inclusive_usage,
-)
-
-
-class _Function(Struct):
-    name: str | None = None
-    arguments: Any = None
-
-
-class _CallPiece(Struct):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-    extra_content: Json | None = None
+from stepwell_workers.providers.apis import stops
+from stepwell_workers.providers.apis.chat_calls import CallPiece, ChatCalls
+from stepwell_workers.providers.apis.usage import Counts
+from stepwell_workers.providers.bodies import decode, unexpected
+from stepwell_workers.providers.failures.errors import refusal, reported_failure
+from stepwell_workers.providers.parts import Completion, Json, Kept, Part, Spent, Text
 
 
 class _ContentPart(Struct):
     type: str = "text"
     text: str | None = None
+    thinking: Any = None  # Mistral
 
 
 class _Delta(Struct):
     content: str | list[_ContentPart] | None = None
     refusal: str | None = None
-    tool_calls: list[_CallPiece] | None = None
-    reasoning_content: str | None = None
-    reasoning_details: list[Json] | None = None
-    extra_content: Json | None = None
+    tool_calls: list[CallPiece] | None = None
+    reasoning: Any = None  # Groq, Ollama, OpenRouter, vLLM
+    reasoning_content: str | None = None  # DeepSeek, llama.cpp
+    reasoning_details: list[Json] | None = None  # OpenRouter
+    thinking_blocks: list[Json] | None = None  # LiteLLM
+    extra_content: Json | None = None  # Gemini
 
 
 class _Choice(Struct):
     message: _Delta | None = None
     delta: _Delta | None = None
     finish_reason: str | None = None
+    native_finish_reason: str | None = None  # OpenRouter
+    usage: Counts | None = None  # Moonshot
     error: Any = None
 
 
-class _Counts(Struct):
-    prompt_tokens: Tokens = None
-    completion_tokens: Tokens = None
-    total_tokens: Tokens = None
-    prompt_tokens_details: CacheCounts | None = None
-    prompt_cache_hit_tokens: Tokens = None  # DeepSeek
-    num_cached_tokens: Tokens = None  # Mistral
-
-    def usage(self) -> Usage | None:
-        cache = self.prompt_tokens_details or CacheCounts(
-            self.prompt_cache_hit_tokens or self.num_cached_tokens
-        )
-        return inclusive_usage(self.prompt_tokens, self.completion_tokens, self.total_tokens, cache)
+class _Groq(Struct):
+    usage: Counts | None = None
+    error: Any = None
 
 
 class _Chunk(Struct):
     choices: list[_Choice] | None = None
-    usage: _Counts | None = None
+    usage: Counts | None = None
+    x_groq: _Groq | None = None
     error: Any = None
 
 
-class _OpenCall(Struct):
-    position: int
-    id: str
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-    extra: Json | None = None
-
-
 _CHUNK = Decoder(_Chunk)
-_GROWING_DETAILS = {"reasoning.text": "text", "reasoning.summary": "summary"}
+# The kinds of block that a stream gives in pieces, and the field that grows.
+_GROWING = {"reasoning.text": "text", "reasoning.summary": "summary", "thinking": "thinking"}
 
 
 class ChatReply:
-    def __init__(self, on_text: OnText, on_arguments: OnArguments) -> None:
-        self.begun = False
+    def __init__(self, on_text: OnText, on_arguments: OnArguments, keeps_cache_long: bool) -> None:
         self.finish_reason = ""
         self._on_text = on_text
-        self._on_arguments = on_arguments
-        self._usage: Usage | None = None
+        self._keeps_cache_long = keeps_cache_long
+        self._begun = False
+        self._spent = Spent()
         self._text: list[str] = []
         self._refusal: list[str] = []
-        self._reasoning: list[str] = []
-        self._details: list[list[Json]] = []
-        self._kept: Json = {}
-        self._calls: list[_OpenCall] = []
-        self._by_index: dict[int | None, _OpenCall] = {}
+        self._reasoning = _Reasoning()
+        self._calls = ChatCalls(on_arguments)
 
     def add(self, data: str) -> None:
         chunk = decode(data, _CHUNK)
-        usage = chunk.usage.usage() if chunk.usage else None
-        self._usage = usage or self._usage
         choice = chunk.choices[0] if chunk.choices else None
-        if error := chunk.error or (choice and choice.error):
-            raise reported_failure(error, begun=self.begun or choice is not None, usage=usage)
+        places = [place for place in (choice, chunk.x_groq, chunk) if place]
+        for place in places:
+            if place.usage:
+                self._spent = place.usage.inclusive(self._keeps_cache_long).over(self._spent)
+        if error := next((place.error for place in reversed(places) if place.error), None):
+            # Counts from an earlier chunk are of only a part of the call.
+            spent = self._spent if any(place.usage for place in places) else Spent()
+            raise reported_failure(error, begun=self._begun or choice is not None, spent=spent)
         if choice is None:
             return
-        self.finish_reason = choice.finish_reason or self.finish_reason
+        for reason in (choice.finish_reason, choice.native_finish_reason):
+            is_news = reason == choice.finish_reason or stops.is_a_failure(reason or "")
+            if reason and is_news and not stops.is_a_failure(self.finish_reason):
+                self.finish_reason = reason
         if delta := choice.delta or choice.message:
-            self.begun = True
+            self._begun = True
             self._add_delta(delta, whole=choice.delta is None)
 
     def _add_delta(self, delta: _Delta, whole: bool) -> None:
@@ -128,71 +100,77 @@ class ChatReply:
             self._on_text(text)
         if delta.refusal:
             self._refusal.append(delta.refusal)
-        if delta.reasoning_content:
-            self._reasoning.append(delta.reasoning_content)
-        if delta.extra_content:
-            self._kept["extra_content"] = delta.extra_content
-        for detail in delta.reasoning_details or ():
-            if not whole and self._details and _continues(self._details[-1][0], detail):
-                self._details[-1].append(detail)
-            else:
-                self._details.append([detail])
+        self._reasoning.add(delta, whole)
         for piece in delta.tool_calls or ():
-            self._add_to_call(piece, whole)
-
-    def _add_to_call(self, piece: _CallPiece, whole: bool) -> None:
-        function = piece.function or _Function()
-        call = None if whole else self._by_index.get(piece.index)
-        if call is None or _starts_another(call, piece, function):
-            call = _OpenCall(len(self._calls), piece.id or "")
-            self._calls.append(call)
-        self._by_index[piece.index] = self._by_index[None] = call
-        call.name = call.name or function.name or ""
-        if piece.extra_content:
-            call.extra = {"extra_content": piece.extra_content}
-        if function.arguments is not None:
-            call.arguments.append(arguments_text(function.arguments))
-            self._on_arguments(call.position, call.name, call.arguments[-1])
+            self._calls.add(piece, whole)
 
     def completion(self) -> Completion:
-        if self._refusal or self.finish_reason == "content_filter":
-            raise refusal("".join(self._refusal), self._usage)
-        if self.finish_reason in ("error", "abort", "insufficient_system_resource"):
-            problem = f"the provider gave up mid-reply ({self.finish_reason})."
-            raise ModelError("unavailable", problem, usage=self._usage)
-        if self._reasoning:
-            self._kept["reasoning_content"] = "".join(self._reasoning)
-        if self._details:
-            self._kept["reasoning_details"] = [_joined(pieces) for pieces in self._details]
-        parts: list[Part] = [Kept(self._kept)] if self._kept else []
-        parts.append(Text("".join(self._text)))
-        parts += [Call(c.name, "".join(c.arguments), c.extra, c.id) for c in self._calls]
-        return Completion(parts, self._usage, self.finish_reason in ("length", "model_length"))
+        if self._refusal:
+            raise refusal("".join(self._refusal), self._spent)
+        calls = self._calls.calls
+        kept = self._reasoning.fields(has_calls=bool(calls))
+        parts: list[Part] = [Kept(kept)] if kept else []
+        parts += [Text("".join(self._text)), *calls]
+        completion = stops.completion(parts, self._spent, self.finish_reason)
+        if not (self._begun or completion.truncated):
+            raise unexpected("it has no choices")
+        return completion
 
 
-def _starts_another(call: _OpenCall, piece: _CallPiece, function: _Function) -> bool:
-    """Tell calls apart on servers that give them all one index, or none."""
-    if not (function.name and call.name):
+class _Reasoning:
+    """The fields of a message that go back to the provider as they came."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, list[str]] = {}
+        self._blocks: dict[str, list[list[Json]]] = {}
+        self._others: Json = {}
+        self._in_content: list[str] = []
+
+    def add(self, delta: _Delta, whole: bool) -> None:
+        for name in ("reasoning", "reasoning_content"):
+            if isinstance(piece := getattr(delta, name), str):
+                self._texts.setdefault(name, []).append(piece)
+        for name in ("reasoning_details", "thinking_blocks"):
+            for block in getattr(delta, name) or ():
+                blocks = self._blocks.setdefault(name, [])
+                if not whole and blocks and _continues(blocks[-1], block):
+                    blocks[-1].append(block)
+                else:
+                    blocks.append([block])
+        if delta.extra_content:
+            self._others["extra_content"] = delta.extra_content
+        for part in delta.content if isinstance(delta.content, list) else ():
+            for inner in part.thinking if isinstance(part.thinking, list) else ():
+                if isinstance(inner, dict) and isinstance(inner.get("text"), str):
+                    self._in_content.append(inner["text"])
+
+    def fields(self, has_calls: bool) -> Json:
+        texts = {name: "".join(pieces) for name, pieces in self._texts.items()}
+        # DeepSeek wants even an empty one back beside calls.
+        wanted = "reasoning_content" if has_calls else None
+        fields: Json = {name: text for name, text in texts.items() if text or name == wanted}
+        fields |= {name: list(map(_joined, blocks)) for name, blocks in self._blocks.items()}
+        if "reasoning_details" in fields:
+            fields.pop("reasoning", None)  # The same words, without their signature.
+        if self._in_content:
+            thought = [{"type": "text", "text": "".join(self._in_content)}]
+            fields["content"] = [{"type": "thinking", "thinking": thought}]
+        return fields | self._others
+
+
+def _continues(pieces: list[Json], block: Json) -> bool:
+    first = pieces[0]
+    if first.get("type") == "thinking" and pieces[-1].get("signature"):
         return False
-    if piece.id and call.id:
-        return piece.id != call.id
-    if function.name != call.name:
-        return True
-    # Others repeat the name in every piece, so look for one object after another.
-    ended = bool(call.arguments) and call.arguments[-1].rstrip().endswith("}")
-    return ended and piece.index is None and arguments_text(function.arguments).startswith("{")
-
-
-def _continues(first: Json, detail: Json) -> bool:
-    return str(first.get("type")) in _GROWING_DETAILS and all(
-        first.get(key) == detail.get(key) for key in ("type", "index")
+    return str(first.get("type")) in _GROWING and all(
+        first.get(key) == block.get(key) for key in ("type", "index")
     )
 
 
 def _joined(pieces: list[Json]) -> Json:
-    """Rebuild one of OpenRouter's reasoning details, whose signature covers its whole text."""
+    """Rebuild a block, whose signature covers its whole text."""
     if len(pieces) == 1:
         return pieces[0]
-    key = _GROWING_DETAILS[pieces[0]["type"]]
+    key = _GROWING[pieces[0]["type"]]
     rest = {name: value for piece in pieces for name, value in piece.items() if value}
     return pieces[0] | rest | {key: "".join(str(piece.get(key) or "") for piece in pieces)}

@@ -11,8 +11,7 @@ from stepwell_shared.values import as_text
 from stepwell_workers.providers import schemas
 from stepwell_workers.providers.api import Api, OnArguments
 from stepwell_workers.providers.apis.chat_reply import ChatReply
-from stepwell_workers.providers.bodies import unexpected
-from stepwell_workers.providers.failures import cut_off
+from stepwell_workers.providers.failures.errors import cut_off
 from stepwell_workers.providers.names import ToolNames
 from stepwell_workers.providers.parts import (
     EMPTY,
@@ -74,6 +73,8 @@ class OpenAIChat(Api):
         calls: list[Json] = []
         for part in replay(message, self.origin):
             match part:
+                case Text(text) if "content" in sent:  # Mistral's thinking is a part of it.
+                    sent["content"] = [*sent["content"], {"type": "text", "text": text}]
                 case Text(text):
                     sent["content"] = text
                 case Kept(block):
@@ -95,16 +96,14 @@ class OpenAIChat(Api):
         return sha256(call_id.encode()).hexdigest()[:9] if self._is_mistral else call_id
 
     def read(self, body: str) -> Completion:
-        reply = ChatReply(lambda _: None, lambda *_: None)
+        reply = ChatReply(lambda _: None, lambda *_: None, self.keeps_cache_long)
         reply.add(body)
-        if not reply.begun:
-            raise unexpected("it has no choices")
         return reply.completion()
 
     def read_stream(
         self, events: Iterable[str], on_text: OnText, on_arguments: OnArguments
     ) -> Completion:
-        reply = ChatReply(on_text, on_arguments)
+        reply = ChatReply(on_text, on_arguments, self.keeps_cache_long)
         for event in events:
             if event.startswith("[DONE]"):
                 return reply.completion()

@@ -6,26 +6,25 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.json import Decoder
 
-from stepwell_shared.definitions.models import ModelError, ModelRequest, OnText, ToolSpec
+from stepwell_shared.definitions.models import ModelRequest, OnText, ToolSpec
 from stepwell_shared.records.messages import Message
 from stepwell_shared.values import as_text
 from stepwell_workers.providers.api import Api, OnArguments
 from stepwell_workers.providers.apis.openai_chat import function, named_schema
+from stepwell_workers.providers.apis.usage import Counts
 from stepwell_workers.providers.bodies import convert, decode, unexpected
-from stepwell_workers.providers.failures import cut_off, refusal, reported_failure
+from stepwell_workers.providers.failures.errors import cut_off, refusal, reported_failure, spoilt
 from stepwell_workers.providers.names import ToolNames
 from stepwell_workers.providers.parts import (
-    CacheCounts,
     Call,
     Completion,
     Json,
     Kept,
     Part,
+    Spent,
     Text,
-    Tokens,
     arguments_text,
     filled,
-    inclusive_usage,
     replay,
 )
 
@@ -46,13 +45,6 @@ class _Item(Struct):
     phase: str | None = None
 
 
-class _Counts(Struct):
-    input_tokens: Tokens = None
-    output_tokens: Tokens = None
-    total_tokens: Tokens = None
-    input_tokens_details: CacheCounts | None = None
-
-
 class _Incomplete(Struct):
     reason: str | None = None
 
@@ -60,7 +52,7 @@ class _Incomplete(Struct):
 class _Response(Struct):
     status: str | None = None
     output: list[Json] | None = None
-    usage: _Counts | None = None
+    usage: Counts | None = None
     incomplete_details: _Incomplete | None = None
     error: Any = None
 
@@ -126,7 +118,11 @@ class OpenAIResponses(Api):
         response = decode(body, _RESPONSE)
         if response.output is None and not response.error:
             raise unexpected("it has no output")
-        return _completion(response, response.output or [], begun=response.output is not None)
+        begun = response.output is not None
+        return _completion(response, response.output or [], self._spent(response), begun)
+
+    def _spent(self, response: _Response) -> Spent:
+        return (response.usage or Counts()).inclusive(self.keeps_cache_long)
 
     def read_stream(
         self, events: Iterable[str], on_text: OnText, on_arguments: OnArguments
@@ -156,7 +152,10 @@ class OpenAIResponses(Api):
                         response.status = event.type.removeprefix("response.")
                     output = response.output or []
                     items = finished if len(finished) >= len(output) else output
-                    return _completion(response, items, begun=True)
+                    completion = _completion(response, items, self._spent(response), True)
+                    if started and not items and not completion.truncated:
+                        raise cut_off()
+                    return completion
                 case kind, _ if kind == "error" or event.error:
                     error = event.error or {"code": event.code, "message": event.message}
                     raise reported_failure(error, begun=started > 0)
@@ -171,20 +170,16 @@ def _message(text: str, extra: Json) -> Json:
     return {**finished, "content": content, **extra}
 
 
-def _completion(response: _Response, items: list[Json], *, begun: bool) -> Completion:
-    counts = response.usage or _Counts()
-    usage = inclusive_usage(
-        counts.input_tokens, counts.output_tokens, counts.total_tokens, counts.input_tokens_details
-    )
+def _completion(response: _Response, items: list[Json], spent: Spent, begun: bool) -> Completion:
     if response.error or response.status == "failed":
-        raise reported_failure(response.error, begun=begun, usage=usage)
+        raise reported_failure(response.error, begun=begun, spent=spent)
     why = (response.incomplete_details or _Incomplete()).reason
     if why == "content_filter":
-        raise refusal("", usage)
+        raise refusal("", spent)
     truncated = response.status == "incomplete" and why in (None, "max_output_tokens")
     if response.status not in (None, "completed") and not truncated:
         problem = f"the provider left it unfinished ({why or response.status})."
-        raise ModelError("invalid reply", problem, usage=usage)
+        raise spoilt("invalid reply", problem, spent)
     parts: list[Part] = []
     reasoned = False
     for raw in items:
@@ -200,7 +195,7 @@ def _completion(response: _Response, items: list[Json], *, begun: bool) -> Compl
         elif item.type == "message":
             for content in item.content or ():
                 if content.type == "refusal":
-                    raise refusal(content.refusal or "", usage)
+                    raise refusal(content.refusal or "", spent)
             if item.phase:
                 extra["phase"] = item.phase
             parts.append(Text("".join(c.text or "" for c in item.content or ()), extra))
@@ -208,7 +203,7 @@ def _completion(response: _Response, items: list[Json], *, begun: bool) -> Compl
         # Commentary leads up to calls. Beside an answer it would only spoil it.
         answer = [part for part in parts if not _is_commentary(part)]
         parts = answer if any(isinstance(part, Text) for part in answer) else parts
-    return Completion(parts, usage, truncated)
+    return Completion(parts, spent, truncated)
 
 
 def _is_commentary(part: Part) -> bool:

@@ -1,5 +1,10 @@
 """What a model's reply comes to: an answer, or a batch of calls that is vetted as a whole."""
 
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
 from stepwell_shared import ids
 from stepwell_shared.definitions.limits import MAX_BATCH
 from stepwell_shared.definitions.models import ModelReply
@@ -10,8 +15,10 @@ from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.records.outcomes import RunError
 from stepwell_shared.settings import DEFAULT_QUEUE
 from stepwell_shared.values import BadValue, as_text, size_of
+from stepwell_workers.providers.wrappings import bare_answer
 from stepwell_workers.steps import spending
 from stepwell_workers.steps.model.history import check_storable
+from stepwell_workers.steps.model.repairs import with_text_parsed
 from stepwell_workers.steps.screening import guard, needs_approval, run_hook, unquoted
 from stepwell_workers.steps.work import Halted, Work
 
@@ -33,7 +40,7 @@ def _answer(work: Work, reply: ModelReply) -> f.Answered | f.AnswerInvalid:
     agent, shape = work.agent, work.agent.output
     message = Message("assistant", reply.text, opaque=reply.opaque)
     try:
-        value = (shape.parse if agent.output_json_schema else shape.validate)(reply.text)
+        value = _typed(work, reply.text) if agent.output_json_schema else shape.validate(reply.text)
         value = guard(work, agent.output_guards, value, shape, "output")
         stored = shape.dump(value)
     except BadValue as problem:
@@ -49,9 +56,39 @@ def _answer(work: Work, reply: ModelReply) -> f.Answered | f.AnswerInvalid:
     return f.Answered(message, stored)
 
 
+def _typed(work: Work, text: str) -> object:
+    shape, answer = work.agent.output, bare_answer(text)
+    try:
+        return shape.parse(answer)
+    except BadValue:
+        with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
+            given = msgspec.json.decode(answer)
+            if (parsed := with_text_parsed(given, work.agent.output_json_schema or {})) != given:
+                return shape.load(parsed)
+        raise
+
+
+def _repaired(work: Work, asked: ToolCall) -> ToolCall:
+    served, given = work.served, asked.arguments
+    tool, delegate_tool = served.tools.get(asked.name), served.delegate_tools.get(asked.name)
+    if isinstance(given, str) or (callee := tool or delegate_tool) is None:
+        return asked
+    if (parsed := with_text_parsed(given, callee.spec.input_schema)) == given:
+        return asked
+    # A validator of the tool's may take the text as it is.
+    with suppress(BadValue):
+        if tool:
+            tool.parameters.input.load(given)
+        elif delegate_tool:
+            delegate_tool.input_from(given)
+        return asked
+    return replace(asked, arguments=parsed)
+
+
 def _batch(work: Work, reply: ModelReply, cost: int) -> f.BatchVetted:
     tools, iteration = work.served.tools, work.lease.run.iterations + 1
-    vetted = tuple(_vet(work, call) for call in reply.calls)
+    asked = [_repaired(work, call) for call in reply.calls]
+    vetted = tuple(_vet(work, call) for call in asked)
     runnable = [tools[one.call.tool] for one in vetted if not (one.error or one.call.delegate)]
     ceiling = sum(tool.max_call_cost_micros for tool in runnable)
     paid = ", ".join(sorted({tool.name for tool in runnable if tool.max_call_cost_micros}))
@@ -62,7 +99,7 @@ def _batch(work: Work, reply: ModelReply, cost: int) -> f.BatchVetted:
             call.arguments if isinstance(call.arguments, dict) else {},
             ids.call_id(work.spec.id, ids.call_step(iteration, position)),
         )
-        for position, call in enumerate(reply.calls, 1)
+        for position, call in enumerate(asked, 1)
     )
     return f.BatchVetted(Message("assistant", reply.text, calls, opaque=reply.opaque), vetted)
 

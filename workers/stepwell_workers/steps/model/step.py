@@ -120,7 +120,7 @@ def _failure(
         log.warning(
             "Model %s failed (%s): %s", backend.id, error.reason, message, exc_info=error.__cause__
         )
-    bill = backend.bill(error.usage) if error.billed else f.Bill()
+    bill = backend.bill(error.usage, error.cost_micros) if error.billed else f.Bill()
     return f.ModelFailed(
         work.name,
         error.reason,

@@ -16,6 +16,7 @@ from stepwell_shared.definitions.agent_options import Stream
 from stepwell_shared.definitions.guards import Allow
 from stepwell_shared.definitions.models import ModelReply
 from stepwell_shared.values import printable
+from stepwell_workers.providers.wrappings import bare_answer
 from stepwell_workers.steps.model.field_stream import FieldStream
 from stepwell_workers.steps.screening import consult, name_of
 from stepwell_workers.steps.work import Halted, Work
@@ -39,6 +40,9 @@ class Streamer:
         self._batches: deque[str] = deque()
         self._changed = threading.Condition()
         self._fed = self._closed = False
+        self._is_typed = work.agent.output_json_schema is not None
+        # A typed answer that opens with thinking or a fence is sent once it is whole and bare.
+        self._is_held = False
 
     def __enter__(self) -> Self:
         self._sender = threads.BackgroundCall(self._send_all, MAX_SECONDS, "")
@@ -53,6 +57,13 @@ class Streamer:
     def feed(self, chunk: str) -> None:
         if not isinstance(chunk, str):
             raise TypeError(f"on_text takes a str, not {type(chunk).__name__}")
+        if self._is_typed and not self._fed:
+            self._is_held |= chunk.lstrip()[:1] not in ("", "{", "[")
+            if self._is_held or not chunk.strip():
+                return
+        self._add(chunk)
+
+    def _add(self, chunk: str) -> None:
         with self._changed:
             # An adapter that has timed out may talk on.
             if self._closed:
@@ -70,7 +81,7 @@ class Streamer:
         if reply.calls or reply.truncated:
             return
         if not self._fed:
-            self.feed(reply.text)
+            self._add(bare_answer(reply.text) if self._is_typed else reply.text)
         with self._changed:
             if not self._closed:
                 self._cut(1)

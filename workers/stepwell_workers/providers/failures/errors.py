@@ -1,22 +1,21 @@
 """What a provider's error means, whether it came as a status or inside a 200 reply."""
 
-import math
 import re
-import time
 from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 from http.client import responses as status_phrases
 from typing import Any
 
 import msgspec
 
 from stepwell_shared.definitions.models import ModelError, Reason
-from stepwell_shared.records.usage import Usage
+from stepwell_shared.values import to_json
+from stepwell_workers.providers.failures.retry_after import retry_after
+from stepwell_workers.providers.parts import Spent
 
 MAX_ERROR_BYTES = 1024 * 1024
 _MAX_MESSAGE = 400
 _KEY_PIECE = 8
+_UNKNOWN = Spent()
 
 _BY_NAME: dict[str, Reason] = {
     "authentication_error": "authentication",
@@ -56,16 +55,17 @@ def status_failure(status: int, headers: Mapping[bytes, bytes], body: str) -> Mo
     detail = _message(error) or status_phrases.get(status, "no reason given")
     if 300 <= status < 400:
         detail = "redirects are not followed. Set base_url to the final address."
+    reason = _named(error, _OVER_STATUS) or _by_status(status)
     return ModelError(
-        _named(error, _OVER_STATUS) or _by_status(status),
+        reason,
         f"HTTP {status}: {detail}",
         retryable={b"true": True, b"false": False}.get(headers.get(b"x-should-retry", b"")),
-        retry_after=_retry_after(headers),
+        retry_after=retry_after(headers, body, reason == "rate limit"),
         billed=status in _GATEWAY_TIMEOUTS,
     )
 
 
-def reported_failure(reported: Any, *, begun: bool, usage: Usage | None = None) -> ModelError:
+def reported_failure(reported: Any, *, begun: bool, spent: Spent = _UNKNOWN) -> ModelError:
     """Explain an error inside a 200 reply. Unless the model had `begun`, nothing was billed."""
     error = _innermost(reported)
     status = error.get("status_code") or error.get("code")
@@ -75,8 +75,10 @@ def reported_failure(reported: Any, *, begun: bool, usage: Usage | None = None) 
     return ModelError(
         reason or "unavailable",
         _message(error) or "the provider reported an error and gave no reason.",
-        billed=begun or usage is not None,
-        usage=usage,
+        retry_after=retry_after({}, to_json(error), reason == "rate limit"),
+        billed=begun or spent != _UNKNOWN,
+        usage=spent.usage,
+        cost_micros=spent.cost,
     )
 
 
@@ -84,8 +86,13 @@ def cut_off() -> ModelError:
     return ModelError("invalid reply", "the stream ended before the reply was complete.")
 
 
-def refusal(detail: str, usage: Usage | None) -> ModelError:
-    return ModelError("refused", detail or "the provider's content filter stopped it.", usage=usage)
+def refusal(detail: str, spent: Spent) -> ModelError:
+    return spoilt("refused", detail or "the provider's content filter stopped it.", spent)
+
+
+def spoilt(reason: Reason, detail: str, spent: Spent) -> ModelError:
+    """Explain a reply that was written and paid for, and can't be used."""
+    return ModelError(reason, detail, usage=spent.usage, cost_micros=spent.cost)
 
 
 def _by_status(status: int) -> Reason:
@@ -119,17 +126,6 @@ def _message(error: Mapping[str, Any]) -> str:
     return message
 
 
-def _retry_after(headers: Mapping[bytes, bytes]) -> float | None:
-    for name, unit in ((b"retry-after-ms", 0.001), (b"retry-after", 1.0)):
-        with suppress(KeyError, ValueError):
-            if 0 <= (seconds := float(headers[name]) * unit) < math.inf:
-                return seconds
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(headers.get(b"retry-after", b"").decode()):
-            return max(0.0, mktime_tz(date) - time.time())
-    return None
-
-
 def scrubbed(error: ModelError, key: str) -> ModelError:
     """Return `error` as one short printable line, without any word that shows part of `key`."""
     text = "".join(c if c.isprintable() else " " for c in error.message[: 10 * _MAX_MESSAGE])
@@ -141,6 +137,7 @@ def scrubbed(error: ModelError, key: str) -> ModelError:
         retry_after=error.retry_after,
         billed=error.billed,
         usage=error.usage,
+        cost_micros=error.cost_micros,
     )
 
 
