@@ -36,6 +36,13 @@ def raise_from_a_note(token):
     raise ExceptionGroup("several", [OSError(token.encode())]) from cause
 
 
+def pages(token):
+    try:
+        yield
+    finally:
+        raise OSError(f"can't log out {token}")
+
+
 def fetch(ctx: Context, how: str) -> str:
     """Give the token away."""
     token = token_of(ctx)
@@ -53,6 +60,10 @@ def fetch(ctx: Context, how: str) -> str:
             thread = threading.Thread(target=raise_from_a_note, args=[token])
             thread.start()
             thread.join()
+        case "drop":
+            next(pages(token))
+        case "misformat":
+            logging.getLogger("careless").error("Called by %(user)s", dict(ctx.headers))
         case "late":
             ledger.hold(ctx.run_id)
     return f"sent {token} in {ctx.headers['language']}"
@@ -126,6 +137,15 @@ def test_no_tool_or_validator_carries_a_header_to_a_model_a_log_or_a_report(flee
     assert TOKEN[:12] not in left + own_log
 
 
+@pytest.mark.parametrize("tool", ["fetch", "apart"])
+def test_no_header_is_in_an_error_that_python_would_print_by_itself(fleet, tool):
+    before = fleet.logs.count("can't log out [secret]")
+    calls = [call(tool, how="drop"), call(tool, how="misformat")]
+    _, left = all_that_is_left_of(fleet, "desk", plan(calls))
+    assert fleet.logs.count("can't log out [secret]") == before + 1
+    assert "Called by %(user)s" in left and TOKEN not in left
+
+
 @pytest.mark.parametrize(
     ("name", "input", "trace"),
     [
@@ -181,6 +201,15 @@ def test_a_value_is_found_however_a_library_quotes_it(shown):
     value = "QQQQQQQQQQ it's/\u00e9+\\" + "m" * 40 + "ZZZZZZZZZZ\n"
     left = scrubbed(shown(value), {"tenant": value})
     assert "[secret]" in left and "QQ" not in left and "ZZ" not in left
+
+
+def test_a_long_value_that_python_cut_short_is_found_and_one_that_only_begins_alike_is_left():
+    token = secrets.token_hex(150)
+    headers, other = {"authorization": f"Bearer {token}"}, f"{token[:150]}-other"
+    for value in (token, f"Bearer {token}"):
+        with pytest.raises(ValueError, match=token[:150]) as caught:
+            int(value)
+        assert scrubbed(f"{caught.value}\n{other}", headers).endswith(f"'[secret]\n{other}")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 import threading
 from contextlib import suppress
 from contextvars import ContextVar
@@ -54,6 +55,7 @@ def configure_logging(
     logging.basicConfig(level=level, handlers=[handler], force=True)
     logging.captureWarnings(True)
     threading.excepthook = _log_a_thread_s_end
+    sys.unraisablehook = _log_the_unraisable
     _scrub_records()
     # Below WARNING these log every task, or whole requests.
     for name in _CHATTY:
@@ -67,7 +69,7 @@ def _scrub_records() -> None:
 
     def make_scrubbed(*arguments: Any, **options: Any) -> logging.LogRecord:
         record = make(*arguments, **options)
-        # An argument's own __str__ may raise, which is the handler's to report.
+        # An argument's own __repr__ may raise, which is the handler's to report.
         with suppress(Exception):
             _scrub(record)
         return record
@@ -83,7 +85,8 @@ def _scrub(record: logging.LogRecord) -> None:
             record.exc_info, record.exc_text = None, clean
     try:
         message = record.getMessage()
-    except (TypeError, ValueError):
+    except Exception:
+        # The handler will fail too, and print both as they are.
         message = f"{record.msg} {record.args}"
     if (clean := scrub_telemetry(message)) != message:
         record.msg, record.args = clean, ()
@@ -94,3 +97,10 @@ def _log_a_thread_s_end(end: threading.ExceptHookArgs) -> None:
     if end.exc_type is not SystemExit:
         name = end.thread.name if end.thread else ""
         logging.getLogger("threading").error("Thread %s raised", name, exc_info=end.exc_value)
+
+
+def _log_the_unraisable(ignored: "sys.UnraisableHookArgs") -> None:
+    """Likewise one from a `__del__`, or from the `finally` of a generator that was dropped."""
+    logging.getLogger("py.unraisable").error(
+        "%s", ignored.err_msg or "Exception ignored in a finalizer", exc_info=ignored.exc_value
+    )

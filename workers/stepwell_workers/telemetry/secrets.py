@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import cached_property
+from itertools import takewhile
+from operator import eq
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 from weakref import WeakValueDictionary
@@ -22,6 +24,8 @@ _SHORTEST_CREDENTIAL = 6
 _NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
 # Of a value whose middle a library has replaced with dots, an end this long is recognised.
 _SHORTEST_END = 8
+# Python's own errors, such as that of int(), cut a value at 200 characters and add no dots.
+_SHORTEST_CUT = 100
 
 _known: list[str] = []
 
@@ -132,12 +136,25 @@ def _longest_first(forms: Iterable[str]) -> list[str]:
 def _blank_out(text: str, forms: list[str]) -> str:
     for form in forms:
         text = text.replace(form, BLANK)
+    for form in forms:
+        if len(form) > _SHORTEST_CUT and form[:_SHORTEST_CUT] in text:
+            text = _blank_out_cut(text, form)
     if forms and "..." in text:
         for form in forms:
             text = _blank_out_start(text, form)
             if form[-_SHORTEST_END:] in text:
                 text = _blank_out_start(text[::-1], form[::-1], BLANK[::-1])[::-1]
     return text
+
+
+def _blank_out_cut(text: str, form: str) -> str:
+    """Blank out a long start of `form`, unless it goes on as another value, such as a newer JWT."""
+    head, tail = form[:_SHORTEST_CUT], form[_SHORTEST_CUT:]
+    kept, *pieces = text.split(head)
+    for piece in pieces:
+        after = piece[sum(takewhile(bool, map(eq, piece, tail))) :]
+        kept += head + piece if re.match(r"[\w-]", after) else BLANK + after
+    return kept
 
 
 def _blank_out_start(text: str, form: str, blank: str = BLANK) -> str:
