@@ -1,6 +1,7 @@
 """A master that dies, or is replaced and goes on answering, and replicas that go missing."""
 
 import asyncio
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
@@ -20,7 +21,7 @@ from tests.cli.test_doctor import findings, says
 from tests.support.agents import agent, call, plan
 from tests.support.fleet import QUICK
 from tests.support.ledger import hold, record
-from tests.support.replicated_redis import ReplicatedRedis
+from tests.support.replicated_redis import SERVICE, ReplicatedRedis
 from tests.support.waiting import PATIENCE, wait_for
 
 
@@ -151,6 +152,23 @@ def test_a_write_and_its_readers_outlast_a_silent_master_and_go_on_with_one_repl
     assert fleet.run("clerk", plan(call("pay"))).status == "succeeded"
     assert len(fleet.ledger("pay", run)) == 1
     assert worker.alive and "Traceback" not in worker.log
+
+
+def test_the_one_sentinel_that_a_url_names_is_no_majority_of_three(tmp_path):
+    """It is on the master's side of a partition, and the other two promote the far replica."""
+    with ReplicatedRedis(tmp_path) as redis:
+        (near, *far), replica = redis.sentinels, redis.replicas[0]
+        url = re.sub(r",[^/]*", "", redis.url)
+        found = findings(tmp_path, "problem", env={"STEPWELL_REDIS_URL": url}, status=1)
+        assert says(found, "names 1 of the 3 Sentinels", "writes stop")
+        for sentinel in far:
+            sentinel.process.kill()
+        redis.cut_off(replica)
+        replica.raw.replicaof("NO", "ONE")
+        wait_for(lambda: any(one["is_sdown"] for one in near.raw.sentinel_slaves(SERVICE)))
+
+        with closing(Store(Settings(), url)) as store:
+            refused(store.replicated(1).call, "SET", "a", 1)
 
 
 def test_behind_one_address_a_missing_replica_is_waited_for_until_its_grace_is_over(bare_set):

@@ -8,7 +8,7 @@ import pytest
 
 from stepwell import AsyncClient, Client, Context, Memory, StepwellError, define_tool
 from stepwell_broker.queue.celery_app import make_app
-from stepwell_broker.redis.rights import USES, missing_rights
+from stepwell_broker.redis.rights import USES, lacking, missing_rights
 from stepwell_broker.redis.store import Store
 from stepwell_shared.settings import Settings
 from tests.cli.test_doctor import findings, says
@@ -100,6 +100,8 @@ def test_a_missing_right_is_named(redis_server, change, missing):
             redis_server.raw.execute_command("ACL", "SETUSER", "stepwell", *change.split())
             assert set(missing) <= set(missing_rights(store))
             assert len(missing_rights(store)) <= 5
+            # The cure is pasted into a shell.
+            assert not re.search(r" [~&]", lacking(store, missing_rights(store))[1])
     finally:
         redis_server.raw.acl_deluser("stepwell")
 

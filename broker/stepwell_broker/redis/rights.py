@@ -67,7 +67,7 @@ def _celery_channels(store: Store) -> tuple[str, str]:
 def lacking(store: Store, missing: list[str]) -> tuple[str, str]:
     """Return the problem and its cure."""
     user = store.connections.endpoint.options.get("username", "default")
-    rule = " ".join(f"'{right}'" if "*" in right else right for right in missing)
+    rule = " ".join(right if right.startswith("+") else f"'{right}'" for right in missing)
     return (
         f"user {user!r} of {without_password(store.url)} lacks rights that Stepwell needs.",
         f"Grant them on each server: ACL SETUSER {user} {rule}",

@@ -104,7 +104,8 @@ class View(Struct, frozen=True):
     """The Sentinels' reports as one.
 
     `listed` are all the replicas that they name, `eligible` those of a priority above 0, and
-    `promotable` those of these that at least one Sentinel takes to be up.
+    `promotable` those of these that at least one Sentinel takes to be up. With `has_majority`,
+    the Sentinels that gave no report are too few to fail over by themselves.
     """
 
     master: Address
@@ -121,6 +122,8 @@ def view_of(reports: Sequence[SentinelReport], asked: int) -> View:
     latest = max(reports, key=lambda report: report.epoch)
     current = [report for report in reports if report.epoch == latest.epoch]
     replicas = [pair for report in current for pair in report.replicas.items()]
+    # A URL may name only some.
+    known = max(report.sentinels for report in current)
     return View(
         master=latest.master,
         listed=frozenset(address for address, _ in replicas),
@@ -130,7 +133,7 @@ def view_of(reports: Sequence[SentinelReport], asked: int) -> View:
         ),
         has_hidden=any(report.hidden for report in current),
         is_failing_over=any(report.is_failing_over for report in current),
-        has_majority=2 * len(reports) > asked,
+        has_majority=2 * len(reports) > asked and 2 * len(reports) >= known,
     )
 
 

@@ -44,7 +44,7 @@ class Promotable:
         except MasterNotFoundError:
             return "a replica is missing, and no Sentinel answers"
         if not view.has_majority:
-            return "a replica is missing, and too few Sentinels answer"
+            return "a replica is missing, and too few Sentinels answer or are in redis_url"
         if view.is_failing_over:
             return "a failover is under way"
         return _unacknowledged(view, server, report, offset)

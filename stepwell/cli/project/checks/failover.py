@@ -62,7 +62,8 @@ def _sentinels(found: Topology) -> Iterator[Finding]:
     else:
         agreed = f"The master is {spelt(view.master)}, by {len(reports)} of {named} Sentinels."
         yield _finding("ok", agreed)
-    if not view.has_majority:
+    is_underlisted = 2 * named < known
+    if not view.has_majority and not is_underlisted:
         problem = "Too few Sentinels answer: if a server fails, writes stop."
         yield _finding("problem", problem, "Bring the others back.")
     if known < 3:
@@ -72,8 +73,12 @@ def _sentinels(found: Topology) -> Iterator[Finding]:
         problem = f"The quorum is {quorum} of {known} Sentinels, so none may fail."
         yield _finding("warning", problem, f"Set it to {known // 2 + 1}.")
     if known > named:
-        problem = f"redis_url names {named} of the {known} Sentinels."
-        yield _finding("warning", problem, "Name all, or forget lost ones by `SENTINEL RESET`.")
+        problem = f"redis_url names {named} of the {known} Sentinels"
+        cure = "Name all, or forget lost ones by `SENTINEL RESET`."
+        if is_underlisted:
+            yield _finding("problem", f"{problem}: if a server fails, writes stop.", cure)
+        else:
+            yield _finding("warning", f"{problem}.", cure)
     for address in sorted(view.eligible - view.promotable):
         cure = "Bring it back. If it is gone for good, run `SENTINEL RESET` on each Sentinel."
         yield _finding("warning", f"Replica {spelt(address)} is down.", cure)
