@@ -20,22 +20,33 @@ from stepwell_shared.records.outcomes import Outcome
 if TYPE_CHECKING:
     from stepwell_workers.telemetry.spans import Spans
 
+_EXPORTERS = "OTEL_TRACES_EXPORTER"
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
 _spans: "Spans | None" = None
 
 
 def start() -> None:
-    """Trace if the project has set up a tracer provider, or a collector is named."""
+    """Trace if the project has set up a tracer provider, or a collector or an exporter is named."""
     global _spans
-    named = next((variable for variable in _ENDPOINTS if os.environ.get(variable)), None)
-    if named or "opentelemetry.sdk.trace" in sys.modules:
+    if _setting("OTEL_SDK_DISABLED") == "true":
+        return
+    named = next(filter(_setting, (_EXPORTERS, *_ENDPOINTS)), None)
+    listed = (_setting(_EXPORTERS) or "otlp").replace(",", " ").split() if named else []
+    exporters = [name for name in dict.fromkeys(listed) if name != "none"]
+    if exporters or "opentelemetry.sdk.trace" in sys.modules:
         try:
+            from stepwell_workers.telemetry.exporting import export_to
             from stepwell_workers.telemetry.spans import open_spans
-
-            _spans = open_spans(export=bool(named))
         except ModuleNotFoundError:
             raise invalid_config(str(named), "install Stepwell with the extra `otel`.") from None
+        if exporters:
+            export_to(exporters)
+        _spans = open_spans(export=False)
+
+
+def _setting(variable: str) -> str:
+    return os.environ.get(variable, "").strip().lower()
 
 
 def stop() -> None:
