@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from io import TextIOWrapper
 from typing import IO, Any
 
-from stepwell.client.schemas import misfit
+from stepwell.cli.input_checks import InputCheck
 from stepwell_broker.submit.requests import checked_value
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.errors import StepwellError, invalid_input
@@ -56,16 +56,17 @@ def input_for(agent: AgentInfo | None, text: str) -> Any:
         except StepwellError:
             return text
     schema = agent.input_schema
+    misfit = InputCheck(schema).problem
     value: Any = text
     if schema.get("type") != "string":
         try:
             value = parse_json(place, text, _takes(schema))
         except StepwellError:
-            if misfit(schema, text):
+            if misfit(text):
                 raise
     value = checked_value(place, value, MAX_VALUE_BYTES)
-    if problem := misfit(schema, value):
-        if not misfit(schema, text):
+    if problem := misfit(value):
+        if not misfit(text):
             return text
         raise invalid_input(place, f"{problem} {_takes(schema)}")
     return value
@@ -74,6 +75,7 @@ def input_for(agent: AgentInfo | None, text: str) -> Any:
 def read_lines(file: IO[bytes], name: str, agent: AgentInfo | None) -> Iterator[tuple[int, Any]]:
     """Yield the number and value of each line of JSON Lines. Bad lines are raised together."""
     schema = agent.input_schema if agent else {}
+    check = InputCheck(schema)
     problems: list[StepwellError] = []
     text = TextIOWrapper(file, encoding="utf-8", errors="surrogateescape")
     try:
@@ -90,7 +92,7 @@ def read_lines(file: IO[bytes], name: str, agent: AgentInfo | None) -> Iterator[
             try:
                 # Files that were joined with `cat` have a BOM in the middle.
                 if line := line.removeprefix("\ufeff").rstrip():
-                    yield number, _checked_line(place, line, schema)
+                    yield number, _checked_line(place, line, schema, check)
             except StepwellError as problem:
                 problems.append(problem)
                 if len(problems) == MAX_BAD_LINES or line == "[":
@@ -103,11 +105,11 @@ def read_lines(file: IO[bytes], name: str, agent: AgentInfo | None) -> Iterator[
         raise StepwellError(problems[0].code, "\n".join(lines))
 
 
-def _checked_line(place: str, line: str, schema: dict[str, Any]) -> Any:
+def _checked_line(place: str, line: str, schema: dict[str, Any], check: InputCheck) -> Any:
     is_text = schema.get("type") == "string" and line[0] not in "{["
     cure = 'Put text in "double quotes".' if is_text else "Write one whole JSON value on each line."
     value = checked_value(place, parse_json(place, line, cure), MAX_VALUE_BYTES)
-    if problem := misfit(schema, value):
+    if problem := check.problem(value):
         raise invalid_input(place, f"{problem} {_takes(schema)}")
     return value
 

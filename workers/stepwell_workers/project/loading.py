@@ -15,6 +15,7 @@ from stepwell_shared.settings import AGENTS_FOLDER, DEFAULT_QUEUE, Settings, rea
 from stepwell_workers.models.backends import alias_of, open_backend
 from stepwell_workers.project.delegates import DelegateTool
 from stepwell_workers.project.discovery import find_agents
+from stepwell_workers.project.input_schemas import published_schema
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +125,7 @@ def describe(
         ),
         delegates=tuple(one.name for one in agent.agents),
         grants=tuple(dict.fromkeys(grants)),
-        input_schema=agent.input.schema,
+        input_schema=published_schema(agent.input),
         output_schema=agent.output_json_schema or agent.output.schema,
         limits=lowest(set_in(settings.limits), set_in(agent.limits)),
         session_scope=agent.memory.scope,
