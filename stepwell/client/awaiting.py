@@ -1,4 +1,4 @@
-"""The client for asyncio: the same methods, awaited. Calls borrow a thread; waits hold none."""
+"""The client for asyncio: the same methods, awaited. Calls borrow a thread; waits share a few."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable
@@ -10,10 +10,10 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 from stepwell.client.blocking import Client
 from stepwell.client.listings import PAGE_SIZE, Listing
 from stepwell.client.runs import Countdown, Run, check_after
-from stepwell_broker.redis.connections import MOST_CONNECTIONS
+from stepwell_broker.redis.connections import MOST_CONNECTIONS, PerProcess
 from stepwell_broker.redis.pages import Page
-from stepwell_broker.runs.async_events import AsyncReader
 from stepwell_broker.runs.events import PAST_ALL_EVENTS
+from stepwell_broker.runs.following.readers import read_async
 from stepwell_broker.runs.reports import RunReport
 from stepwell_broker.submit.requests import SubmitOptions
 from stepwell_shared.definitions.agents import Agent
@@ -25,14 +25,14 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 
 # Not the loop's own executor, which an outage of Redis would take from the rest of the program.
-_threads = ThreadPoolExecutor(MOST_CONNECTIONS, "stepwell-client")
+_threads = PerProcess(partial(ThreadPoolExecutor, MOST_CONNECTIONS, "stepwell-client"))
 
 
 def _awaited(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     @wraps(method)
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:
         work = partial(copy_context().run, partial(method, *args, **kwargs))
-        return await asyncio.get_running_loop().run_in_executor(_threads, work)
+        return await asyncio.get_running_loop().run_in_executor(_threads.get(), work)
 
     return call
 
@@ -83,11 +83,10 @@ def _listed(method: Callable[P, Listing[T]]) -> Callable[P, AsyncListing[T]]:
 class AsyncRun(Generic[Out]):
     """A `Run` whose methods are awaited."""
 
-    def __init__(self, run: Run[Out], reader: AsyncReader) -> None:
+    def __init__(self, run: Run[Out]) -> None:
         self.id = run.id
         """What `client.run` takes, in any process, to make another handle."""
         self._run = run
-        self._reader = reader
 
     def __repr__(self) -> str:
         return f"<AsyncRun {self.id}>"
@@ -100,7 +99,7 @@ class AsyncRun(Generic[Out]):
         """
         wait = Countdown(self.id, timeout)
         while True:
-            _, outcome = await self._reader.read(self.id, PAST_ALL_EVENTS, wait.left)
+            _, outcome = await read_async(self._run._store, self.id, PAST_ALL_EVENTS, wait.left)
             if outcome:
                 return self._run._typed(outcome)
             wait.check()
@@ -129,7 +128,7 @@ class AsyncRun(Generic[Out]):
 
     async def _follow(self, after: int, wait: Countdown) -> AsyncIterator[Event]:
         while True:
-            happened, outcome = await self._reader.read(self.id, after, wait.left)
+            happened, outcome = await read_async(self._run._store, self.id, after, wait.left)
             for event in happened:
                 after = event.number
                 yield event
@@ -198,6 +197,8 @@ class _Sessions:
 class AsyncClient:
     """`Client` for asyncio. Lists and events are iterated with `async for`.
 
+    It belongs to no event loop: loops, threads and forked processes may share it.
+
     Args:
         redis_url: None is that of `STEPWELL_REDIS_URL` or the nearest `stepwell.toml`, or else the
             private Redis of the project.
@@ -206,7 +207,6 @@ class AsyncClient:
 
     def __init__(self, redis_url: str | None = None, *, namespace: str | None = None) -> None:
         self._client = client = Client(redis_url, namespace=namespace)
-        self._reader = AsyncReader(client._store)
         self.runs = _Runs(client)
         """Lists runs."""
         self.agents = _Agents(client)
@@ -252,7 +252,7 @@ class AsyncClient:
             headers: Text for tools, such as a token. Never shown, and erased when a run ends.
         """
         run = await _awaited(lambda: self._client.submit(agent, input, **options))()
-        return AsyncRun(run, self._reader)
+        return AsyncRun(run)
 
     @overload
     async def submit_many(
@@ -275,15 +275,14 @@ class AsyncClient:
             headers: Text for tools, such as a token. Never shown, and erased when a run ends.
         """
         runs = await _awaited(lambda: self._client.submit_many(agent, inputs, **options))()
-        return [AsyncRun(run, self._reader) for run in runs]
+        return [AsyncRun(run) for run in runs]
 
     def run(self, run_id: str) -> AsyncRun[Any]:
         """Return a handle on a run, whoever submitted it."""
-        return AsyncRun(self._client.run(run_id), self._reader)
+        return AsyncRun(self._client.run(run_id))
 
     async def close(self) -> None:
         """Close the connections. Runs go on, unless this was the last user of a private Redis."""
-        await self._reader.close()
         await _awaited(self._client.close)()
 
     async def __aenter__(self) -> Self:

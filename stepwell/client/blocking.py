@@ -11,6 +11,7 @@ from stepwell.client.sessions import Sessions
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
+from stepwell_broker.runs.following.readers import use_few_connections
 from stepwell_broker.submit.requests import SubmitOptions, check_option_names, submit_runs
 from stepwell_shared.definitions.agents import Agent
 from stepwell_shared.definitions.catalogue import AgentInfo
@@ -40,7 +41,9 @@ class Agents:
 
 
 class Client:
-    """Submits and follows runs. It needs no agent code and no key, and threads may share it.
+    """Submits and follows runs. It needs no agent code and no key.
+
+    Threads and forked processes may share it.
 
     Args:
         redis_url: None is that of `STEPWELL_REDIS_URL` or the nearest `stepwell.toml`, or else the
@@ -50,6 +53,7 @@ class Client:
 
     def __init__(self, redis_url: str | None = None, *, namespace: str | None = None) -> None:
         self._store = store = self._open_store(redis_url, namespace)
+        use_few_connections(store)
         self._catalogue = catalogue = Catalogue(store)
         self.runs = Runs(store)
         """Lists runs."""

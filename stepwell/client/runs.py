@@ -13,6 +13,7 @@ from stepwell_broker.commit import commits
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events, reports
+from stepwell_broker.runs.following import readers
 from stepwell_broker.runs.labels import Labels
 from stepwell_broker.runs.records import no_such_run, read_run
 from stepwell_broker.runs.reports import RunReport, RunSummary
@@ -75,7 +76,7 @@ class Run(Generic[Out]):
         """
         wait = Countdown(self.id, timeout)
         while True:
-            _, outcome = events.read(self._store, self.id, events.PAST_ALL_EVENTS, wait.left)
+            _, outcome = readers.read(self._store, self.id, events.PAST_ALL_EVENTS, wait.left)
             if outcome:
                 return self._typed(outcome)
             wait.check()
@@ -109,7 +110,7 @@ class Run(Generic[Out]):
 
     def _follow(self, after: int, wait: Countdown) -> Iterator[Event]:
         while True:
-            happened, outcome = events.read(self._store, self.id, after, wait.left)
+            happened, outcome = readers.read(self._store, self.id, after, wait.left)
             yield from happened
             if outcome:
                 return

@@ -1,5 +1,6 @@
 -- What a commit can write to a run itself. writes.py explains each, and gives its arguments.
 -- @include admission/waitlists
+-- @include runs/following/notify
 -- @include runs/records
 -- @include runs/signals
 
@@ -9,9 +10,7 @@ function writes.delete_fields(run, fields) redis.call('HDEL', keys.run(run), unp
 
 function writes.append_message(run, message) redis.call('RPUSH', keys.transcript(run), message) end
 
-function writes.append_entry(_, to, id, field, entry)
-  redis.call('XADD', keys.events(to), id, field, entry)
-end
+function writes.append_entry(_, to, id, field, entry) append_entry(to, id, field, entry) end
 
 function writes.set_status(run, agent, old, new)
   unindex_run(run, agent, old)

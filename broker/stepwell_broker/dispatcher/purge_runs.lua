@@ -32,7 +32,7 @@ local function delete_run(run)
   if agent then unindex_run(run, agent, status) end
   if labels then unlabel_run(run, labels) end
   if once then redis.call('DEL', once) end
-  redis.call('UNLINK', key, keys.transcript(run), keys.events(run))
+  redis.call('UNLINK', key, keys.transcript(run), keys.events(run), keys.watchers(run))
 end
 
 local function purge(root)

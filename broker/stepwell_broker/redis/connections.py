@@ -4,16 +4,17 @@ import os
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import hiredis
 import redis
 from redis.connection import AbstractConnection
 from redis.exceptions import AuthenticationError, NoScriptError, OutOfMemoryError, ResponseError
 
-from stepwell_broker.redis.endpoint import endpoint_of
+from stepwell_broker.redis.endpoint import SOCKET_TIMEOUT, endpoint_of
 from stepwell_broker.redis.failover.replication import Replication
 from stepwell_broker.redis.outages import (
     OUTAGES,
@@ -28,6 +29,7 @@ from stepwell_broker.redis.scripts import Script
 from stepwell_shared.errors import NoRoom, StepwellError
 
 Command = Sequence[str | bytes | int | float]
+T = TypeVar("T")
 
 MOST_CONNECTIONS = 32
 # Seconds that replicas are waited for on one connection. A new one may lead to a new master.
@@ -48,6 +50,30 @@ def without_password(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", re.split(r"[?#]", url)[0], count=1)
 
 
+class PerProcess(Generic[T]):
+    """A value that each process makes for itself, since threads and held locks don't cross a fork.
+
+    It goes by the pid: a server that forks in C, such as uWSGI, may run none of Python's hooks.
+    """
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._values: dict[int, T] = {}
+
+    def get(self) -> T:
+        if (value := self._values.get(pid := os.getpid())) is None:
+            value = self._values.setdefault(pid, self._make())
+        return value
+
+
+class _Pool:
+    def __init__(self, most: int) -> None:
+        self.idle: list[AbstractConnection] = []
+        self.places = threading.Semaphore(most)
+        # Apart, so that no wait for a replica holds up the renewing of leases.
+        self.places_to_wait = threading.Semaphore(MOST_CONNECTIONS)
+
+
 class Connections:
     """A stack of redis-py connections. Its client class would double the cost of a command."""
 
@@ -58,14 +84,11 @@ class Connections:
         self.has_connected = False
         # Once the password and the rights were seen to do, a denial is a change that may be undone.
         self.outlasts_denials = False
-        self._start_afresh()
+        self.limit(MOST_CONNECTIONS)
 
-    def _start_afresh(self) -> None:
-        self._pid = os.getpid()
-        self._idle: list[AbstractConnection] = []
-        self._places = threading.Semaphore(MOST_CONNECTIONS)
-        # Apart, so that no wait for a replica holds up the renewing of leases.
-        self._places_to_wait = threading.Semaphore(MOST_CONNECTIONS)
+    def limit(self, most: int) -> None:
+        """Say, before the first command, how many may be under way at once."""
+        self._pool = PerProcess(partial(_Pool, most))
 
     def send(
         self,
@@ -78,8 +101,6 @@ class Connections:
         give_up_at, pause = time.monotonic() + patience, 0.0
         while True:
             try:
-                if self._pid != os.getpid():
-                    self._start_afresh()
                 try:
                     return self._try(commands, replication, give_up_at)
                 except NoRoom:
@@ -101,29 +122,34 @@ class Connections:
 
     def send_blocking(self, command: Command) -> Any:
         """Send a command that waits, once, without using up a place."""
-        if self._pid != os.getpid():
-            self._start_afresh()
         return self._send_once([command])[0]
 
     def _try(
         self, commands: Sequence[Command], replication: Replication | None, give_up_at: float
     ) -> list[Any]:
+        pool, left = self._pool.get(), give_up_at - time.monotonic()
         if replication is None:
-            with self._places:
+            if not pool.places.acquire(timeout=max(left, SOCKET_TIMEOUT)):
+                raise redis.TimeoutError("earlier commands still wait for a reply")
+            try:
                 return self._send_once(commands)
-        wait = min(max(give_up_at - time.monotonic(), _SHORTEST_WAIT), _LONGEST_WAIT)
-        if not self._places_to_wait.acquire(timeout=wait):
+            finally:
+                pool.places.release()
+        wait = min(max(left, _SHORTEST_WAIT), _LONGEST_WAIT)
+        if not pool.places_to_wait.acquire(timeout=wait):
             raise Unreplicated("earlier writes still wait for a replica")
         try:
             return self._send_once(commands, replication, time.monotonic() + wait)
         finally:
-            self._places_to_wait.release()
+            pool.places_to_wait.release()
 
     def _send_once(
         self, commands: Sequence[Command], replication: Replication | None = None, until: float = 0
     ) -> list[Any]:
+        pool = self._pool.get()
+        idle = pool.idle
         try:
-            connection = self._idle.pop()
+            connection = idle.pop()
         except IndexError:
             connection = self.endpoint.connection()
         try:
@@ -137,7 +163,11 @@ class Connections:
             if isinstance(error, ResponseError) and not isinstance(error, NoScriptError):
                 raise self.refusal(error) from None
             raise
-        self._idle.append(connection)
+        if idle is pool.idle:
+            idle.append(connection)
+        else:
+            # `close` was called meanwhile.
+            connection.disconnect()  # type: ignore[no-untyped-call]
         return replies
 
     def _exchange(self, connection: AbstractConnection, commands: Sequence[Command]) -> list[Any]:
@@ -186,9 +216,12 @@ class Connections:
         return (Outage if self.is_passing(error) else StepwellError)("UNAVAILABLE", problem)
 
     def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for connection in idle:
-            connection.disconnect()  # type: ignore[no-untyped-call]
+        pool = self._pool.get()
+        idle, pool.idle = pool.idle, []
+        # One at a time, since another thread may still take from this list.
+        with suppress(IndexError):
+            while True:
+                idle.pop().disconnect()  # type: ignore[no-untyped-call]
 
 
 def _as_a_script(commands: Sequence[Command]) -> list[Command]:

@@ -20,6 +20,7 @@ local keys = {
 function keys.run(run) return prefix .. 'run:' .. run end
 function keys.transcript(run) return prefix .. 'run:' .. run .. ':messages' end
 function keys.events(run) return prefix .. 'run:' .. run .. ':events' end
+function keys.watchers(run) return prefix .. 'run:' .. run .. ':watchers' end
 function keys.tree(run) return prefix .. 'run:' .. run .. ':tree' end
 function keys.runs(status, agent)
   return prefix .. 'runs:' .. status .. (agent and ':' .. agent or '')

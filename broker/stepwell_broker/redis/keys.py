@@ -65,6 +65,14 @@ class Keys:
         """Stream: event N has the id 0-N, and the outcome has 1-0."""
         return f"{self.prefix}run:{run_id}:events"
 
+    def watchers(self, run_id: str) -> str:
+        """Hash: an inbox's key -> whether to tell it of the next "event", or only the "outcome"."""
+        return f"{self.prefix}run:{run_id}:watchers"
+
+    def inbox(self, name: str) -> str:
+        """Stream, which expires: the runs that have moved on, of those that one process watches."""
+        return f"{self.prefix}inbox:{name}"
+
     def tree(self, run_id: str) -> str:
         """List: the ids of a root run's descendants."""
         return f"{self.prefix}run:{run_id}:tree"

@@ -32,9 +32,9 @@ def event_entry(type: str, data: dict[str, Any], now: int) -> str:
     return to_json((type, data, now))
 
 
-def read_command(store: Store, run_id: str, after: int, wait: float) -> Command:
+def read_command(stream: str, after: int, wait: float, count: int = 1000) -> Command:
     block = ("BLOCK", max(1, round(min(wait, LONGEST_BLOCK) * 1000))) if wait > 0 else ()
-    return ("XREAD", "COUNT", 1000, *block, "STREAMS", store.keys.events(run_id), f"0-{after}")
+    return ("XREAD", "COUNT", count, *block, "STREAMS", stream, f"0-{after}")
 
 
 def parse(entries: list[Any]) -> Entries:
@@ -53,7 +53,8 @@ def parse(entries: list[Any]) -> Entries:
 def read(store: Store, run_id: str, after: int, wait: float) -> Entries:
     """Return what follows event `after`, waiting a while if nothing does. An outage is a wait."""
     try:
-        reply = store.connections.send_blocking(read_command(store, run_id, after, wait))
+        command = read_command(store.keys.events(run_id), after, wait)
+        reply = store.connections.send_blocking(command)
         if reply and not store.waits_for_replicas:
             return parse(reply[0][1])
         if reply or not store.connections.send_blocking(("EXISTS", store.keys.run(run_id))):
@@ -71,11 +72,20 @@ def read_replicated(store: Store, run_id: str, after: int) -> Entries:
 
     A new master would give the numbers of the events that it lacks to others.
     """
-    commands = [read_command(store, run_id, after, 0), ("EXISTS", store.keys.run(run_id))]
     try:
-        reply, exists = store.replicated(patience=0).pipeline(commands)
+        reply, exists = store.replicated(patience=0).pipeline(look(store, run_id, after))
     except Outage:
         return [], None
+    return found(run_id, reply, exists)
+
+
+def look(store: Store, run_id: str, after: int, count: int = 1000) -> list[Command]:
+    """Return two commands that don't wait, whose replies are for `found`."""
+    keys = store.keys
+    return [read_command(keys.events(run_id), after, 0, count), ("EXISTS", keys.run(run_id))]
+
+
+def found(run_id: str, reply: Any, exists: int) -> Entries:
     if not reply and not exists:
         raise no_such_run(run_id)
     return parse(reply[0][1] if reply else [])
