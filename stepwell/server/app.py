@@ -33,8 +33,9 @@ def make_app(backend: Backend, keyring: Keyring, max_body_bytes: int) -> FastAPI
     app.state.backend = backend
     app.add_middleware(RequestChecks, keyring=keyring, max_body_bytes=max_body_bytes)
     answer_errors(app)
-    for part in (runs, events, approvals, sessions, budgets, agents, fleet):
-        app.include_router(part.router, prefix="/v1", responses=documented(401, 403, 422, 503))
+    parts = (runs, events, approvals, sessions, budgets, agents, fleet)
+    for router in (*(part.router for part in parts), runs.short_ids, sessions.recent):
+        app.include_router(router, prefix="/v1", responses=documented(401, 403, 422, 503))
     app.include_router(fleet.probes)
     app.mount("/console", StaticFiles(directory=CONSOLE))
 

@@ -12,7 +12,7 @@ from prometheus_client.utils import floatToGoString
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry import fleet
 from stepwell_broker.registry.counters import BUCKET_NAMES, Series, read_counters
-from stepwell_broker.waits import approvals
+from stepwell_broker.waits import pending
 from stepwell_shared.money import MICROS_PER_DOLLAR
 from stepwell_shared.records.outcomes import moment
 
@@ -49,7 +49,7 @@ def _gauges(store: Store) -> Sequence[Metric]:
         "workers": ("Live workers.", len(workers)),
         "worker_slots": ("Steps that they can do at once.", sum(w.concurrency for w in workers)),
         "running_steps": ("Steps that workers hold.", fleet.count_running_steps(store)),
-        "pending_approvals": ("Calls that wait for a person.", approvals.count_pending(store)),
+        "pending_approvals": ("Calls that wait for a person.", pending.count_pending(store)),
         "oldest_approval_seconds": ("How long the oldest has waited.", _longest_wait(store)),
     }
     return [
@@ -62,7 +62,7 @@ def _gauges(store: Store) -> Sequence[Metric]:
 
 
 def _longest_wait(store: Store) -> float:
-    for oldest in approvals.list_pending(store, None, None, None, 1).items:
+    for oldest in pending.list_pending(store, pending.Wanted(), None, 1).items:
         return max(0, (moment(store.now()) - oldest.requested_at).total_seconds())
     return 0
 

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from stepwell_broker.waits.progress import Stage
 from stepwell_shared.definitions.tools import Effects
 from stepwell_shared.errors import Code
-from stepwell_shared.records.approvals import Action
+from stepwell_shared.records.approvals import Action, ApprovalKind
 from stepwell_shared.records.outcomes import FinalStatus, Status
 from stepwell_shared.settings import Role
 
@@ -26,6 +27,10 @@ class Failure(BaseModel):
 
 class Page(BaseModel):
     next: str | None = Field(description="The `cursor` of the next page. Null on the last.")
+
+
+class TwoWayPage(Page):
+    previous: str | None = Field(description="The `cursor` of the page before. Null on the first.")
 
 
 class Usage(BaseModel):
@@ -70,11 +75,22 @@ class Event(BaseModel):
     at: datetime
 
 
+class Decision(BaseModel):
+    """`input` is the approver's edit, if there was one."""
+
+    approval_id: str
+    action: Action
+    actor: str
+    at: datetime
+    reason: str
+    input: Any
+
+
 class Approval(BaseModel):
     """A call that needs approval or is in doubt. `error` says why, or why it is listed again."""
 
     id: str
-    kind: Literal["approval", "doubt"]
+    kind: ApprovalKind
     run_id: str
     root_run_id: str
     agent: str
@@ -86,17 +102,19 @@ class Approval(BaseModel):
     late_result: str | None
     requested_at: datetime
     expires_at: datetime
+    user_id: str | None
+    earlier_decisions: list[Decision] = Field(description="Those on this call's earlier listings.")
+    fingerprint: str = Field(description="Send it as `seen` with a decision.")
 
 
-class Decision(BaseModel):
-    """`input` is the approver's edit, if there was one."""
+class Progress(BaseModel):
+    """What came of a request."""
 
-    approval_id: str
-    action: Action
-    actor: str
-    at: datetime
-    reason: str
-    input: Any
+    request: Approval = Field(description="The call's latest listing, which may be a later one.")
+    decision: Decision | None = Field(description="The one on `request`. Null while it is pending.")
+    stage: Stage
+    result: str | None = Field(description="What the model was told, once the call is over.")
+    run_error: Error | None = Field(description="Why the run ended, if the call did not succeed.")
 
 
 class Step(BaseModel):
@@ -119,6 +137,8 @@ class Step(BaseModel):
 
 
 class RunSummary(BaseModel):
+    """Cost and usage include its descendants'."""
+
     id: str
     agent: str
     version: str | None
@@ -131,16 +151,19 @@ class RunSummary(BaseModel):
     budgets: list[str]
     cost_micros: int
     usage: Usage
+    queues: list[str] = Field(description="The queues whose workers it needs now.")
+    is_ending: bool = Field(description="It must end, and waits for a started write or a child.")
 
 
 class Run(RunSummary):
-    """A run in full. Cost and usage include its descendants'."""
+    """A run in full."""
 
     input: Any
     outcome: Outcome | None
     messages: list[Message]
     steps: list[Step]
     pending_approvals: list[str]
+    held_up_by: list[str] = Field(description="What the steps that were put off wait for.")
     decisions: list[Decision]
     children: list["Run"]
 
@@ -180,6 +203,13 @@ class Budget(BaseModel):
     spent_micros: int
     reserved_micros: int
     period: Literal["day", "month"] | None
+
+
+class Refusal(BaseModel):
+    """A call that a budget refused, and would refuse again."""
+
+    run_id: str
+    ceiling_micros: int
 
 
 class Tool(BaseModel):
@@ -229,6 +259,7 @@ class Fleet(BaseModel):
     runs: dict[Status, int]
     running_steps: int
     pending_approvals: int
+    served_agents: list[str] = Field(description="The agents that a live worker has.")
     flower_url: str | None
 
 
@@ -245,7 +276,7 @@ class RunPage(Page):
     items: list[RunSummary]
 
 
-class ApprovalPage(Page):
+class ApprovalPage(TwoWayPage):
     items: list[Approval]
 
 
@@ -253,12 +284,19 @@ class SessionPage(Page):
     items: list[Session]
 
 
+class RecentSessionPage(TwoWayPage):
+    items: list[Session]
+
+
 class MessagePage(Page):
     items: list[Message]
+    owner: str | None = Field(description="The session's user. Null if it is shared.")
+    live_turns: list[str] = Field(description="The first runs whose messages are yet to join it.")
 
 
 class BudgetPage(Page):
     items: list[Budget]
+    refusals: dict[str, Refusal] = Field(description="By the name of a budget on this page.")
 
 
 class AgentPage(Page):

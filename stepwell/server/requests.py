@@ -24,7 +24,7 @@ register_url_convertor("any_text", _AnyText())
 Label = Annotated[str, Field(min_length=1, max_length=MAX_LABEL)]
 AgentName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._/-]{0,127}$")]
 LabelInPath = Annotated[str, Path(min_length=1, max_length=MAX_LABEL)]
-Cursor = Annotated[str | None, Query(max_length=MAX_LABEL, description="An earlier page's `next`.")]
+Cursor = Annotated[str | None, Query(max_length=MAX_LABEL, description="Another page gives it.")]
 PageSize = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)]
 
 _Micros = Annotated[int, Field(ge=0, le=MAX_MICROS)]
@@ -66,15 +66,24 @@ class Submission(Body):
     headers: dict[str, str] | None = Field(None, description="For tools. They are never shown.")
 
 
-class Consent(Body):
-    input: dict[str, Any] | None = Field(None, description="It replaces the whole of the model's.")
+class Verdict(Body):
+    seen: Label | None = Field(
+        default=None,
+        description="The `fingerprint` that was read. If it has changed, 409.",
+    )
 
 
-class Rejection(Body):
-    reason: str = Field("", max_length=MAX_REASON, description="The model is told it.")
+class Consent(Verdict):
+    input: dict[str, Any] | None = Field(
+        default=None, description="It replaces the whole of the model's."
+    )
 
 
-class Settlement(Body):
+class Rejection(Verdict):
+    reason: str = Field(default="", max_length=MAX_REASON, description="The model is told it.")
+
+
+class Settlement(Verdict):
     action: Resolution
     result: Any = Field(None, description="What the call returned, for the action `result`.")
 

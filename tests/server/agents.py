@@ -1,8 +1,20 @@
 """The agents that the server's tests run."""
 
-from pydantic import BaseModel
+from typing import Annotated, Literal
 
-from stepwell import Context, Memory, ModelError, ModelReply, ToolError, Usage, define_tool
+from pydantic import AfterValidator, BaseModel, Field
+
+from stepwell import (
+    Allow,
+    Block,
+    Context,
+    Memory,
+    ModelError,
+    ModelReply,
+    ToolError,
+    Usage,
+    define_tool,
+)
 from stepwell.testing import scripted_model
 from stepwell_shared.records.messages import Opaque
 from tests.support import ledger
@@ -28,10 +40,40 @@ def wire(ctx: Context) -> str:
     return "wired"
 
 
+def within_the_cap(amount):
+    if amount > 500:
+        raise ValueError("the cap is 500")
+    return amount
+
+
+class Receipt(BaseModel):
+    number: int
+
+
+@define_tool(effects="write", needs_approval=True)
+def pay(
+    amount: Annotated[float, Field(gt=0), AfterValidator(within_the_cap)],
+    ctx: Context,
+    line: Literal["good", "drops", "declined"] = "good",
+) -> Receipt:
+    """Pay, up to a cap that no schema tells of."""
+    ledger.record("pay", ctx, amount=amount)
+    if line == "drops":
+        raise ConnectionResetError("the line dropped")
+    if line == "declined":
+        raise ToolError("The card was declined.")
+    return Receipt(number=91)
+
+
+def no_thirteen(value, ctx):
+    return Block("13 is unlucky") if value == Receipt(number=13) else Allow()
+
+
 @define_tool(effects="write", timeout=0.05)
-def dawdle() -> dict:
+def dawdle(ctx: Context, name: str = "dawdle") -> dict:
     """Answer long after the timeout."""
-    ledger.hold("dawdle")
+    ledger.record("dawdle", ctx)
+    ledger.hold(name)
     return {"receipt": 91}
 
 
@@ -96,6 +138,9 @@ def refund_of(amount, account=7, **more):
 WIRE = plan(call("wire"))
 
 clerk = agent("clerk", tools=[refund, wire, dawdle, costly, echo, elsewhere], on_doubt="ask")
+cashier = agent("cashier", tools=[pay], on_doubt="ask", output_guards=[no_thirteen])
+hasty = agent("hasty", tools=[pay])
+broker = agent("broker", agents=["metered"])
 manager = agent("manager", agents=["clerk"])
 chat = agent("team/chat", memory=Memory(scope="user"))
 writer = agent("writer", model=Streaming(), stream=True)

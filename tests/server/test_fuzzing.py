@@ -46,7 +46,7 @@ def test_no_request_gets_a_500_or_an_undocumented_reply(api):
         answered[operation.label] = fuzz(
             api, operation, things_that_exist(api, operation.path, ended)
         )
-    assert len(answered) == 23
+    assert len(answered) == 26
     assert [label for label, statuses in answered.items() if min(statuses) >= 300] == []
 
 

@@ -13,6 +13,7 @@ from stepwell_broker.runs.events import ENTRY_FIELD, NEXT_EVENT_ENTRY, OUTCOME_E
 from stepwell_broker.runs.labels import label_indexes, labels_of
 from stepwell_broker.runs.records import first_records
 from stepwell_broker.sessions.turns import end_turn
+from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine.state import Run, RunSpec
 from stepwell_shared.values import to_json
@@ -71,6 +72,8 @@ class WriteBatch:
                 yield w.SetField(f"{what}:{step}", to_json(value))
             case e.Discard(what, step):
                 yield w.DeleteFields([f"{what}:{step}"])
+            case e.Move(what, to, step):
+                yield w.MoveField(f"{what}:{step}", f"{to}:{step}")
             case e.SendSignal(run_id, name, signal, due):
                 if due is None:
                     # The committer delivers it. The timer is there in case the committer dies.
@@ -88,14 +91,17 @@ class WriteBatch:
             case e.Spawn(child, input):
                 yield self._create_child(child, input)
                 yield from self._label(child)
-            case e.AddApproval(approval):
+            case e.AddApproval(approval, keeps_place):
                 yield w.SetField(f"approval:{approval.id}", to_json(approval))
-                yield w.AddPending(approval.id, self._pending_indexes())
+                place = _place_field(approval.id) if keeps_place else ""
+                yield w.AddPending(approval.id, self._pending_indexes(), place)
             case e.ResolveApproval(decision, request_id):
                 yield w.SetField(
                     f"decision:{decision.approval_id}", to_json((decision, request_id))
                 )
-                yield w.RemovePending(decision.approval_id, self._pending_indexes())
+                may_be_refused = decision.action == "result" or decision.input is not None
+                place = _place_field(decision.approval_id) if may_be_refused else ""
+                yield w.RemovePending(decision.approval_id, self._pending_indexes(), place)
             case e.Interrupt():
                 yield w.SetField("ending", "1")
             case e.Finish(outcome):
@@ -136,3 +142,10 @@ class WriteBatch:
             *(keys.approvals(agent=agent) for agent in sorted(agents)),
             *(keys.approvals(run_id=run_id) for run_id in lineage),
         ]
+
+
+def _place_field(approval_id: str) -> str:
+    """Return the field that keeps a call's place in the pending queue between two listings."""
+    place = ids.place_of_approval(approval_id)
+    assert place
+    return f"place:{place[1]}"

@@ -8,6 +8,13 @@ function writes.set_field(run, field, value) redis.call('HSET', keys.run(run), f
 
 function writes.delete_fields(run, fields) redis.call('HDEL', keys.run(run), unpack(fields)) end
 
+function writes.move_field(run, field, to)
+  local value = redis.call('HGET', keys.run(run), field)
+  if not value then return end
+  redis.call('HSET', keys.run(run), to, value)
+  redis.call('HDEL', keys.run(run), field)
+end
+
 function writes.append_message(run, message) redis.call('RPUSH', keys.transcript(run), message) end
 
 function writes.append_entry(_, to, id, field, entry) append_entry(to, id, field, entry) end
@@ -54,12 +61,14 @@ function writes.cancel_signal(run, name)
   redis.call('ZREM', keys.timers, run .. ':' .. name)
 end
 
-function writes.add_pending(_, id, indexes)
-  local seq = redis.call('INCR', keys.sequence)
+function writes.add_pending(run, id, indexes, place)
+  local seq = redis.call('HGET', keys.run(run), place) or redis.call('INCR', keys.sequence)
   for _, index in ipairs(indexes) do redis.call('ZADD', index, seq, id) end
 end
 
-function writes.remove_pending(_, id, indexes)
+function writes.remove_pending(run, id, indexes, place)
+  local seq = place ~= '' and redis.call('ZSCORE', indexes[1], id)
+  if seq then redis.call('HSET', keys.run(run), place, seq) end
   for _, index in ipairs(indexes) do redis.call('ZREM', index, id) end
 end
 

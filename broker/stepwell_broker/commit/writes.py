@@ -17,6 +17,11 @@ class DeleteFields(Write, frozen=True, tag="delete_fields"):
     fields: Sequence[str]
 
 
+class MoveField(Write, frozen=True, tag="move_field"):
+    field: str
+    to: str
+
+
 class AppendMessage(Write, frozen=True, tag="append_message"):
     message: str
 
@@ -79,15 +84,19 @@ class CancelSignal(Write, frozen=True, tag="cancel_signal"):
 
 
 class AddPending(Write, frozen=True, tag="add_pending"):
-    """Put an approval last in each of these indexes of the pending queue."""
+    """Put an approval in these indexes of the pending queue: last, or where field `place` says."""
 
     id: str
     indexes: Sequence[str]
+    place: str = ""
 
 
 class RemovePending(Write, frozen=True, tag="remove_pending"):
+    """Take an approval off the pending queue, and note where it was in field `place`."""
+
     id: str
     indexes: Sequence[str]
+    place: str = ""
 
 
 class DescendantCap(Struct, frozen=True):

@@ -4,7 +4,10 @@
 local due, more = due_by(keys.idle_sessions, now)
 for _, entry in ipairs(due) do
   local index, session = string.match(entry, '^(%S+) (%S+)$')
-  if redis.call('EXISTS', session) == 0 then redis.call('ZREM', index, session) end
+  if redis.call('EXISTS', session) == 0 then
+    redis.call('ZREM', index, session)
+    redis.call('ZREM', keys.recent_sessions, session)
+  end
   redis.call('ZREM', keys.idle_sessions, entry)
 end
 return more

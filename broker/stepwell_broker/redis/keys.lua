@@ -10,6 +10,7 @@ local keys = {
   labelling = prefix .. 'labelling',
   lanes = prefix .. 'lanes',
   leases = prefix .. 'leases',
+  recent_sessions = prefix .. 'recent-sessions',
   resend_marks = prefix .. 'resend-marks',
   retained = prefix .. 'retained',
   sequence = prefix .. 'sequence',

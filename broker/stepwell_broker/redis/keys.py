@@ -32,6 +32,8 @@ class Keys:
         self.workers = f"{prefix}workers"
         self.waitlists = f"{prefix}waitlists"
         self.idle_sessions = f"{prefix}idle-sessions"
+        # Sorted set: the keys of all agents' and users' sessions, by their latest submit.
+        self.recent_sessions = f"{prefix}recent-sessions"
         # Number: orders runs, approvals and sessions in their lists.
         self.sequence = f"{prefix}sequence"
         # Hash: the places in the sequence `since` and `through` which runs have their labels.
@@ -111,6 +113,11 @@ class Keys:
         """Hash: a session's id and times."""
         parts = (session.agent, session.owner or "", session.id)
         return f"{self.prefix}session:{':'.join(map(_part, parts))}"
+
+    def session_at(self, key: str) -> Session:
+        """Undo `session`."""
+        agent, owner, id = map(unquote, key.removeprefix(f"{self.prefix}session:").split(":"))
+        return Session(agent, id, owner or None)
 
     def session_messages(self, session_key: str) -> str:
         """List of messages."""

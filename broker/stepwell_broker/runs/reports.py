@@ -1,5 +1,7 @@
 """Runs as people read them: in a list, or one in full with its tree."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
@@ -14,8 +16,9 @@ from stepwell_broker.runs import events
 from stepwell_broker.runs.labels import Labels, read_labelled
 from stepwell_broker.runs.records import decode_decision, decode_message, decode_run, no_such_run
 from stepwell_broker.runs.slices import read_list
+from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
-from stepwell_shared.machine.state import Run
+from stepwell_shared.machine.state import FOLLOW_UPS, Phase, Run
 from stepwell_shared.records.approvals import Decision
 from stepwell_shared.records.messages import Message, in_call_order
 from stepwell_shared.records.outcomes import STATUSES, Event, Outcome, Status, moment
@@ -25,6 +28,7 @@ _HEAD = ("v", "state", "created", "input:")
 _SHOWN = (b"decision:", b"trace:", b"late:")
 _FIELDS_AT_ONCE = 8
 _ENTRIES_AT_ONCE = 1000
+_RUNS_AT_ONCE = 1000
 
 
 class RunSummary(Struct, frozen=True):
@@ -51,9 +55,13 @@ class RunSummary(Struct, frozen=True):
     budgets: tuple[str, ...]
     """The names of the budgets that it spends from."""
     cost_micros: int
-    """Millionths of a US dollar so far. In a list, a child counts only once it has ended."""
+    """Millionths of a US dollar so far, its descendants' included."""
     usage: Usage
-    """Tokens so far. In a list, a child counts only once it has ended."""
+    """Tokens so far, its descendants' included."""
+    queues: tuple[str, ...]
+    """The queues whose workers it needs now. A run that waits for a person or a child has none."""
+    is_ending: bool
+    """Whether it must end, as after a cancel, and waits only for a started write or a child."""
 
 
 class StepReport(Struct, frozen=True):
@@ -90,7 +98,7 @@ class StepReport(Struct, frozen=True):
 
 
 class RunReport(RunSummary, frozen=True):
-    """A run in full. Here cost and usage include all descendants, ended or not."""
+    """A run in full."""
 
     input: Any
     """As plain JSON, after any rewrite by a guard. None if the run ended before accepting it."""
@@ -102,6 +110,8 @@ class RunReport(RunSummary, frozen=True):
     """Every try at every step, in the order in which they began."""
     pending_approvals: list[str]
     """The ids of its own approvals that wait for a person. A child's are in `children`."""
+    held_up_by: list[str]
+    """In words, what its steps that were put off wait for, such as money or a provider's limit."""
     decisions: list[Decision]
     """The decisions on its own approvals, oldest first."""
     children: list["RunReport"]
@@ -121,15 +131,30 @@ def list_runs(
         page = read_labelled(store, labels, indexes if agent or status else [], cursor, limit)
     else:
         page = read_index(store, indexes, "newest", cursor, limit)
-    rows = store.pipeline(
-        [("HMGET", store.keys.run(run_id), "v", "state", "created") for run_id in page.items]
-    )
-    found = []
-    for format, state, created in rows:
-        if state is not None:
-            check_format(format, "a run in this list")
-            found.append(_summary(decode_run(state), created))
+    found = summarize(store, page.items)
     return Page([run for run in found if status in (None, run.status)], page.next)
+
+
+def summarize(store: Store, run_ids: Sequence[str]) -> list[RunSummary]:
+    """Return those of the runs that exist. A state counts only ended children, so add the live."""
+    runs: list[tuple[Run, bytes]] = []
+    for start in range(0, len(run_ids), _RUNS_AT_ONCE):
+        keys = map(store.keys.run, run_ids[start : start + _RUNS_AT_ONCE])
+        rows = store.pipeline([("HMGET", key, "v", "state", "created") for key in keys])
+        for format, state, created in rows:
+            if state is not None:
+                check_format(format, "a run in this list")
+                runs.append((decode_run(state), created))
+    awaited = [
+        ids.child_id(run.spec.id, name)
+        for run, _ in runs
+        for name, call in run.calls.items()
+        if call.phase == Phase.DELEGATED
+    ]
+    children = defaultdict(list)
+    for child in summarize(store, awaited) if awaited else ():
+        children[child.parent_run_id].append(child)
+    return [_summary(run, created, children[run.spec.id]) for run, created in runs]
 
 
 def inspect(store: Store, run_id: str) -> RunReport:
@@ -144,11 +169,7 @@ def inspect(store: Store, run_id: str) -> RunReport:
         raise no_such_run(run_id) if error.code == "NOT_FOUND" else error from None
     awaited = {step.child_run_id for step in steps if step.status == "running"}
     uncounted = [child for child in children if child.id in awaited]
-    summary = replace(
-        _summary(run, fields["created"]),
-        cost_micros=run.cost + sum(child.cost_micros for child in uncounted),
-        usage=sum((child.usage for child in uncounted), run.usage),
-    )
+    summary = _summary(run, fields["created"], uncounted)
     decisions = [
         decode_decision(value)[0] for name, value in fields.items() if name.startswith("decision:")
     ]
@@ -159,6 +180,7 @@ def inspect(store: Store, run_id: str) -> RunReport:
         messages=in_call_order(map(decode_message, transcript)),
         steps=steps,
         pending_approvals=[call.wait.id for call in run.calls.values() if call.wait],
+        held_up_by=sorted({step.waits_for for step in run.steps.values() if step.waits_for}),
         decisions=sorted(decisions, key=lambda decision: (decision.at, decision.approval_id)),
         children=children,
     )
@@ -198,7 +220,7 @@ def _read_whole(store: Store, run_id: str) -> tuple[dict[str, bytes], list[bytes
     return {name: value for name, value in found.items() if value is not None}, messages, entries
 
 
-def _summary(run: Run, created: bytes) -> RunSummary:
+def _summary(run: Run, created: bytes, uncounted: Sequence[RunSummary]) -> RunSummary:
     spec = run.spec
     return RunSummary(
         id=spec.id,
@@ -211,8 +233,12 @@ def _summary(run: Run, created: bytes) -> RunSummary:
         session_id=spec.session.id if spec.session else None,
         user_id=spec.user_id,
         budgets=spec.budgets,
-        cost_micros=run.cost,
-        usage=run.usage,
+        cost_micros=run.cost + sum(child.cost_micros for child in uncounted),
+        usage=sum((child.usage for child in uncounted), run.usage),
+        queues=tuple(
+            sorted({one.queue for one in run.steps.values() if one.kind not in FOLLOW_UPS})
+        ),
+        is_ending=run.ending is not None and not run.ended,
     )
 
 

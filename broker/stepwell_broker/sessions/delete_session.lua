@@ -6,5 +6,6 @@ if is_newer(redis.call('HGET', session, 'v')) then return 'newer' end
 local turn = redis.call('LINDEX', keys.session_turns(session), 0)
 if turn then return turn end
 redis.call('ZREM', index, session)
+redis.call('ZREM', keys.recent_sessions, session)
 redis.call('ZREM', keys.idle_sessions, index .. ' ' .. session)
 return math.min(1, redis.call('UNLINK', session, keys.session_messages(session)))

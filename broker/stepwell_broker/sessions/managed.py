@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from stepwell_broker.redis.formats import check_format, newer_format
 from stepwell_broker.redis.pages import Page, check_cursor, read_index
 from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.searches import TwoWayPage, search_index
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_message
 from stepwell_broker.runs.slices import read_list
@@ -50,18 +51,7 @@ class RedisSessions:
     ) -> Page[SessionInfo]:
         store = self._store
         page = read_index(store, [store.keys.sessions(agent, owner)], "newest", cursor, limit)
-        heads = store.pipeline(
-            [("HMGET", key, "v", "id", "copying_at", "created", "updated") for key in page.items]
-        )
-        counts = store.pipeline([("LLEN", store.keys.session_messages(key)) for key in page.items])
-        found = []
-        for (format, id, copying_at, *times), length in zip(heads, counts, strict=True):
-            if format is not None:
-                check_format(format, "a session in this list")
-                created, updated = (moment(int(time)) for time in times)
-                count = int(copying_at or length)
-                found.append(SessionInfo(id.decode(), agent, owner, count, created, updated))
-        return Page(found, page.next)
+        return Page([*_describe(store, page.items).values()], page.next)
 
     def delete(self, session: Session) -> bool:
         live_turn(self._store, session)
@@ -92,3 +82,36 @@ class RedisSessions:
     def _range(self, session: Session, start: int, stop: int) -> Sequence[Message]:
         key = self._store.keys.session_messages(self._store.keys.session(session))
         return [decode_message(message) for message in read_list(self._store, key, start, stop)]
+
+
+def list_recent(
+    store: Store, agent: str | None, owner: str | None, cursor: str | None, limit: int
+) -> TwoWayPage[SessionInfo]:
+    """List sessions across agents and users, from the one that was last given a turn."""
+
+    def is_wanted(key: str) -> bool:
+        session = store.keys.session_at(key)
+        return agent in (None, session.agent) and owner in (None, session.owner)
+
+    def pick(keys: Sequence[str]) -> dict[str, SessionInfo]:
+        return _describe(store, [*filter(is_wanted, keys)])
+
+    return search_index(store, store.keys.recent_sessions, "newest", cursor, limit, pick)
+
+
+def _describe(store: Store, keys: Sequence[str]) -> dict[str, SessionInfo]:
+    """Return the sessions that still exist, by key."""
+    heads = store.pipeline(
+        [("HMGET", key, "v", "copying_at", "created", "updated") for key in keys]
+    )
+    lengths = store.pipeline([("LLEN", store.keys.session_messages(key)) for key in keys])
+    found = {}
+    for key, (format, copying_at, *times), length in zip(keys, heads, lengths, strict=True):
+        if format is not None:
+            check_format(format, "a session in this list")
+            session, count = store.keys.session_at(key), int(copying_at or length)
+            created, updated = (moment(int(time)) for time in times)
+            found[key] = SessionInfo(
+                session.id, session.agent, session.owner, count, created, updated
+            )
+    return found

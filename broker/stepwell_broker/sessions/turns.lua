@@ -23,6 +23,7 @@ function writes.end_turn(run, session, index, copy, ttl)
     and not is_newer(redis.call('HGET', session, 'v')) then
     redis.call('DEL', session)
     redis.call('ZREM', index, session)
+    redis.call('ZREM', keys.recent_sessions, session)
   elseif index ~= '' and ttl > 0 then
     redis.call('PEXPIREAT', session, whole(now + ttl))
     redis.call('PEXPIREAT', messages, whole(now + ttl))

@@ -33,6 +33,12 @@ def first_turn(store: Store, session: Session) -> str | None:
     return run_id.decode() if run_id else None
 
 
+def live_turns(store: Store, session: Session, most: int) -> list[str]:
+    """Return the ids of the runs whose messages are not in the session yet, oldest first."""
+    key = store.keys.session_turns(store.keys.session(session))
+    return [run_id.decode() for run_id in store.call("LRANGE", key, 0, most - 1)]
+
+
 def live_turn(store: Store, session: Session) -> str | None:
     """Return the first turn. One that has ended is given time to be copied."""
     give_up_at = time.monotonic() + WAIT_FOR_A_COPY

@@ -58,6 +58,8 @@ if session and session.index then
     redis.call('ZADD', session.index, redis.call('INCR', keys.sequence), session.key)
   end
   raise_format(session.key)
+  local seq = redis.call('HGET', keys.run(ARGV[3]), 'seq')
+  redis.call('ZADD', keys.recent_sessions, seq, session.key)
   -- A session is not idle while it has a live turn.
   redis.call('PERSIST', session.key)
   redis.call('PERSIST', keys.session_messages(session.key))

@@ -1,5 +1,6 @@
 from agents._model import model_for
 from agents._shop import ORDERS, POLICY, REFUNDS
+from pydantic import PositiveInt
 
 from stepwell import Context, Memory, ToolError, define_agent, define_tool
 
@@ -13,7 +14,7 @@ def read_order(order: str) -> str:
 
 
 @define_tool(effects="write", idempotent=True, needs_approval=lambda call: call.amount > 50)
-def refund(order: str, amount: int, ctx: Context) -> str:
+def refund(order: str, amount: PositiveInt, ctx: Context) -> str:
     """Refund an amount of an order, in dollars."""
     return REFUNDS.setdefault(ctx.idempotency_key, f"Refunded ${amount} on order {order}.")
 

@@ -12,7 +12,7 @@ from stepwell_shared.records.outcomes import Outcome
 from stepwell_shared.records.waitlists import Waitlist
 
 # Values that are kept beside the state, because they can be large.
-Kept = Literal["input", "result", "late", "trace"]
+Kept = Literal["input", "unedited", "result", "late", "trace"]
 
 
 class Append(Struct, frozen=True):
@@ -35,6 +35,14 @@ class Keep(Struct, frozen=True):
 
 class Discard(Struct, frozen=True):
     what: Kept
+    step: str
+
+
+class Move(Struct, frozen=True):
+    """Keep a step's value under another name, in place of whatever is there."""
+
+    what: Kept
+    to: Kept
     step: str
 
 
@@ -87,7 +95,10 @@ class Spawn(Struct, frozen=True):
 
 
 class AddApproval(Struct, frozen=True):
+    """List a request last or, with `keeps_place`, where its call's last one was."""
+
     approval: Approval
+    keeps_place: bool = False
 
 
 class ResolveApproval(Struct, frozen=True):
@@ -120,6 +131,7 @@ Effect = (
     | Emit
     | Keep
     | Discard
+    | Move
     | Enqueue
     | Drop
     | SendSignal

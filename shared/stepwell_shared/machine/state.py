@@ -142,7 +142,10 @@ class Wait(Record, frozen=True):
 
 
 class Call(Record, frozen=True):
-    """An unfinished call. `uncertain`: an earlier try may have had effect."""
+    """An unfinished call. `uncertain`: an earlier try may have had effect.
+
+    `asked_at` is when a person was asked, which a request keeps if their answer is refused.
+    """
 
     tool: str
     version: str = "1"
@@ -157,6 +160,7 @@ class Call(Record, frozen=True):
     waits_begun: int = field(default=0, name="askings")
     approved: bool = False
     edited: bool = False
+    asked_at: int = 0
     child_waits: bool = False
 
 

@@ -1,6 +1,6 @@
 """`stepwell approvals`"""
 
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -13,7 +13,7 @@ from stepwell.cli.questions import approval_lines, login_name
 from stepwell.client.blocking import Client
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_shared.errors import invalid_input
-from stepwell_shared.records.approvals import PAST_TENSE, Decision
+from stepwell_shared.records.approvals import PAST_TENSE, ApprovalKind, Decision
 
 actor_option = click.option(
     "--actor", metavar="NAME", default=login_name, help="Who decides.  [default: your login]"
@@ -28,22 +28,35 @@ def approvals() -> None:
 @approvals.command("list")
 @click.option("--run", "run_id", metavar="RUN", help="Only those of this run and its children.")
 @click.option("--agent", metavar="NAME", help="Only those of this agent.")
+@click.option("--kind", type=click.Choice(get_args(ApprovalKind)), help="Only those of this kind.")
+@click.option("--user", "user_id", metavar="ID", help="Only those of this user's runs.")
+@click.option("--search", metavar="WORDS", help="Only those that mention each of these words.")
 @count_option
 @json_option
-def list_approvals(run_id: str | None, agent: str | None, max_count: int, as_json: bool) -> None:
+def list_approvals(
+    run_id: str | None,
+    agent: str | None,
+    kind: ApprovalKind | None,
+    user_id: str | None,
+    search: str | None,
+    max_count: int,
+    as_json: bool,
+) -> None:
     """List the calls that need approval or are in doubt, oldest first, with their inputs."""
     client = connect()
     if run_id is not None:
         # A mistyped id must not read as "nothing is waiting".
         client.run(run_id).status()
-    found = first(client.approvals.list(run_id, agent), max_count)
+    listed = client.approvals.list(run_id, agent, kind=kind, user_id=user_id, search=search)
+    found = first(listed, max_count)
     if agent and not found:
         Catalogue(store_of(client)).find(agent)
     if as_json:
         show_json(found)
         return
     if not found:
-        note(("Nothing is waiting for a person.", "dim"))
+        which = " that matches" if kind or user_id or search else ""
+        note((f"Nothing{which} is waiting for a person.", "dim"))
     for index, approval in enumerate(found):
         show("\n" if index else "", (approval.id, "bold"))
         for line in approval_lines(approval):

@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
-from stepwell.server.backend import TheClient
+from stepwell.server.backend import TheBackend, TheClient
 from stepwell.server.errors import documented
 from stepwell.server.requests import (
     AgentName,
@@ -16,6 +16,8 @@ from stepwell.server.requests import (
     Settlement,
 )
 from stepwell.server.tokens import Approver, Reader
+from stepwell_broker.waits.progress import read_progress
+from stepwell_shared.records.approvals import ApprovalKind
 
 router = APIRouter(prefix="/approvals", tags=["approvals"])
 
@@ -28,11 +30,18 @@ async def list_approvals(
     client: TheClient,
     run_id: Label | None = None,
     agent: AgentName | None = None,
+    kind: ApprovalKind | None = None,
+    user_id: Label | None = None,
+    search: Label | None = None,
     cursor: Cursor = None,
     limit: PageSize = PAGE_SIZE,
 ) -> object:
-    """List what waits for a person, oldest first. A run's list includes its descendants'."""
-    return await client.approvals.list(run_id, agent).page(cursor, limit)
+    """List what waits for a person, oldest first. A run's list includes its descendants'.
+
+    `search` is words, all of which must be in a call's tool, agent, user, input or error.
+    """
+    found = client.approvals.list(run_id, agent, kind=kind, user_id=user_id, search=search)
+    return await found.page(cursor, limit)
 
 
 @router.get("/{id}", response_model=replies.Approval, responses=documented(404, 409))
@@ -41,13 +50,21 @@ async def get_approval(_: Reader, client: TheClient, id: str) -> object:
     return await client.approvals.get(id)
 
 
+@router.get("/{id}/progress", response_model=replies.Progress, responses=documented(404))
+def get_progress(_: Reader, backend: TheBackend, id: str) -> object:
+    """Read what came of a request: it may have run, failed, or been listed again."""
+    return read_progress(backend.store, id)
+
+
 @router.post("/{id}/approve", response_model=replies.Decision, responses=_REFUSALS)
 async def approve(
     caller: Approver, client: TheClient, id: str, body: Consent | None = None
 ) -> object:
     """Let the call run, with the model's input or with an edited one."""
-    edit = body.input if body else None
-    decision = await client.approvals.approve(id, actor=caller.name, input=edit)
+    body = body or Consent()
+    decision = await client.approvals.approve(
+        id, actor=caller.name, input=body.input, seen=body.seen
+    )
     caller.did(f"approved {id}")
     return decision
 
@@ -57,8 +74,10 @@ async def reject(
     caller: Approver, client: TheClient, id: str, body: Rejection | None = None
 ) -> object:
     """Refuse the call. The model is told, and goes on."""
-    reason = body.reason if body else ""
-    decision = await client.approvals.reject(id, actor=caller.name, reason=reason)
+    body = body or Rejection()
+    decision = await client.approvals.reject(
+        id, actor=caller.name, reason=body.reason, seen=body.seen
+    )
     caller.did(f"rejected {id}")
     return decision
 
@@ -67,7 +86,7 @@ async def reject(
 async def resolve(caller: Approver, client: TheClient, id: str, body: Settlement) -> object:
     """Settle a call in doubt: supply its result, have it run again, or end the run."""
     decision = await client.approvals.resolve(
-        id, actor=caller.name, action=body.action, result=body.result
+        id, actor=caller.name, action=body.action, result=body.result, seen=body.seen
     )
     caller.did(f"resolved {id}: {body.action}")
     return decision

@@ -1,23 +1,30 @@
 """Named budgets."""
 
+import asyncio
+
 from fastapi import APIRouter
 
 from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
-from stepwell.server.backend import TheClient
+from stepwell.server.backend import TheBackend, TheClient
 from stepwell.server.errors import documented
 from stepwell.server.requests import BudgetTerms, Cursor, LabelInPath, PageSize
 from stepwell.server.tokens import Admin, Reader
+from stepwell_broker.runs.refusals import latest_refusals
 
 router = APIRouter(prefix="/budgets", tags=["budgets"])
 
 
 @router.get("", response_model=replies.BudgetPage)
 async def list_budgets(
-    _: Reader, client: TheClient, cursor: Cursor = None, limit: PageSize = PAGE_SIZE
+    _: Reader, backend: TheBackend, cursor: Cursor = None, limit: PageSize = PAGE_SIZE
 ) -> object:
-    """List budgets by name."""
-    return await client.budgets.list().page(cursor, limit)
+    """List budgets by name, and the last call that each refused if it still wouldn't fit."""
+    page = await backend.client.budgets.list().page(cursor, limit)
+    left = {one.name: one.limit_micros - one.spent_micros for one in page.items}
+    latest = await asyncio.to_thread(latest_refusals, backend.store, left)
+    refusals = {name: one for name, one in latest.items() if one.ceiling_micros > left[name]}
+    return {"items": page.items, "next": page.next, "refusals": refusals}
 
 
 @router.get("/{name:any_text}", response_model=replies.Budget, responses=documented(404))

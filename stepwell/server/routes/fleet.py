@@ -11,7 +11,7 @@ from stepwell.server.metrics import FleetCollector
 from stepwell.server.tokens import Anyone, Reader
 from stepwell_broker.redis.health import ping
 from stepwell_broker.registry import fleet
-from stepwell_broker.waits import approvals
+from stepwell_broker.waits import pending
 from stepwell_shared.errors import StepwellError
 
 router = APIRouter(tags=["fleet"])
@@ -22,12 +22,16 @@ probes = APIRouter(tags=["fleet"], responses=documented(503))
 def get_fleet(_: Reader, backend: TheBackend) -> object:
     """Read the queues, the live workers, and how many runs and approvals there are."""
     store = backend.store
+    workers = fleet.live_workers(store)
     return {
         "queues": fleet.queues(store),
-        "workers": fleet.live_workers(store),
+        "workers": workers,
+        "served_agents": sorted(
+            {one for worker in workers for one in worker.serves if " " not in one}
+        ),
         "runs": fleet.count_runs(store),
         "running_steps": fleet.count_running_steps(store),
-        "pending_approvals": approvals.count_pending(store),
+        "pending_approvals": pending.count_pending(store),
         "flower_url": backend.flower_url,
     }
 

@@ -5,19 +5,21 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Header, Path, Request, Response
 
 from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
-from stepwell.server.backend import TheClient
+from stepwell.server.backend import TheBackend, TheClient
 from stepwell.server.errors import documented
 from stepwell.server.requests import AgentName, Cursor, Label, PageSize, Submission
 from stepwell.server.tokens import Reader, Submitter
+from stepwell_broker.runs.short_ids import find_runs
 from stepwell_broker.submit.requests import MAX_LABEL
 from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.records.outcomes import Status
 
 router = APIRouter(prefix="/runs", tags=["runs"])
+short_ids = APIRouter(prefix="/short-ids", tags=["runs"])
 
 
 @router.post(
@@ -65,6 +67,14 @@ async def list_runs(
 ) -> object:
     """List runs, children included, newest first."""
     return await client.runs.list(agent, status, user_id=user_id).page(cursor, limit)
+
+
+@short_ids.get("/{id}", response_model=replies.RunPage, responses=documented(404))
+def find_runs_by_short_id(
+    _: Reader, backend: TheBackend, id: Annotated[str, Path(pattern="^run_[0-9a-f]{4,20}$")]
+) -> object:
+    """List up to 20 runs whose id starts like this. It looks through the ids of all runs."""
+    return {"items": find_runs(backend.store, id), "next": None}
 
 
 @router.get("/{id}", response_model=replies.Run, responses=documented(404))

@@ -1,15 +1,38 @@
-"""Conversations. Where the agent keeps them by user, each route needs `user_id`."""
+"""Conversations. Where the agent keeps them by user, each of /sessions needs `user_id`."""
+
+import asyncio
 
 from fastapi import APIRouter
 
 from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
-from stepwell.server.backend import TheClient
+from stepwell.server.backend import TheBackend, TheClient
 from stepwell.server.errors import documented
 from stepwell.server.requests import AgentName, Cursor, Label, LabelInPath, PageSize
 from stepwell.server.tokens import Admin, Reader
+from stepwell_broker.redis.store import Store
+from stepwell_broker.registry.catalogue import Catalogue
+from stepwell_broker.sessions.managed import list_recent
+from stepwell_broker.sessions.turns import live_turns
+from stepwell_broker.submit.requests import session_of
+
+MOST_LIVE_TURNS = 20
 
 router = APIRouter(prefix="/sessions", tags=["sessions"], responses=documented(404, 501))
+recent = APIRouter(prefix="/recent-sessions", tags=["sessions"])
+
+
+@recent.get("", response_model=replies.RecentSessionPage)
+def list_recent_sessions(
+    _: Reader,
+    backend: TheBackend,
+    agent: AgentName | None = None,
+    user_id: Label | None = None,
+    cursor: Cursor = None,
+    limit: PageSize = PAGE_SIZE,
+) -> object:
+    """List the sessions in Redis across agents and owners, from the last to be given a turn."""
+    return list_recent(backend.store, agent, user_id, cursor, limit)
 
 
 @router.get("", response_model=replies.SessionPage)
@@ -28,7 +51,7 @@ async def list_sessions(
 @router.get("/{id:any_text}", response_model=replies.MessagePage)
 async def read_session(
     _: Reader,
-    client: TheClient,
+    backend: TheBackend,
     id: LabelInPath,
     agent: AgentName,
     user_id: Label | None = None,
@@ -36,7 +59,9 @@ async def read_session(
     limit: PageSize = PAGE_SIZE,
 ) -> object:
     """Read the messages of a session's finished turns, oldest first."""
-    return await client.sessions.messages(agent, id, user_id).page(cursor, limit)
+    page = await backend.client.sessions.messages(agent, id, user_id).page(cursor, limit)
+    head = await asyncio.to_thread(_head, backend.store, agent, id, user_id)
+    return {"items": page.items, "next": page.next, **head}
 
 
 @router.delete("/{id:any_text}", response_model=replies.Deleted, responses=documented(409))
@@ -51,3 +76,8 @@ async def delete_session(
     if deleted := await client.sessions.delete(agent, id, user_id):
         caller.did(f"deleted session {id!r} of {agent}")
     return {"deleted": deleted}
+
+
+def _head(store: Store, agent: str, id: str, user_id: str | None) -> dict[str, object]:
+    session = session_of(Catalogue(store).require(agent), id, user_id)
+    return {"owner": session.owner, "live_turns": live_turns(store, session, MOST_LIVE_TURNS)}

@@ -194,6 +194,23 @@ def test_approvals_join_and_leave_the_pending_queue(space):
     )
 
 
+def test_an_approval_that_is_listed_again_gets_the_place_that_was_noted(space):
+    indexes = [space.key("approvals")]
+    space.seed({"sequence": 8, "approvals": Scores(old=3)})
+    check_writes(
+        space,
+        [w.RemovePending("old", indexes, "place:t1_0"), w.AddPending("new", indexes, "place:t1_0")],
+        {KEY: {"place:t1_0": "3"}, "approvals": {"old": GONE, "new": 3}},
+    )
+
+
+def test_a_field_is_moved_only_if_it_is_there(space):
+    space.seed({KEY: {"a": "1", "b": "2"}})
+    check_writes(
+        space, [w.MoveField("a", "b"), w.MoveField("a", "b")], {KEY: {"a": GONE, "b": "1"}}
+    )
+
+
 def test_a_child_is_created_with_its_parent_s_headers_while_its_ancestors_have_room(space):
     space.seed({KEY: {"descendants": 1, "headers": "{}"}})
     check_refusal(space, w.RoomForChild([w.DescendantCap(RUN, 1)]), TooManyDescendants())

@@ -48,6 +48,7 @@ def test_a_turn_waits_behind_a_live_one_and_keeps_its_session_from_expiring(spac
     idle = f"{space.key('sessions:clerk:')} {space.key(name)}"
     space.seed({name: {"v": 1}, f"{name}:turns": [OTHER], "idle-sessions": Scores({idle: 1})})
     session = {name: {"v": str(FORMAT)}, f"{name}:turns": [OTHER, RUN], "idle-sessions": GONE}
+    session["recent-sessions"] = {space.key(name): 1}
     with space.changing(created(session=SESSION) | session):
         submit('"hi"', session=SESSION)
 

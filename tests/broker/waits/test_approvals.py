@@ -183,16 +183,27 @@ def test_an_edit_is_what_runs_and_the_model_is_told(fleet):
     assert run.inspect().decisions[0].input == {"amount": 70}
 
 
-def test_an_edit_that_only_the_worker_can_fault_is_listed_again(fleet):
-    run, first = waiting(fleet)
-    fleet.client.approvals.approve(first.id, actor="ana", input={"amount": 13})
+def test_an_edit_that_only_the_worker_can_fault_is_listed_again_as_and_where_it_was(fleet):
+    (run, first), (_, behind) = waiting(fleet), waiting(fleet)
+    edit = fleet.client.approvals.approve(first.id, actor="ana", input={"amount": 13})
     (again,) = fleet.approvals(run)
-    assert again.id != first.id and again.input == {"amount": 13}
-    assert "13 is unlucky" in again.error
+    assert again.id != first.id and "13 is unlucky" in again.error
+    assert (again.input, again.requested_at) == (first.input, first.requested_at)
+    assert again.earlier_decisions == (edit,)
+    assert list(fleet.client.approvals.list())[-2:] == [again, behind]
     fleet.client.approvals.approve(again.id, actor="ben", input={"amount": 14})
     assert run.result(PATIENCE).status == "succeeded"
     assert refunded(fleet, run) == [14]
     assert [decision.actor for decision in run.inspect().decisions] == ["ana", "ben"]
+
+
+def test_after_a_refused_edit_a_plain_approval_runs_what_the_request_shows(fleet):
+    run, first = waiting(fleet)
+    fleet.client.approvals.approve(first.id, actor="ana", input={"amount": 13})
+    (again,) = fleet.approvals(run)
+    fleet.client.approvals.approve(again.id, actor="ben", seen=again.fingerprint)
+    assert run.result(PATIENCE).status == "succeeded"
+    assert results_in(run) == [f"refunded {again.input['amount']}"]
 
 
 @pytest.mark.parametrize(
@@ -203,6 +214,8 @@ def test_an_edit_that_only_the_worker_can_fault_is_listed_again(fleet):
         ("approve", {"input": [80]}, "INVALID_INPUT", "give an object"),
         ("approve", {"input": {"amount": float("nan")}}, "INVALID_INPUT", "tool 'refund'"),
         ("approve", {"input": {"amount": 1, "note": "x" * 2**21}}, "LIMIT_EXCEEDED", "bytes"),
+        ("approve", {"seen": "another's"}, "CONFLICT", "has changed"),
+        ("reject", {"seen": ""}, "CONFLICT", "has changed"),
         ("approve", {"actor": ""}, "INVALID_INPUT", "actor"),
         ("approve", {"actor": None}, "INVALID_INPUT", "actor"),
         ("reject", {"reason": "x" * 5000}, "INVALID_INPUT", "reason"),

@@ -85,6 +85,8 @@ class World:
                 stored.kept[slot, step] = value
             case e.Discard(slot, step):
                 stored.kept.pop((slot, step), None)
+            case e.Move(slot, to, step):
+                stored.kept[to, step] = stored.kept.pop((slot, step))
             case e.Enqueue(name, step):
                 assert name not in stored.steps, "a step was enqueued twice"
                 stored.steps[name] = step

@@ -1,23 +1,24 @@
 """Calls that wait for a person: approvals, and calls in doubt."""
 
-from typing import Literal
-
 from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.state import Phase, Step, StepKind, Wait
 from stepwell_shared.machine.waits import parking
-from stepwell_shared.records.approvals import Approval, Decision
+from stepwell_shared.records.approvals import Approval, ApprovalKind, Decision
 from stepwell_shared.records.outcomes import RunError, moment
 
 ENGINE = "stepwell"
+NOBODY_KNOWS = "Nobody knows whether this call took effect. Don't repeat it."
 
 
 def ask(
-    draft: Draft, name: str, kind: Literal["approval", "doubt"], error: str | None = None
+    draft: Draft, name: str, kind: ApprovalKind, error: str | None = None, again: bool = False
 ) -> None:
-    spec, call = draft.run.spec, draft.run.calls[name]
+    """List a call. A request that comes `again`, its answer refused, keeps its place and age."""
+    asked_at = (again and draft.run.calls[name].asked_at) or draft.now
+    spec, call = draft.run.spec, draft.set_call(name, asked_at=asked_at)
     expires_at = draft.now + round(draft.rules.bounds.approval_timeout * 1000)
     wait = Wait(ids.approval_id(spec.id, name, call.waits_begun + 1), kind, expires_at)
     parking.park(draft, name, wait)
@@ -30,30 +31,35 @@ def ask(
         call_id=ids.call_id(spec.id, name),
         tool=call.tool,
         tool_version=call.version,
-        requested_at=moment(draft.now),
+        requested_at=moment(asked_at),
         expires_at=moment(expires_at),
         error=error,
+        user_id=spec.user_id,
     )
-    draft.do(e.AddApproval(approval))
+    draft.do(e.AddApproval(approval, keeps_place=again))
     _emit_up(draft, "approval.requested", id=approval.id, kind=kind, tool=call.tool)
     if draft.rules.tells_of_approvals:
         draft.enqueue(approval.id, Step(StepKind.HOOK, "on_approval_requested"))
 
 
 def ask_again(draft: Draft, fact: f.AskAgain) -> None:
-    if draft.run.calls[fact.step].phase == Phase.COLLECTING:
-        draft.do(e.Discard("result", fact.step))
-        doubt(draft, fact.step, fact.error or "its result was refused")
-    else:
-        version = fact.version or draft.run.calls[fact.step].version
-        draft.set_call(fact.step, approved=False, version=version)
-        ask(draft, fact.step, "approval", fact.error)
+    name, call = fact.step, draft.run.calls[fact.step]
+    if call.phase == Phase.COLLECTING:
+        draft.do(e.Discard("result", name))
+        doubt(draft, name, fact.error or "its result was refused", again=True)
+        return
+    # An edit that was made under format 1, with no `asked_at`, replaced the input for good.
+    if call.edited and call.asked_at:
+        draft.do(e.Move("unedited", "input", name))
+        draft.set_call(name, edited=False)
+    draft.set_call(name, approved=False, version=fact.version or call.version)
+    ask(draft, name, "approval", fact.error, again=call.edited)
 
 
-def doubt(draft: Draft, name: str, why: str) -> None:
+def doubt(draft: Draft, name: str, why: str, again: bool = False) -> None:
     draft.set_call(name, uncertain=True)
     if draft.rules.asks_on_doubt and draft.run.ending is None:
-        ask(draft, name, "doubt", why)
+        ask(draft, name, "doubt", why, again)
     else:
         end_in_doubt(draft, name, why)
 
@@ -62,7 +68,7 @@ def end_in_doubt(draft: Draft, name: str, why: str) -> None:
     call = f"call {ids.call_id(draft.id, name)} to {draft.run.calls[name].tool!r}"
     problem = f"{call} may or may not have taken effect: {why[:2000].rstrip('.')}."
     draft.halt(RunError("OUTCOME_UNKNOWN", f"{problem} Check the system that it touches."))
-    draft.fail_call(name, "Nobody knows whether this call took effect. Don't repeat it.")
+    draft.fail_call(name, NOBODY_KNOWS)
 
 
 def decide(draft: Draft, fact: f.Decided) -> None:
@@ -89,8 +95,10 @@ def _carry_out(draft: Draft, wait: Wait, fact: f.Decided) -> None:
     match fact.action:
         case "approve":
             if fact.input is not None:
+                draft.do(e.Move("input", "unedited", name))
                 draft.do(e.Keep("input", name, fact.input))
-                draft.set_call(name, edited=True)
+                asked_at = draft.run.calls[name].asked_at or draft.now
+                draft.set_call(name, edited=True, asked_at=asked_at)
             draft.set_call(name, phase=Phase.PLANNED, approved=True)
         case "retry":
             draft.set_call(name, phase=Phase.PLANNED, tries=0)
