@@ -12,6 +12,7 @@ import time
 from contextlib import closing
 from typing import Any
 
+import h11
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
@@ -37,7 +38,10 @@ class _OnceAMinute(logging.Filter):
         self._said_at: dict[tuple[str, int], float] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.levelno != logging.WARNING:
+        # uvicorn's 400 for a broken body collides with another reply, or with HEAD.
+        if record.exc_info and isinstance(error := record.exc_info[1], h11.LocalProtocolError):
+            record.msg, record.args, record.exc_info = "A reply was not sent: %s", (error,), None
+        elif record.levelno != logging.WARNING:
             return True
         place, now = (record.pathname, record.lineno), time.monotonic()
         if now - self._said_at.get(place, -math.inf) < 60:

@@ -89,6 +89,16 @@ def test_idle_connections_give_way_to_a_token_and_leave_little_in_the_log(start,
     assert log.count("Invalid HTTP request") == 1 and len(log.splitlines()) < 15, log
 
 
+def test_a_broken_body_without_a_token_leaves_no_traceback_each_time(start, stack):
+    api = start(timeout=3600)
+    broken = b" /v1/runs HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n"
+    for before in [b"POST", b"HEAD", b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\nPOST"] * 5:
+        with suppress(ConnectionError):
+            connect(api, stack, before + broken).makefile("rb").read()
+    api.submit("early")
+    assert "Traceback" not in api.process.log
+
+
 def test_a_connection_without_a_token_runs_out_of_time_and_a_follower_does_not(start, stack):
     api = start(timeout=0.5)
     run = api.submit("early")
