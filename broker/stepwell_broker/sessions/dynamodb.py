@@ -6,10 +6,10 @@ shows nothing, and doing it again writes the same items.
 """
 
 import hashlib
+import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from typing import Any
 
 import boto3
@@ -34,6 +34,9 @@ Item = dict[str, Any]
 
 HEAD = "head"
 _BATCH = 25
+# A request may be 16 MB. This leaves room for what surrounds its items.
+_BATCH_BYTES = 15_900_000
+_FIRST_PAUSE = 0.05
 # DynamoDB allows a partition key 2,048 bytes.
 _LONGEST_KEY = 1024
 _CONFIG = Config(
@@ -180,14 +183,20 @@ class DynamoSessions:
                 yield from page["Items"]
 
     def _write(self, requests: Iterator[Item]) -> None:
-        while batch := [*islice(requests, _BATCH)]:
-            left, pause = {self._table: batch}, 0.05
-            with self._explained():
-                while left := self._db.batch_write_item(RequestItems=left)["UnprocessedItems"]:
-                    if pause > 5:
-                        raise self._failure("UNAVAILABLE", "it is throttling writes")
-                    time.sleep(pause)
-                    pause *= 2
+        for batch in _batches(requests):
+            pause = _FIRST_PAUSE
+            while left := self._write_some(batch):
+                # Giving up while writes get through would begin a large turn again, for ever.
+                pause = _FIRST_PAUSE if len(left) < len(batch) else 2 * pause
+                if pause > 5:
+                    raise self._failure("UNAVAILABLE", "it is throttling writes")
+                time.sleep(pause)
+                batch = left
+
+    def _write_some(self, batch: Sequence[Item]) -> Sequence[Item]:
+        with self._explained():
+            reply = self._db.batch_write_item(RequestItems={self._table: batch})
+        return [request for left in reply["UnprocessedItems"].values() for request in left]
 
     def _call(self, operation: str, **arguments: Any) -> Any:
         with self._explained():
@@ -211,6 +220,21 @@ class DynamoSessions:
             f"DynamoDB table {self._table!r}: {str(problem).rstrip('.')}. "
             "Check [agent_sessions], the table and its permissions.",
         )
+
+
+def _batches(requests: Iterable[Item]) -> Iterator[Sequence[Item]]:
+    batch: list[Item] = []
+    total = 0
+    for request in requests:
+        # As boto3 sends it: escapes make text that is not ASCII up to three times its stored size.
+        size = len(json.dumps(request))
+        if len(batch) == _BATCH or total + size > _BATCH_BYTES:
+            yield batch
+            batch, total = [], 0
+        batch.append(request)
+        total += size
+    if batch:
+        yield batch
 
 
 def _fitted(stored: bytes) -> bytes:

@@ -77,6 +77,35 @@ def test_writes_that_the_table_leaves_unprocessed_are_sent_again(fleet, dynamodb
     assert dynamodb.seen["BatchWriteItem"] > 2
 
 
+def test_a_batch_that_would_be_over_16_mb_as_it_is_sent_is_split(fleet, dynamodb):
+    sessions, sizes = store_of(fleet), []
+    sessions._db.meta.events.register(
+        "before-send", lambda request, **_: sizes.append(len(request.body))
+    )
+    # 10 MB as it is stored, and 30 MB in the request's escapes.
+    message = {"message": {"S": "é" * (MAX_EXTERNAL_MESSAGE // 2)}}
+    keys = [{"pk": {"S": "accents"}, "sk": {"S": str(number)}} for number in range(25)]
+    sessions._write({"PutRequest": {"Item": key | message}} for key in keys)
+    assert len(sizes) == 2 and max(sizes) < 16_000_000
+    assert len(dynamodb.items("accents")) == 25
+    sessions._remove(keys)
+
+
+def test_a_table_that_takes_one_write_at_a_time_gets_them_all(fleet, dynamodb, monkeypatch):
+    sessions = store_of(fleet)
+    write = sessions._db.batch_write_item
+
+    def one_at_a_time(RequestItems):
+        ((table, (first, *left)),) = RequestItems.items()
+        write(RequestItems={table: [first]})
+        return {"UnprocessedItems": {table: left} if left else {}}
+
+    monkeypatch.setattr(sessions._db, "batch_write_item", one_at_a_time)
+    keys = [{"pk": {"S": "slowly"}, "sk": {"S": str(number)}} for number in range(10)]
+    sessions._write({"PutRequest": {"Item": key}} for key in keys)
+    assert len(dynamodb.items("slowly")) == 10
+
+
 def test_a_copy_that_stops_half_way_is_repeated_and_the_next_turn_waits_for_it(fleet, dynamodb):
     dynamodb.refused, talk = {"PutItem": "InternalServerError"}, Talk(fleet)
     assert talk.say("one") == ["one"]
