@@ -103,7 +103,7 @@ class Settings(BaseSettings):
     """A URL that redis-py takes, or redis+sentinel://. None is a private Redis in `.stepwell/`."""
     replicas: Annotated[int, Field(ge=0, le=100)] | None = None
     """How many replicas to wait for, behind one address. 0 waits for none, even with Sentinels."""
-    namespace: str = Field("stepwell", pattern=NAMESPACE)
+    namespace: str = "stepwell"
     """Goes before every key, so that projects can share a Redis."""
     retention: Seconds = 7 * 86_400
     """Seconds that a run's tree, events and idempotency key are kept after the root run ends."""
@@ -178,6 +178,13 @@ class Settings(BaseSettings):
             if name.endswith(".py") or not all(map(str.isidentifier, name.split("."))):
                 raise ValueError(f'write {name!r} as it is imported, such as "orders.agents"')
         return names
+
+    @field_validator("namespace")
+    @classmethod
+    def _fits_in_a_key(cls, namespace: str) -> str:
+        if not re.fullmatch(NAMESPACE, namespace):
+            raise ValueError("use up to 64 of A-Z a-z 0-9 ._- and begin with a letter or a digit")
+        return namespace
 
     @field_validator("redis_url")
     @classmethod
