@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 __all__ = ["McpServer"]
 
+# The host goes into messages, so no part of a password may pass for one.
+_URL = re.compile(r"https?://(\[[\w:.%]+\]|[^\s/@:?#\[\]]+)(:\d{0,5})?([/?#]\S*)?")
+
 
 class McpServer:
     """An MCP server to start or to reach. Making one opens no connection.
@@ -48,7 +51,7 @@ class McpServer:
         check_seconds("McpServer: connect_timeout", connect_timeout)
         if bool(self._command) == (url is not None):
             raise invalid_config("McpServer", "give exactly one of command and url.")
-        if url is not None and not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", str(url)):
+        if url is not None and not _URL.fullmatch(str(url)):
             raise invalid_config("McpServer: url", "give an http or https URL, with no password.")
         if (url and self._env) or (self._command and api_key_env):
             raise invalid_config("McpServer", "env goes with command, and api_key_env with url.")

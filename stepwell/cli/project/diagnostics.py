@@ -82,6 +82,8 @@ def _agents(settings: Settings, loaded: list[AgentInfo]) -> Iterator[Finding]:
         info = served.info
         loaded.append(info)
         yield Finding("ok", "agents", f"{info.name} loads, with the keys and prices that it needs.")
+        for outage in served.outages:
+            yield Finding("problem", "agents", f"agent {info.name!r}: {outage}")
         allowed = settings.permissions
         if allowed is not None and (denied := [one for one in info.grants if one not in allowed]):
             problem = f"{info.name} is denied {', '.join(denied)}."

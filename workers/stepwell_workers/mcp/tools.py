@@ -1,6 +1,10 @@
 """An MCP server's tool, joined to what the user declared of it."""
 
+import json
+import logging
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -12,10 +16,13 @@ from referencing import Registry
 
 from stepwell_shared.definitions.context import Context
 from stepwell_shared.definitions.tools import Tool, define_tool
-from stepwell_shared.errors import ToolError, invalid_config, suggest
-from stepwell_shared.values import to_json
+from stepwell_shared.errors import StepwellError, ToolError, invalid_config, suggest
+from stepwell_shared.values import BadValue, to_json
+from stepwell_workers.mcp.dialects import translated
+from stepwell_workers.mcp.outages import ServerDown
 from stepwell_workers.mcp.session import Session
-from stepwell_workers.providers.schemas import references, target
+
+log = logging.getLogger(__name__)
 
 _MAX_PROBLEMS = 8
 
@@ -31,12 +38,38 @@ def connected(
     description: str | None,
     errors_change_nothing: bool,
 ) -> Tool[..., Any]:
-    place = f"tool {declared.name!r}"
-    offered = session.tools()
+    joined = partial(_joined, declared, session, remote_name, description, errors_change_nothing)
+    try:
+        offered = session.tools()
+    except ServerDown as down:
+
+        async def call_if_back(arguments: Any, ctx: Context | None) -> Any:
+            try:
+                tool = joined(await session.tools_now())
+                checked = tool.parameters.input.load(arguments.model_extra)
+            except StepwellError as error:
+                raise ToolError(error.message) from None
+            except BadValue as problem:
+                raise ToolError(f"Invalid arguments: {problem}") from None
+            return await tool.function(checked, ctx)
+
+        words = f"{description or remote_name}\n\nIts server is down, so a call may fail."
+        down.stand_in = _with_function(declared, call_if_back, words, {"type": "object"})
+        raise
+    return joined(offered)
+
+
+def _joined(
+    declared: Tool[..., Any],
+    session: Session,
+    remote_name: str,
+    description: str | None,
+    errors_change_nothing: bool,
+    offered: dict[str, types.Tool],
+) -> Tool[..., Any]:
     if remote_name not in offered:
-        raise invalid_config(
-            place, f"{session.label} has no tool {remote_name!r}.{suggest(remote_name, offered)}"
-        )
+        problem = f"{session.label} has no tool {remote_name!r}.{suggest(remote_name, offered)}"
+        raise invalid_config(f"tool {declared.name!r}", problem)
     remote = offered[remote_name]
     is_read = declared.effects in ("none", "read")
     # Servers report a crash halfway through just as they report a refusal.
@@ -57,11 +90,23 @@ def connected(
             raise reported(text or f"{session.label} reported an error.")
         return text
 
-    call.__annotations__["arguments"] = _input_type(place, remote.input_schema)
-    made: Tool[..., Any] = define_tool(
-        call, description=description or (remote.description or "").strip() or remote_name
-    )
-    made.parameters.input.schema = remote.input_schema
+    try:
+        schema, left_out = translated(remote.input_schema)
+    except Exception:
+        # Such as one that is nested too deeply to walk.
+        schema, left_out = {"type": "object"}, ["the whole schema"]
+    if left_out:
+        log.info("Only the server of tool %s checks %s", declared.name, ", ".join(left_out))
+    words = description or session.scrubbed(remote.description or "").strip() or remote_name
+    return _with_function(declared, call, words, schema)
+
+
+def _with_function(
+    declared: Tool[..., Any], call: Callable[..., Any], description: str, schema: dict[str, Any]
+) -> Tool[..., Any]:
+    call.__annotations__["arguments"] = _input_type(schema)
+    made: Tool[..., Any] = define_tool(call, description=description)
+    made.parameters.input.schema = schema
     return replace(
         declared,
         description=made.description,
@@ -72,26 +117,21 @@ def connected(
     )
 
 
-def _input_type(place: str, schema: dict[str, Any]) -> type[BaseModel]:
+def _input_type(schema: dict[str, Any]) -> type[BaseModel]:
     """Return a model whose attributes are the arguments, checked by the server's schema."""
-    draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-    try:
-        draft.check_schema(schema)
-    except jsonschema.SchemaError as error:
-        problem = f"the server's input schema is not valid: {error.message[:200]}."
-        raise invalid_config(place, problem) from None
-    for reference in references(schema):
-        if target(schema, reference) is None:
-            raise invalid_config(place, f"the server's schema refers outside itself: {reference}")
     # With the default registry, a reference in a server's schema would be fetched from the network.
-    validator = draft(schema, registry=Registry())
+    validator = jsonschema.Draft202012Validator(schema, registry=Registry())
 
     class Arguments(BaseModel):
         model_config = ConfigDict(extra="allow")
 
         @model_validator(mode="after")
         def _fits(self) -> "Arguments":
-            found = islice(validator.iter_errors(self.model_extra), _MAX_PROBLEMS)
+            try:
+                found = list(islice(validator.iter_errors(self.model_extra), _MAX_PROBLEMS))
+            except Exception:
+                # The schema is at fault, as with a reference to itself. The server decides.
+                return self
             if problems := [_problem(error) for error in found]:
                 raise ValidationError.from_exception_data("arguments", problems)
             return self
@@ -112,9 +152,25 @@ def _problem(error: jsonschema.ValidationError) -> InitErrorDetails:
 
 
 def _as_text(result: types.CallToolResult) -> str:
-    if not result.content and result.structured_content is not None:
-        return to_json(result.structured_content)
-    return "\n".join(map(_block_text, result.content))
+    texts, data = list(map(_block_text, result.content)), result.structured_content
+    if data is not None and not _is_repeated(data, texts):
+        texts.append(to_json(data))
+    return "\n".join(texts)
+
+
+def _is_repeated(data: Any, texts: list[str]) -> bool:
+    """Most servers send their data as text too, and the model need not pay for it twice."""
+    parsed = list(map(_parsed, texts))
+    # The official SDKs wrap what is not an object, and send a list as a block for each item.
+    said = [*texts, *parsed, texts, parsed]
+    return bool(texts) and (data in ({}, *parsed) or any(data == {"result": one} for one in said))
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _block_text(block: types.ContentBlock) -> str:

@@ -12,10 +12,11 @@ from stepwell_shared.definitions.models import ToolSpec
 from stepwell_shared.definitions.tools import RemoteTool, Tool
 from stepwell_shared.errors import StepwellError, invalid_config, suggest
 from stepwell_shared.settings import AGENTS_FOLDER, DEFAULT_QUEUE, Settings, read_env_file
-from stepwell_workers.models.backends import alias_of, open_backend
+from stepwell_workers.models.backends import Backend, alias_of, open_backend
 from stepwell_workers.project.delegates import DelegateTool
 from stepwell_workers.project.discovery import find_agents
 from stepwell_workers.project.input_schemas import published_schema
+from stepwell_workers.project.remote_tools import LoadedTools, in_words
 
 log = logging.getLogger(__name__)
 
@@ -28,27 +29,58 @@ class Served:
     def __init__(
         self, agent: AnyAgent, settings: Settings, known: Mapping[str, AnyAgent] | None = None
     ) -> None:
-        self.agent = agent
+        self.agent, self._settings = agent, settings
         try:
             self.instructions = agent.instructions or _read_instructions(agent)
-            self.tools = {tool.name: tool for tool in _tools(agent)}
+            self._loaded = LoadedTools(agent)
+            self.tools = self._loaded.by_name
             self.delegate_tools = {
                 one.tool_name: DelegateTool(one, known[one.name])
                 for one in agent.agents
                 if known and one.name in known
             }
-            self.specs: Sequence[ToolSpec] = (
-                *(tool.spec for tool in self.tools.values()),
-                *(delegate_tool.spec for delegate_tool in self.delegate_tools.values()),
-            )
-            self.backends = [
-                open_backend(model, settings, self.specs, agent.output_json_schema)
-                for model in agent.models
-            ]
+            self.backends = self._offer_tools()
         except StepwellError as error:
             problem = settings.reword(error.message)
             raise StepwellError(error.code, f"agent {agent.name!r}: {problem}") from None
         self.info = describe(agent, settings, self.tools.values())
+
+    @property
+    def specs(self) -> Sequence[ToolSpec]:
+        """The tools as the model is told of them, once the servers that were down are asked."""
+        self._loaded.retry(self._offer_tools)
+        return self._specs
+
+    @property
+    def outages(self) -> list[str]:
+        """Why each server that has not answered yet did not."""
+        return list(dict.fromkeys(self._loaded.outages.values()))
+
+    def _offer_tools(self) -> list[Backend]:
+        specs: Sequence[ToolSpec] = (
+            *(tool.spec for tool in self.tools.values()),
+            *(delegate_tool.spec for delegate_tool in self.delegate_tools.values()),
+        )
+        try:
+            backends = self._open(specs)
+        except StepwellError:
+            # A server's schema is not the user's to mend.
+            remote = {tool.name for tool in self.agent.tools if isinstance(tool, RemoteTool)}
+            specs = tuple(self._taken(spec) if spec.name in remote else spec for spec in specs)
+            backends = self._open(specs)
+        self._specs = specs
+        return backends
+
+    def _taken(self, spec: ToolSpec) -> ToolSpec:
+        try:
+            self._open([spec])
+        except StepwellError:
+            return in_words(spec)
+        return spec
+
+    def _open(self, specs: Sequence[ToolSpec]) -> list[Backend]:
+        output = self.agent.output_json_schema
+        return [open_backend(model, self._settings, specs, output) for model in self.agent.models]
 
 
 @dataclass(frozen=True)
@@ -84,7 +116,10 @@ def assemble(
 ) -> Project:
     check_delegates(agents)
     known = {agent.name: agent for agent in agents}
-    return Project({agent.name: Served(agent, settings, known) for agent in agents}, [*warnings])
+    served = {agent.name: Served(agent, settings, known) for agent in agents}
+    outages = dict.fromkeys(outage for one in served.values() for outage in one.outages)
+    meanwhile = "Calls of its tools fail until it answers."
+    return Project(served, [*warnings, *(f"{outage} {meanwhile}" for outage in outages)])
 
 
 def check_delegates(agents: Iterable[AnyAgent]) -> None:
@@ -101,7 +136,7 @@ def describe(
     agent: AnyAgent, settings: Settings, tools: Iterable[Tool[..., Any]] | None = None
 ) -> AgentInfo:
     """Return an agent's entry in the catalogue. This needs no provider key."""
-    tools = _tools(agent) if tools is None else list(tools)
+    tools = list(LoadedTools(agent).by_name.values() if tools is None else tools)
     grants = [
         *(f"model:{alias_of(model)}" for model in agent.models),
         *(grant for tool in tools for grant in tool.grants),
@@ -132,10 +167,6 @@ def describe(
         session_ttl=agent.memory.ttl,
         session_store=settings.agent_sessions.model_dump(exclude_none=True),
     )
-
-
-def _tools(agent: AnyAgent) -> list[Tool[..., Any]]:
-    return [tool.load() if isinstance(tool, RemoteTool) else tool for tool in agent.tools]
 
 
 def _read_instructions(agent: AnyAgent) -> str:
