@@ -215,11 +215,9 @@ class DynamoSessions:
             raise self._failure("UNAVAILABLE", error) from None
 
     def _failure(self, code: Code, problem: object) -> StepwellError:
-        return StepwellError(
-            code,
-            f"DynamoDB table {self._table!r}: {str(problem).rstrip('.')}. "
-            "Check [agent_sessions], the table and its permissions.",
-        )
+        cure = self._store.settings.reword("Check [agent_sessions], the table and its permissions.")
+        said = str(problem).rstrip(".")
+        return StepwellError(code, f"DynamoDB table {self._table!r}: {said}. {cure}")
 
 
 def _batches(requests: Iterable[Item]) -> Iterator[Sequence[Item]]:
