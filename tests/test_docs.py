@@ -68,8 +68,10 @@ def test_a_page_s_python_runs(page, new_fleet, providers):
 @pages_with("toml")
 def test_a_page_s_settings_load(page, tmp_path):
     for block in blocks(page, "toml"):
-        (tmp_path / "stepwell.toml").write_text(block)
+        file = tmp_path / ("pyproject.toml" if "[tool.stepwell" in block else "stepwell.toml")
+        file.write_text(block)
         assert load_settings(tmp_path).model_fields_set
+        file.unlink()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=[page.name for page in PAGES])

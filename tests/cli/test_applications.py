@@ -81,6 +81,11 @@ def test_a_worker_and_its_children_have_the_application_s_modules_and_env_file(s
     assert "look, apart" in stepwell(store.folder / "store", "agent", "list").stdout
 
 
+def test_with_no_redis_named_run_starts_the_project_s_own(store):
+    store.write(".env", "STORE_KEY=from-file\nSTORE_STAGE=real")
+    assert SEEN in stepwell(store.folder, "run", "clerk", "hi").stdout
+
+
 def test_the_fixture_serves_the_very_modules_that_a_test_imports(store):
     plain = AGENTS.replace("ISOLATION", '"thread"')
     write(store.folder, {"store/bots/clerk.py": plain, "test_it.py": IN_A_TEST})

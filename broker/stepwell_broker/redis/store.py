@@ -16,7 +16,7 @@ from stepwell_broker.redis.private.server import PrivateRedis
 from stepwell_broker.redis.scripts import Script
 from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.redis_urls import check_redis_url
-from stepwell_shared.settings import AGENTS_FOLDER, PROJECT_FILE, Settings
+from stepwell_shared.settings import Settings
 
 PRODUCER_PATIENCE = 15
 WORKER_PATIENCE = 300
@@ -52,7 +52,7 @@ class Store:
                 raise invalid_config("redis_url", f"{problem}.") from None
         elif settings.redis_url:
             url = settings.redis_url.get_secret_value()
-        elif not any((settings.root / name).exists() for name in (PROJECT_FILE, AGENTS_FOLDER)):
+        elif not settings.is_project:
             raise invalid_config(
                 "redis_url",
                 "none is set, and there is no project here to keep a private Redis in. "

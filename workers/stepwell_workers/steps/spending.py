@@ -13,10 +13,11 @@ def require_a_cap(work: Work, what: str, ceiling: int) -> None:
     spec = work.spec
     caps = (work.bounds.max_cost_micros, *(one.max_cost_micros for one in spec.ancestors))
     if ceiling and not spec.budgets and all(cap is None for cap in caps):
+        cure = work.store.settings.reword(
+            "Set Limits.max_cost_micros on the agent, in [limits] or at submit, or name a budget."
+        )
         raise Halted(
-            "BUDGET_EXCEEDED",
-            f"{what} costs money, and nothing caps this run's spending. Set "
-            "Limits.max_cost_micros on the agent, in [limits] or at submit, or name a budget.",
+            "BUDGET_EXCEEDED", f"{what} costs money, and nothing caps this run's spending. {cure}"
         )
 
 

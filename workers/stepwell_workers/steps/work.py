@@ -79,7 +79,7 @@ class Work:
         project, narrowed = self.store.settings.permissions, self.spec.grants
         for grant in grants:
             if project is not None and grant not in project:
-                cure = "Add it to `permissions` in stepwell.toml."
+                cure = self.store.settings.reword("Add it to `permissions` in stepwell.toml.")
             elif narrowed is not None and grant not in narrowed:
                 cure = "Add it to the permissions given at submit, and by each Delegate above."
             else:

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter
 
 from stepwell_shared.errors import StepwellError, invalid_config
-from stepwell_workers.telemetry.spans import _Scrubbing
+from stepwell_workers.telemetry.spans import Scrubbing
 
 # A protocol's exporter, by the name of its entry point, and the package that has it.
 _PROTOCOLS = {
@@ -27,7 +27,7 @@ def export_to(exporters: list[str]) -> None:
         resource = Resource.create({} if is_named else {SERVICE_NAME: "stepwell"})
         provider = TracerProvider(resource=resource)
         for name in exporters:
-            provider.add_span_processor(_Scrubbing(_otlp() if name == "otlp" else _named(name)))
+            provider.add_span_processor(Scrubbing(_otlp() if name == "otlp" else _named(name)))
     except StepwellError:
         raise
     except Exception as error:

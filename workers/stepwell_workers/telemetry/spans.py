@@ -1,7 +1,6 @@
 """The part of tracing that needs the OpenTelemetry SDK."""
 
 import hashlib
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,7 +8,6 @@ from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, Tracer, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
@@ -34,7 +32,7 @@ class _DerivedIds(IdGenerator):
         return _recording.get().trace_id
 
 
-class _Scrubbing(BatchSpanProcessor):
+class Scrubbing(BatchSpanProcessor):
     """A span that a tool or its HTTP library opens records addresses and exceptions."""
 
     def on_end(self, span: ReadableSpan) -> None:
@@ -132,19 +130,9 @@ class Spans:
         return SpanContext(trace_id, _derived(run_id, 8), True, flags, producer.trace_state)
 
 
-def open_spans(export: bool) -> Spans | None:
+def open_spans() -> Spans | None:
     provider = trace.get_tracer_provider()
-    if isinstance(provider, TracerProvider):
-        return Spans(provider)
-    if not export:
-        return None
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-
-    service = {"service.name": os.environ.get("OTEL_SERVICE_NAME", "stepwell")}
-    provider = TracerProvider(resource=Resource.create(service))
-    provider.add_span_processor(_Scrubbing(OTLPSpanExporter()))
-    trace.set_tracer_provider(provider)
-    return Spans(provider)
+    return Spans(provider) if isinstance(provider, TracerProvider) else None
 
 
 def _attributes(spec: RunSpec, operation: str) -> dict[str, str]:

@@ -42,7 +42,7 @@ def start() -> None:
             raise invalid_config(str(named), "install Stepwell with the extra `otel`.") from None
         if exporters:
             export_to(exporters)
-        _spans = open_spans(export=False)
+        _spans = open_spans()
 
 
 def _setting(variable: str) -> str:
