@@ -206,7 +206,17 @@ class AsyncClient:
     """
 
     def __init__(self, redis_url: str | None = None, *, namespace: str | None = None) -> None:
-        self._client = client = Client(redis_url, namespace=namespace)
+        self._wrap(Client(redis_url, namespace=namespace))
+
+    @classmethod
+    def from_client(cls, client: Client) -> Self:
+        """Return `client` for asyncio, such as `local_client`'s. To close one is to close both."""
+        made = cls.__new__(cls)
+        made._wrap(client)
+        return made
+
+    def _wrap(self, client: Client) -> None:
+        self._client = client
         self.runs = _Runs(client)
         """Lists runs."""
         self.agents = _Agents(client)

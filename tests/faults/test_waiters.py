@@ -3,6 +3,7 @@
 import asyncio
 import os
 import resource
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -128,6 +129,9 @@ def test_a_crowd_of_followers_costs_an_idle_server_little(new_fleet, server):
             used = process.cpu_percent()
             print(f"\n{count:,} followers took {used}% of a core, and {held} connections")
             assert used < 5
+            assert all(
+                stream.recv(4096, socket.MSG_PEEK).count(b": ping") >= 3 for stream in streams
+            )
         for run, stream in zip(runs, streams, strict=True):
             run.cancel()
             with stream.makefile("rb") as lines:

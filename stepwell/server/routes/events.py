@@ -1,12 +1,14 @@
 """Waiting for a run, and following its events."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.types import Message, Receive, Scope, Send
 
 from stepwell.client.awaiting import AsyncRun
 from stepwell.server import replies
@@ -17,6 +19,7 @@ from stepwell_shared.errors import StepwellError
 from stepwell_shared.records.outcomes import FINAL_STATUSES
 
 LONGEST_WAIT = 300
+PING_INTERVAL = 15
 LAST_EVENT = 2**53 - 1
 
 router = APIRouter(prefix="/runs", tags=["runs"])
@@ -75,7 +78,29 @@ async def follow_run(
     if await run.status() in FINAL_STATUSES and await anext(run.events(after), None) is None:
         # This is how an EventSource is told not to connect again.
         return Response(status_code=204)
-    return EventSourceResponse(_as_sent(run, after), sep="\n")
+    return _EventStream(_as_sent(run, after), sep="\n", ping=0)
+
+
+class _EventStream(EventSourceResponse):
+    """It sends its own pings. They are all an idle server does, and the library's cost more."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def ping() -> None:
+            while True:
+                # On a beat that all streams share, so that the process wakes once for many.
+                await asyncio.sleep(PING_INTERVAL - time.monotonic() % (PING_INTERVAL / 15))
+                await send({"type": "http.response.body", "body": b": ping\n\n", "more_body": True})
+
+        async def send_and_stop_pings(message: Message) -> None:
+            if message["type"] == "http.response.body" and not message.get("more_body"):
+                pings.cancel()
+            await send(message)
+
+        pings = asyncio.create_task(ping())
+        try:
+            await super().__call__(scope, receive, send_and_stop_pings)
+        finally:
+            pings.cancel()
 
 
 async def _hang_up(request: Request) -> None:
