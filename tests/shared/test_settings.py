@@ -3,7 +3,7 @@ import os
 import pytest
 
 from stepwell import StepwellError
-from stepwell_shared.settings import load_settings
+from stepwell_shared.settings import BUILT_IN_PROVIDERS, load_settings
 
 CLEAN = 'retention = 60\n[providers.local]\napi = "openai-chat"\nfree = true\n'
 
@@ -16,7 +16,7 @@ def load(folder, text, encoding="utf-8"):
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path):
     saved = load(tmp_path, CLEAN.replace("\n", "\r\n\r\n"), "utf-8-sig")
     assert saved == load(tmp_path, CLEAN)
-    assert set(saved.providers) == {"local", "openai", "anthropic"}
+    assert set(saved.providers) == {"local", *BUILT_IN_PROVIDERS}
 
 
 @pytest.mark.parametrize(

@@ -57,9 +57,15 @@ class Request:
     headers: dict[str, str]
     json: dict
     port: int
+    body: bytes = b""
     at: float = field(default_factory=time.monotonic)
     # Set if the client hangs up before the reply is complete.
     closed: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def model(self):
+        """Vertex AI has it in the path."""
+        return self.json.get("model") or self.path.rpartition("/")[2].partition(":")[0]
 
     @property
     def messages(self):
@@ -110,13 +116,13 @@ class ProviderServer(InBackground, ThreadingHTTPServer):
         """Answer `model` with these: each a Reply, Failure, Raw or a function of the Request."""
         with self._changed:
             self._scripts[model] = list(steps)
-            self._requests = [seen for seen in self._requests if seen.json["model"] != model]
+            self._requests = [seen for seen in self._requests if seen.model != model]
             self.peak[model] = 0
 
     def requests(self, model):
         """The requests for `model` since it was last scripted."""
         with self._changed:
-            return [seen for seen in self._requests if seen.json["model"] == model]
+            return [seen for seen in self._requests if seen.model == model]
 
     def wait_for(self, model, count=1, timeout=30):
         with self._changed:
@@ -129,7 +135,7 @@ class ProviderServer(InBackground, ThreadingHTTPServer):
             assert self._changed.wait_for(lambda: not self.active[model], timeout)
 
     def begin(self, request):
-        model = request.json["model"]
+        model = request.model
         with self._changed:
             self._requests.append(request)
             self.active[model] += 1
@@ -142,7 +148,7 @@ class ProviderServer(InBackground, ThreadingHTTPServer):
 
     def end(self, request):
         with self._changed:
-            self.active[request.json["model"]] -= 1
+            self.active[request.model] -= 1
             self._changed.notify_all()
 
 
@@ -158,12 +164,17 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_POST(self):
+        body, path = (
+            self.rfile.read(int(self.headers["content-length"])),
+            self.path.partition("?")[0],
+        )
         request = Request(
-            _PATHS[self.path.partition("?")[0].rpartition("/")[2]],
+            "anthropic" if path.endswith("Predict") else _PATHS[path.rpartition("/")[2]],
             self.path,
             {name.lower(): value for name, value in self.headers.items()},
-            json.loads(self.rfile.read(int(self.headers["content-length"]))),
+            json.loads(body),
             self.client_address[1],
+            body,
         )
         step = self.server.begin(request)
         try:

@@ -32,5 +32,6 @@ function keys.session_messages(session) return session .. ':messages' end
 function keys.session_turns(session) return session .. ':turns' end
 function keys.permits(rate_limit) return rate_limit .. ':slots' end
 function keys.recent_calls(rate_limit) return rate_limit .. ':starts' end
+function keys.recent_tokens(rate_limit) return rate_limit .. ':tokens' end
 function keys.waiters(waitlist) return waitlist .. ':waiting' end
 function keys.woken(waitlist) return waitlist .. ':woken' end

@@ -132,7 +132,7 @@ class Keys:
         return f"{self.prefix}sessions:{_part(agent)}:{_part(owner or '')}"
 
     def rate_limit(self, provider: str) -> str:
-        """Hash: a provider's limits."""
+        """Hash: a provider's limits, and the sum of its recent tokens."""
         return f"{self.prefix}gate:{_part(provider)}"
 
     def permits(self, rate_limit_key: str) -> str:
@@ -142,6 +142,10 @@ class Keys:
     def recent_calls(self, rate_limit_key: str) -> str:
         """Sorted set: the calls of the last minute, by their start."""
         return f"{rate_limit_key}:starts"
+
+    def recent_tokens(self, rate_limit_key: str) -> str:
+        """Sorted set: the tokens that calls reserved or used in the last minute, by when."""
+        return f"{rate_limit_key}:tokens"
 
     def breaker(self, provider: str, model: str) -> str:
         """Hash: a model's failures in a row, and until when it is left alone."""

@@ -110,6 +110,7 @@ class ModelError(Exception):
         billed: False says that the provider surely charged nothing.
         usage: The tokens that the call took. With None, a billed call costs its ceiling.
         cost_micros: What the call cost, if that is known.
+        overflow: True says that the request was too large for the model, so less is sent.
     """
 
     def __init__(
@@ -122,6 +123,7 @@ class ModelError(Exception):
         billed: bool = True,
         usage: Usage | None = None,
         cost_micros: int | None = None,
+        overflow: bool = False,
     ) -> None:
         super().__init__(f"{reason}: {message}")
         self.reason: Reason = reason
@@ -138,6 +140,8 @@ class ModelError(Exception):
         """The tokens that the call took. With None, a billed call costs its ceiling."""
         self.cost_micros = cost_micros
         """What the call cost, if that is known."""
+        self.overflow = overflow
+        """Whether the request was too large for the model."""
 
 
 OnText = Callable[[str], None]

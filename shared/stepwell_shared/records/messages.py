@@ -18,11 +18,13 @@ class ToolCall(Struct, frozen=True, omit_defaults=True):
     """In a history, Stepwell's own: at most 40 letters, digits and underscores."""
 
 
-class Opaque(Struct, frozen=True):
+class Opaque(Struct, frozen=True, omit_defaults=True):
     """What a provider wants back unchanged, such as signed reasoning, and no other may see."""
 
     origin: str
     data: Any
+    # A digest of what the model had been sent, for a provider that binds its reasoning to that.
+    prefix: str = ""
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
@@ -42,6 +44,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """Marks a call that failed, or a user message in which Stepwell asks for a valid answer."""
     opaque: Opaque | None = None
     """What the provider wants back unchanged, such as signed reasoning."""
+    fitted: dict[str, int] | None = None
+    """In a reply: the bytes of messages that fit each model whose context has overflowed."""
 
     @property
     def opens_turn(self) -> bool:

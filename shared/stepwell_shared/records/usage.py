@@ -17,6 +17,12 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     long_cache_write_tokens: int = 0
     """The part of `cache_write_tokens` that is kept for an hour or more, at a higher rate."""
 
+    @property
+    def total_tokens(self) -> int:
+        """All the tokens that were sent and written."""
+        cached = self.cache_read_tokens + self.cache_write_tokens
+        return self.input_tokens + cached + self.output_tokens
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             self.input_tokens + other.input_tokens,

@@ -93,12 +93,13 @@ def test_a_turn_that_is_refused_before_a_model_takes_it_in_leaves_nothing(fleet)
 
 
 @pytest.mark.parametrize(
-    ("name", "limits"), [("chat", Limits(max_context_bytes=10_000)), ("narrow", None)]
+    ("name", "limits", "status"),
+    [("chat", Limits(max_context_bytes=10_000), "failed"), ("narrow", None, "succeeded")],
 )
-def test_a_result_that_overflowed_the_context_is_cut_for_later_turns(fleet, name, limits):
+def test_a_result_that_overflowed_the_context_is_cut_for_later_turns(fleet, name, limits, status):
     talk, large = Talk(fleet, name), plan(call("fill", size=30_000))
     talk.say("one")
-    assert talk.submit(large, limits=limits).result(PATIENCE).status == "failed"
+    assert talk.submit(large, limits=limits).result(PATIENCE).status == status
     assert talk.say("three", limits=limits) == ["one", large[:8], "three"]
     assert max(len(message.content) for message in talk.messages()) == 30_000
 

@@ -119,6 +119,29 @@ def test_a_long_cache_write_has_its_own_rate_and_the_ceiling_holds_it(
     assert prices.cost(worst) <= prices.ceiling(asked)
 
 
+@pytest.mark.parametrize(
+    ("name", "api", "place", "micros"),
+    [
+        ("gpt-6.1-sol", "openai-responses", {"cloud": "azure", "base_url": "http://private"}, 2000),
+        ("global.anthropic.claude-sonnet-5-5", "anthropic", {"cloud": "bedrock"}, 2000),
+        ("us.anthropic.claude-sonnet-5-5", "anthropic", {"cloud": "bedrock"}, 2200),
+        ("claude-sonnet-5-5", "anthropic", {"cloud": "vertex", "region": "global"}, 2000),
+        ("claude-sonnet-5-5", "anthropic", {"cloud": "vertex", "region": "eu"}, 2200),
+    ],
+)
+def test_a_cloud_has_its_own_prices_at_whatever_address(name, api, place, micros):
+    more = {"bedrock": {"region": "us-east-1"}, "vertex": {"project": "p"}}.get(place["cloud"], {})
+    assert published(name, Provider(api=api, **place, **more)).cost(Usage(1000)) == micros
+
+
+def test_gemini_at_vertex_is_priced_without_its_prefix():
+    vertex = Provider(api="openai-chat", cloud="vertex", region="global", project="p")
+    listed = genai_prices.calc_price(genai_prices.Usage(input_tokens=1000), "gemini-3.5-flash")
+    assert (
+        published("google/gemini-3.5-flash", vertex).cost(Usage(1000)) == listed.total_price * 10**6
+    )
+
+
 @pytest.mark.parametrize("setting", [{"speed": "ludicrous"}, {"mcp_servers": []}])
 def test_a_setting_whose_price_is_unknown_is_refused(setting):
     with pytest.raises(StepwellError, match=next(iter(setting))):

@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal
 
 import jsonschema
 import pytest
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter, create_model
 
 from stepwell_shared.definitions.models import Model, ToolSpec
 from stepwell_shared.errors import StepwellError
@@ -12,8 +12,8 @@ from stepwell_workers.providers import connect
 from stepwell_workers.providers.http_model import _APIS as APIS_BY_NAME
 from stepwell_workers.providers.offer import Offer
 from tests.support.provider_formats import objects_in
-from tests.support.provider_server import Reply
-from tests.workers.providers.wire import ADD, HELLO, call, model, request, stored
+from tests.support.provider_server import Failure, Reply
+from tests.workers.providers.wire import ADD, HELLO, call, failure, model, request, stored
 
 
 class Cat(BaseModel):
@@ -183,3 +183,94 @@ def test_what_the_provider_would_refuse_is_refused_at_load(api, tools, schema, w
     named = Model("m", auth="a", settings={"text": {"format": {"type": "text"}}})
     with pytest.raises(StepwellError, match=f"INVALID_CONFIG.*{words}"):
         connect(named, Provider(api=api)).check(tools, schema)
+
+
+class Parcel(BaseModel):
+    pet: Dog = Field(description="Who is inside")
+    inner: "list[Parcel]" = []
+
+
+class Visit(BaseModel):
+    pet: Dog = Field(description="Who comes")
+
+
+@pytest.mark.parametrize(
+    ("api", "kind"), [("openai-chat", Parcel), ("openai-responses", Visit), ("anthropic", Visit)]
+)
+def test_a_description_beside_a_reference_is_kept_in_a_form_that_the_api_takes(server, api, kind):
+    call(model(server, api, Reply("{}"), typed_answers="schema"), request(schema=schema_of(kind)))
+    sent, is_strict = asked_for(server.requests("m")[0])
+    dog = {"$ref": "#/$defs/Dog"}
+    described = {"description": kind.model_fields["pet"].description}
+    assert is_strict
+    assert sent["properties"]["pet"] == described | (
+        dog if api == "anthropic" else {"anyOf": [dog]}
+    )
+
+
+def with_fields(count, field):
+    return create_model("Form", **{f"f{n}": field for n in range(count)})
+
+
+OPTIONAL, UNION = (int, 0), (int | None, ...)
+
+
+@pytest.mark.parametrize(
+    ("schema", "is_taken"),
+    [
+        (schema_of(with_fields(24, OPTIONAL)), True),
+        (schema_of(with_fields(25, OPTIONAL)), False),
+        (schema_of(with_fields(16, UNION)), True),
+        (schema_of(with_fields(17, UNION)), False),
+        (schema_of(with_fields(2, (list[with_fields(9, UNION)], ...))), False),
+        (
+            schema_of(
+                with_fields(
+                    1, (Annotated[list[int], Field(json_schema_extra={"enum": [[1]]})], ...)
+                )
+            ),
+            False,
+        ),
+    ],
+)
+def test_a_schema_past_anthropic_s_limits_is_asked_for_as_a_tool(schema, is_taken):
+    official = APIS_BY_NAME["anthropic"](Model("m", auth="a"), Provider(api="anthropic"))
+    assert (Offer(official, [], schema).answer_tool is None) == is_taken
+
+
+def test_anthropic_s_limits_hold_for_claude_behind_a_gateway(server):
+    adapter = model(server, "openai-chat", Reply("{}"), id="claude-x", typed_answers="schema")
+    for count in (16, 17):
+        call(adapter, request(schema=schema_of(with_fields(count, UNION))))
+    assert [asked_for(seen)[1] for seen in server.requests("claude-x")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "choice"),
+    [("llama", "required"), ("eu.anthropic.claude-opus-5-5", None), ("DeepSeek-V4", None)],
+)
+def test_a_call_is_not_forced_on_a_model_that_is_known_to_refuse_it(server, name, choice):
+    adapter = model(server, "openai-chat", Reply("{}"), id=name)
+    call(adapter, request(tools=[ADD], schema=schema_of(Dog)))
+    assert server.requests(name)[0].json.get("tool_choice") == choice
+
+
+def refusing_force(seen):
+    if "tool_choice" in seen.json:
+        return Failure(400, 'tool_choice: type "tool" and "any" are not supported for this model.')
+    return Reply(calls=[("final_answer", {"kind": "dog"})])
+
+
+def test_a_model_under_a_gateway_s_own_name_refuses_a_forced_call_only_once(server):
+    adapter, asked = (
+        model(server, "openai-chat", refusing_force),
+        request(tools=[ADD], schema=schema_of(Dog)),
+    )
+    assert [json.loads(call(adapter, asked).text) for _ in range(2)] == [{"kind": "dog"}] * 2
+    assert ["tool_choice" in seen.json for seen in server.requests("m")] == [True, False, False]
+
+
+def test_a_tool_choice_of_the_user_s_own_is_never_taken_out(server):
+    adapter = model(server, "openai-chat", refusing_force, settings={"tool_choice": "required"})
+    assert failure(adapter, request(tools=[ADD], schema=schema_of(Dog))).reason == "rejected"
+    assert len(server.requests("m")) == 1

@@ -26,13 +26,16 @@ from stepwell_shared.money import check_micros
 from stepwell_shared.records.usage import Usage
 from stepwell_shared.settings import PROJECT_FILE, Provider, Settings
 from stepwell_shared.values import check_json
-from stepwell_workers.models.prices import pricing
+from stepwell_workers.models.prices import most_prompt_tokens, pricing
 from stepwell_workers.providers import connect
+from stepwell_workers.providers.failures.errors import names_an_unknown_model
+from stepwell_workers.providers.failures.overflow import says_too_large
 from stepwell_workers.user_code import threads
 
 log = logging.getLogger(__name__)
 
 _TOO_MANY_TOKENS = 10**12
+_USUAL_BYTES_IN_A_TOKEN = 4
 _UNFIT = (TypeError, ValueError, RecursionError, msgspec.MsgspecError, StepwellError)
 
 
@@ -45,12 +48,18 @@ class Backend(Protocol):
 
     def ceiling(self, request: ModelRequest) -> int: ...
 
+    def most_tokens(self, request: ModelRequest) -> int:
+        """Return a count that the call's tokens, sent and written, can't exceed."""
+
+    def bytes_in_a_minute(self, empty: ModelRequest) -> int | None:
+        """Return about how many bytes of messages `tokens_per_minute` lets one call add."""
+
     def call(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         """Return the reply, or raise ModelError."""
 
     def bill(self, usage: Usage | None, reported: int | None = None) -> Bill: ...
 
-    def cure(self, reason: Reason) -> str:
+    def cure(self, error: ModelError) -> str:
         """What to do about a failure."""
 
 
@@ -63,6 +72,7 @@ def open_backend(
     settings: Settings,
     tools: Sequence[ToolSpec],
     output_schema: dict[str, Any] | None,
+    max_output_tokens: int | None = None,
 ) -> Backend:
     if not isinstance(model, Model):
         return _Adapter(model)
@@ -73,7 +83,7 @@ def open_backend(
             f"Add [providers.{model.auth}] to {PROJECT_FILE}.",
         )
     backend = _Hosted(model, settings.providers[model.auth])
-    backend.http.check(tools, output_schema)
+    backend.http.check(tools, output_schema, max_output_tokens)
     return backend
 
 
@@ -81,6 +91,7 @@ class _Hosted:
     def __init__(self, model: Model, provider: Provider) -> None:
         self.id, self.alias = model.id, model.auth
         self.provider: Provider | None = provider
+        self._model = model
         self.http = connect(model, provider)
         self._pricing = pricing(model, provider)
         self._ceiling = model.max_call_cost_micros
@@ -95,6 +106,15 @@ class _Hosted:
             return 0
         return self._pricing.ceiling(request) if self._ceiling is None else self._ceiling
 
+    def most_tokens(self, request: ModelRequest) -> int:
+        return most_prompt_tokens(self._model, request) + request.max_output_tokens
+
+    def bytes_in_a_minute(self, empty: ModelRequest) -> int | None:
+        if not (self.provider and (limit := self.provider.tokens_per_minute)):
+            return None
+        for_the_prompt = (limit - empty.max_output_tokens) * _USUAL_BYTES_IN_A_TOKEN
+        return for_the_prompt - most_prompt_tokens(self._model, empty)
+
     def call(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         return self.http.stream(request, on_text) if on_text else self.http.generate(request)
 
@@ -105,19 +125,29 @@ class _Hosted:
             return Bill(reported, usage or Usage())
         return Bill(self._pricing.cost(usage), usage) if usage else Bill(None)
 
-    def cure(self, reason: Reason) -> str:
+    def cure(self, error: ModelError) -> str:
         table = f"[providers.{self.alias}]"
-        key = self.provider and self.provider.api_key_env
+        if names_an_unknown_model(error):
+            return (
+                f"Provider {self.alias!r} doesn't know this model: it may be retired, misspelt or "
+                "closed to your account. Name one from the provider's list."
+            )
+        assert self.provider
+        key, cloud = self.provider.api_key_env, self.provider.cloud
+        keyless = f"Set api_key_env in {table}."
+        if cloud:
+            keyless = f"Check the worker's credentials for {cloud}, and what they may call."
         cures: dict[Reason, str] = {
-            "authentication": f"Check the key in {key}." if key else f"Set api_key_env in {table}.",
-            "rate limit": f"Set requests_per_minute in {table}, or add a fallback.",
+            "authentication": f"Check the key in {key}." if key else keyless,
+            "rate limit": f"Set requests_per_minute or tokens_per_minute in {table}, or add a "
+            "fallback.",
             "unavailable": f"Check the server and base_url in {table}, or add a fallback.",
             "timeout": "Raise the Model's timeout, or add a fallback.",
             "rejected": "Check the model's id and settings.",
             "refused": "Change the input or the instructions, or add a fallback.",
             "invalid reply": f"Check api and base_url in {table}, or add a fallback.",
         }
-        return cures[reason]
+        return cures[error.reason]
 
 
 class _Adapter:
@@ -144,6 +174,12 @@ class _Adapter:
             log.exception("The %s failed or took too long, so its last value stands", what)
         return self._last_ceiling
 
+    def most_tokens(self, request: ModelRequest) -> int:
+        return 0
+
+    def bytes_in_a_minute(self, empty: ModelRequest) -> int | None:
+        return None
+
     def call(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         # Its own flag, so that a timeout can stop the adapter without voiding the lease.
         own = msgspec.structs.replace(request, cancellation=Cancellation())
@@ -167,7 +203,7 @@ class _Adapter:
     def bill(self, usage: Usage | None, reported: int | None = None) -> Bill:
         return Bill(reported, usage or Usage())
 
-    def cure(self, reason: Reason) -> str:
+    def cure(self, error: ModelError) -> str:
         return "See the worker's log, or add a fallback."
 
 
@@ -199,6 +235,8 @@ def _checked_error(error: ModelError) -> ModelError:
         why = problem.message if isinstance(problem, StepwellError) else problem
         message = f"its adapter raised a ModelError ({error.message}) with a bad {why}"
         return ModelError("invalid reply", message, retryable=False, billed=error.billed)
+    if error.reason == "rejected" and says_too_large(str(error.message)):
+        error.overflow = True
     return error
 
 

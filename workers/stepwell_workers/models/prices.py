@@ -18,7 +18,7 @@ from stepwell_shared.definitions.models import Model, ModelRequest
 from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.records.usage import Usage
 from stepwell_shared.settings import Price, Provider
-from stepwell_workers.providers.api import base_url, keeps_cache_long
+from stepwell_workers.providers.api import base_url, family_of, keeps_cache_long
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
@@ -37,6 +37,7 @@ _ORDINARY = {
     "inference_geo": ("global",),
 }
 _BILLED_APART = ("web_search_options", "plugins", "mcp_servers", "container", "audio")
+_CLOUD_IDS: dict[str | None, str] = {"azure": "azure", "bedrock": "aws", "vertex": "google"}
 _SNAPSHOT = re.compile(r"[-@](latest|0|\d{4}|\d{8}|\d{4}-\d\d-\d\d)$")
 
 
@@ -125,7 +126,7 @@ def pricing(model: Model, provider: Provider) -> Pricing | None:
 
 def _long_write_factor(model: Model, provider: Provider) -> Fraction:
     """Return what a long cache write costs, in input tokens: Anthropic's hour, or OpenAI's 12."""
-    is_claude = provider.api == "anthropic" or "claude" in model.id.lower()
+    is_claude = provider.api == "anthropic" or family_of(model) == "claude"
     return Fraction(2) if is_claude else Fraction(5, 2)
 
 
@@ -156,6 +157,9 @@ def _published(model: Model, provider: Provider) -> Pricing:
     if context and not variants:
         raise _unpriced(model, f"with {' and '.join(context)} set")
     factor = _long_write_factor(model, provider)
+    # The list has only the global endpoint's prices. The others add a tenth for Claude.
+    is_regional = provider.cloud == "vertex" and provider.region != "global"
+    premium = Decimal("1.1") if is_regional and provider.api == "anthropic" else Decimal(1)
 
     # Prices can turn on the date and the hour, so the ceiling looks at every period.
     periods = [p.prices for p in listed.prices] if isinstance(listed.prices, list) else None
@@ -163,12 +167,12 @@ def _published(model: Model, provider: Provider) -> Pricing:
     if not all({"input_mtok", "output_mtok"} <= table.keys() for table in tables):
         raise _unpriced(model, "by the token")
     tables += [table | _given(variant.prices) for table in tables for variant in variants]
-    ever = [rates for table in tables for rates in _tiers(table, factor)]
+    ever = [rates for table in tables for rates in _tiers(table, factor, premium)]
     if len(tables) == 1:
         return Pricing(model, lambda: ever, ever)
 
     def now() -> list[Rates]:
-        return list(_tiers(_given(listed.get_prices(datetime.now(UTC), context)), factor))
+        return list(_tiers(_given(listed.get_prices(datetime.now(UTC), context)), factor, premium))
 
     return Pricing(model, now, ever)
 
@@ -178,13 +182,16 @@ def _find(model: Model, provider: Provider) -> "ModelInfo":
 
     url = base_url(model, provider)
     snapshot = get_snapshot()
+    name = model.id.removeprefix("google/") if provider.cloud == "vertex" else model.id
+    # A cloud may be reached at a private address, which the list would not know.
+    seller = _CLOUD_IDS.get(provider.cloud)
     try:
-        _, listed = snapshot.find_provider_model(model.id, None, None, str(url))
+        _, listed = snapshot.find_provider_model(name, None, seller, None if seller else str(url))
     except LookupError:
         raise _unpriced(model, f"at {url.host}") from None
     # The library matches loosely, and would sell an unknown "claude-opus-4-1-max" as its prefix.
     names = {listed.id, *_spellings(listed.match)}
-    if _stem(model.id) not in map(_stem, names):
+    if _stem(name) not in map(_stem, names):
         raise _unpriced(model, f"at {url.host} (the nearest is {listed.id!r})")
     return listed
 
@@ -192,7 +199,7 @@ def _find(model: Model, provider: Provider) -> "ModelInfo":
 def _spellings(clause: Any) -> Iterator[str]:
     for member in getattr(clause, "or_", ()):
         yield from _spellings(member)
-    for kind in ("equals", "starts_with", "contains"):
+    for kind in ("equals", "starts_with", "ends_with", "contains"):
         if name := getattr(clause, kind, None):
             yield name
 
@@ -205,12 +212,12 @@ def _given(prices: "ModelPrice") -> dict[str, Any]:
     return {key: rate for key, rate in vars(prices).items() if rate is not None}
 
 
-def _tiers(table: dict[str, Any], long_write_factor: Fraction) -> Iterator[Rates]:
+def _tiers(table: dict[str, Any], long_write_factor: Fraction, premium: Decimal) -> Iterator[Rates]:
     def rate(above: int, *keys: str) -> int:
         found = next((table[key] for key in keys if key in table), Decimal(0))
-        if isinstance(found, Decimal):
-            return _scaled(found)
-        return _scaled([found.base, *(t.price for t in found.tiers if t.start <= above)][-1])
+        if not isinstance(found, Decimal):
+            found = [found.base, *(t.price for t in found.tiers if t.start <= above)][-1]
+        return ceil(_scaled(found) * Fraction(premium))
 
     starts = {tier.start for found in table.values() for tier in getattr(found, "tiers", ())}
     for above in sorted({-1, *starts}):
@@ -231,7 +238,8 @@ def _tiers(table: dict[str, Any], long_write_factor: Fraction) -> Iterator[Rates
 def _unpriced(model: Model, how: str) -> StepwellError:
     return invalid_config(
         f"model {model.id!r}",
-        f"no price is known for it {how}. Under [providers.{model.auth}] in stepwell.toml, add "
+        f"no price is known for it {how}. Check its id. If that is right, then under "
+        f"[providers.{model.auth}] in stepwell.toml, add "
         f'prices."{model.id}" = {{ input = 0.25, output = 2 }} with your own dollars for a million '
         "tokens, or free = true.",
     )

@@ -1,5 +1,6 @@
 """What the three APIs have in common, and what is known of particular servers."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from hashlib import sha256
@@ -10,6 +11,7 @@ import httpx2
 from stepwell_shared.definitions.models import Model, ModelRequest, OnText, ToolSpec
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.settings import Provider
+from stepwell_workers.providers.clouds.addresses import default_base_url, vertex_path
 from stepwell_workers.providers.names import ToolNames
 from stepwell_workers.providers.parts import Completion, Json
 
@@ -20,21 +22,38 @@ _VENDORS: dict[str, Vendor] = {
     "openai.azure.com": "openai",
     "api.anthropic.com": "anthropic",
     "api.deepseek.com": "deepseek",
-    "googleapis.com": "gemini",
+    "generativelanguage.googleapis.com": "gemini",
     "api.groq.com": "groq",
     "mistral.ai": "mistral",
     "openrouter.ai": "openrouter",
 }
+
+# A gateway or a cloud hides the vendor's host, and a model's id still tells who made it.
+Family = Literal["claude", "deepseek", "gemini", "gpt", "mistral"]
+
+_FAMILIES: dict[Family, str] = {
+    "claude": r"claude",
+    "deepseek": r"deepseek",
+    "gemini": r"gemini",
+    "gpt": r"(^|[/.])(gpt-[4-9]|o\d)",
+    "mistral": r"stral",
+}
+_ONLY_FAMILY: dict[Vendor | None, Family] = {
+    "anthropic": "claude",
+    "deepseek": "deepseek",
+    "gemini": "gemini",
+    "mistral": "mistral",
+}
+_CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d{1,2})(?:[-.](\d{1,2})(?!\d))?")
 
 # Given a streamed call's position, its name on the wire and a piece of its arguments.
 OnArguments = Callable[[int, str, str], None]
 
 
 def base_url(model: Model, provider: Provider) -> httpx2.URL:
-    official = "api.anthropic.com" if provider.api == "anthropic" else "api.openai.com"
     place = f"providers.{model.auth}.base_url"
     try:
-        url = httpx2.URL(provider.base_url or f"https://{official}/v1")
+        url = httpx2.URL(provider.base_url or default_base_url(provider))
         url.host.encode("idna")
     except (httpx2.InvalidURL, UnicodeError):
         url = httpx2.URL()
@@ -42,7 +61,21 @@ def base_url(model: Model, provider: Provider) -> httpx2.URL:
         raise invalid_config(place, "give a URL such as http://localhost:11434/v1.")
     if url.userinfo:
         raise invalid_config(place, "keep the password out of it, and set api_key_env instead.")
+    if provider.cloud == "vertex" and "/projects/" not in url.path:
+        return url.copy_with(path=url.path.rstrip("/") + vertex_path(provider))
     return url
+
+
+def _vendor(provider: Provider, url: httpx2.URL) -> Vendor | None:
+    if provider.cloud and provider.api == "anthropic":
+        return "anthropic"
+    if provider.cloud == "azure":
+        return "openai"
+    return next((v for name, v in _VENDORS.items() if f".{url.host}".endswith(f".{name}")), None)
+
+
+def family_of(model: Model) -> Family | None:
+    return next((f for f, mark in _FAMILIES.items() if re.search(mark, model.id.lower())), None)
 
 
 def keeps_cache_long(model: Model) -> bool:
@@ -62,8 +95,10 @@ class Api(ABC):
         self.model = model
         self.provider = provider
         self.base_url = base_url(model, provider)
-        host = f".{self.base_url.host}"
-        self.vendor = next((v for name, v in _VENDORS.items() if host.endswith(f".{name}")), None)
+        self.vendor = _vendor(provider, self.base_url)
+        self.family = _ONLY_FAMILY.get(self.vendor) or family_of(model)
+        version = _CLAUDE_VERSION.search(model.id.lower())
+        self.claude_version = (int(version[1]), int(version[2] or 0)) if version else (0, 0)
         self.keeps_cache_long = keeps_cache_long(model)
         # Signed reasoning holds only for the account and the model that made it.
         server = sha256(f"{provider.api} {self.base_url}".encode()).hexdigest()[:8]
@@ -73,6 +108,15 @@ class Api(ABC):
     def url(self) -> httpx2.URL:
         stem = self.base_url.path.rstrip("/").removesuffix(self.path)
         return self.base_url.copy_with(path=stem + self.path)
+
+    @property
+    def stream_url(self) -> httpx2.URL:
+        return self.url
+
+    @property
+    def model_fields(self) -> Json:
+        """The request fields that say what is called."""
+        return {"model": self.model.id}
 
     def headers(self, key: str) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}

@@ -134,10 +134,9 @@ class Connection(httpcore2.NetworkBackend, httpcore2.NetworkStream):
 
 
 class Endpoint:
-    """One URL that takes POSTs, from any number of threads."""
+    """One server that takes POSTs, from any number of threads."""
 
     def __init__(self, url: httpx2.URL, headers: Mapping[str, str], timeout: float) -> None:
-        self._url = _core_url(url)
         self._host = url.netloc.decode()
         self._headers = [
             (name.encode(), value.encode())
@@ -150,17 +149,23 @@ class Endpoint:
 
     @contextmanager
     def post(
-        self, body: bytes, cancellation: Cancellation
+        self,
+        url: httpx2.URL,
+        more_headers: Mapping[str, str],
+        body: bytes,
+        deadline: float,
+        cancellation: Cancellation,
     ) -> Iterator[tuple[httpcore2.Response, Connection]]:
         """Send `body`. A network failure, in the block too, leaves it as a ModelError."""
         try:
             connection = self._idle.pop()
         except IndexError:
             connection = Connection(self._tls, self._proxy)
-        connection.deadline = monotonic() + self._timeout
+        connection.deadline = deadline
         connection.sent = False
         headers = [*self._headers, (b"content-length", b"%d" % len(body))]
-        request = httpcore2.Request(b"POST", self._url, headers=headers, content=body)
+        headers += [(name.encode(), value.encode()) for name, value in more_headers.items()]
+        request = httpcore2.Request(b"POST", _core_url(url), headers=headers, content=body)
         try:
             with cancellation.calling(connection.abort):
                 response = connection.pool.handle_request(request)

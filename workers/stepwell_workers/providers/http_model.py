@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from time import monotonic
 
 import httpcore2
 import msgspec
@@ -26,10 +27,13 @@ from stepwell_workers.providers.apis.anthropic import Anthropic
 from stepwell_workers.providers.apis.openai_chat import OpenAIChat
 from stepwell_workers.providers.apis.openai_responses import OpenAIResponses
 from stepwell_workers.providers.bodies import Body, unexpected
-from stepwell_workers.providers.connections import BROKEN, Endpoint
+from stepwell_workers.providers.clouds.credentials import CloudCredentials
+from stepwell_workers.providers.connections import BROKEN, Connection, Endpoint
 from stepwell_workers.providers.failures.errors import MAX_ERROR_BYTES, scrubbed, status_failure
+from stepwell_workers.providers.model_settings import check_settings, check_thinking_budget
 from stepwell_workers.providers.offer import AnswerStream, Offer
 from stepwell_workers.providers.parts import Call, Completion, Json, Part, Text, layout
+from stepwell_workers.providers.reasoning import Reasoning
 
 _APIS: dict[str, type[Api]] = {
     "openai-chat": OpenAIChat,
@@ -41,40 +45,37 @@ _HEADERS = {
     "accept-encoding": "identity",
     "user-agent": "stepwell",
 }
-_RESERVED_HEADERS = ("authorization", "x-api-key", "content-length", "transfer-encoding")
 _MAX_OFFERS = 1024
 _MAX_NAME = 256
-
-# Each of these would break the loop, or let a call cost more than was reserved for it.
-_RESERVED_SETTINGS = {
-    "the output cap is Limits(max_output_tokens=)": (
-        *("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens"),
-        *("n_predict", "generation_config", "generationConfig"),
-    ),
-    "a call is priced for one completion": ("n", "n_cmpl", "best_of", "prediction"),
-    "name the model, and any others in fallbacks=": ("model", "models", "fallbacks"),
-    "give the agent instructions=": ("system", "instructions", "prompt"),
-    "give the agent tools=": ("tools", "functions"),
-    "give the agent stream=": ("stream", "stream_options", "background"),
-    "Stepwell keeps the conversation": (
-        *("messages", "input", "previous_response_id", "conversation"),
-    ),
-}
 
 
 class HttpModel:
     """A model at a provider. Any number of threads may call it at once."""
 
-    def __init__(self, api: Api, key: str) -> None:
+    def __init__(self, api: Api) -> None:
+        model, provider = api.model, api.provider
         self._api = api
-        self._key = key
-        given = {name.lower(): value for name, value in api.provider.headers.items()}
-        self._endpoint = Endpoint(api.url, _HEADERS | api.headers(key) | given, api.model.timeout)
+        self._key = _read_key(model, provider)
+        self._cloud = None
+        if provider.cloud and not self._key:
+            self._cloud = CloudCredentials(model.auth, provider)
+        given = {name.lower(): value for name, value in provider.headers.items()}
+        self._url, self._stream_url = api.url, api.stream_url
+        headers = _HEADERS | api.headers(self._key) | given
+        self._endpoint = Endpoint(self._url, headers, model.timeout)
+        self._reasoning = Reasoning(api)
         self._offers: dict[tuple[int, int], Offer] = {}
 
-    def check(self, tools: Sequence[ToolSpec], output_schema: Json | None) -> None:
+    def check(
+        self,
+        tools: Sequence[ToolSpec],
+        output_schema: Json | None,
+        max_output_tokens: int | None = None,
+    ) -> None:
         """Raise INVALID_CONFIG if the provider would refuse these."""
         self._offer(tools, output_schema)
+        if max_output_tokens:
+            check_thinking_budget(self._api, max_output_tokens)
 
     def generate(self, request: ModelRequest) -> ModelReply:
         return self._attempt(request, None)
@@ -95,12 +96,14 @@ class HttpModel:
         answer = AnswerStream(offer, on_text) if on_text else None
         if offer.hint:
             request = replace(request, instructions=request.instructions + offer.hint)
+        secrets = {self._key}
         try:
-            reply = self._reply(self._exchange(request, offer, answer), offer)
+            sent, completion = self._negotiate(request, offer, answer, secrets)
+            reply = self._reply(completion, offer, sent)
         except RecursionError:
             failure = unexpected("it is nested too deeply")
         except ModelError as error:
-            failure = scrubbed(error, self._key)
+            failure = scrubbed(error, secrets)
         else:
             if answer and not reply.calls:
                 answer.finish(reply.text)
@@ -108,11 +111,43 @@ class HttpModel:
         # Raised out here so that no traceback chains to the words that were scrubbed.
         raise failure
 
+    def _negotiate(
+        self, request: ModelRequest, offer: Offer, answer: AnswerStream | None, secrets: set[str]
+    ) -> tuple[ModelRequest, Completion]:
+        """Send the request, and again without a forced call or reasoning that is turned away.
+
+        Each can be taken out only once, and a request that is turned away costs nothing.
+        """
+        deadline = monotonic() + self._api.model.timeout
+        url = self._stream_url if answer else self._url
+        request = self._reasoning.chosen(request)
+        while True:
+            offered = offer.fields
+            fields = self._api.conversation(request, offer.names, answer is not None) | offered
+            payload, headers = msgspec.json.encode(fields), dict[str, str]()
+            if self._cloud:
+                headers, secret = self._cloud.authorize(
+                    url, payload, deadline, request.cancellation
+                )
+                secrets.add(secret)
+            sending = self._endpoint.post(url, headers, payload, deadline, request.cancellation)
+            try:
+                return request, self._exchange(sending, request, offer, answer)
+            except ModelError as error:
+                if error.reason != "rejected" or error.billed or error.overflow:
+                    raise
+                if not offer.after_refusal(offered, error):
+                    if (bare := self._reasoning.after_refusal(request, error)) is None:
+                        raise
+                    request = bare
+
     def _exchange(
-        self, request: ModelRequest, offer: Offer, answer: AnswerStream | None
+        self,
+        sending: AbstractContextManager[tuple[httpcore2.Response, Connection]],
+        request: ModelRequest,
+        offer: Offer,
+        answer: AnswerStream | None,
     ) -> Completion:
-        fields = self._api.conversation(request, offer.names, answer is not None) | offer.fields
-        sending = self._endpoint.post(msgspec.json.encode(fields), request.cancellation)
         with sending as (response, connection):
             body = Body(response)
             if not 200 <= response.status < 300:
@@ -129,7 +164,7 @@ class HttpModel:
                     pass
             return completion
 
-    def _reply(self, completion: Completion, offer: Offer) -> ModelReply:
+    def _reply(self, completion: Completion, offer: Offer, sent: ModelRequest) -> ModelReply:
         parts = (
             _with_answer(completion.parts, offer.answer_tool)
             if offer.answer_tool
@@ -150,6 +185,7 @@ class HttpModel:
                 check_json(opaque.data)
             except BadValue as problem:
                 raise unexpected(str(problem).rstrip(".")) from None
+            opaque = replace(opaque, prefix=self._reasoning.prefix_of_reply(sent))
         return ModelReply(
             text=text if calls else offer.unwrapped(text),
             calls=calls,
@@ -162,16 +198,9 @@ class HttpModel:
 
 def connect(model: Model, provider: Provider) -> HttpModel:
     """Check a model's settings and key. No connection is opened until the first call."""
-    for cure, names in _RESERVED_SETTINGS.items():
-        for name in model.settings.keys() & names:
-            raise invalid_config(f"model {model.id!r}: settings", f"remove {name!r}: {cure}.")
-    for name in provider.headers:
-        if name.lower() in _RESERVED_HEADERS:
-            raise invalid_config(
-                f"providers.{model.auth}.headers",
-                f"remove {name!r}, which Stepwell sets. A key belongs in api_key_env.",
-            )
-    return HttpModel(_APIS[provider.api](model, provider), _read_key(model, provider))
+    api = _APIS[provider.api](model, provider)
+    check_settings(api)
+    return HttpModel(api)
 
 
 def _read_key(model: Model, provider: Provider) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from stepwell_shared.definitions.models import OnText, ToolSpec
+from stepwell_shared.definitions.models import ModelError, OnText, ToolSpec
 from stepwell_shared.errors import invalid_config
 from stepwell_workers.providers import schemas
 from stepwell_workers.providers.api import Api
@@ -22,6 +22,9 @@ MAX_OPENAI_TOOLS = 128
 
 _ANSWER_TOOL = "final_answer"
 _ANTHROPIC_PROPERTY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_CHOICE = re.compile(r"tool[ _]?choice|forces? tool use", re.IGNORECASE)
+# These refuse a forced call while they think, which they do unasked.
+_THINKERS = re.compile(r"kimi|qwen-?[3-9]|qwq|glm|minimax", re.IGNORECASE)
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -45,10 +48,9 @@ class Offer:
                 fields = _nested(api.schema_field, form)
             else:
                 offered.append(self._add_answer_tool(tools, schema))
-                # Anthropic and DeepSeek refuse a forced call while they think, and OpenRouter
-                # may be in front of either.
-                if api.provider.api != "anthropic" and api.vendor not in ("deepseek", "openrouter"):
+                if _takes_a_forced_call(api) and "tool_choice" not in api.model.settings:
                     fields["tool_choice"] = "required"
+        self._is_forcing = "tool_choice" in fields
         self.names = ToolNames(tool.name for tool in offered)
         if api.vendor == "openai" and len(offered) > MAX_OPENAI_TOOLS:
             raise invalid_config(
@@ -63,8 +65,15 @@ class Offer:
             settings.pop("parallel_tool_calls", None)
         if output_schema is not None:
             _check_no_format(api)
-        merged = _merged({"model": api.model.id, **fields}, settings)
+        merged = _merged(api.model_fields | fields, settings)
         self.fields = {name: msgspec.Raw(msgspec.json.encode(v)) for name, v in merged.items()}
+
+    def after_refusal(self, sent: Json, error: ModelError) -> bool:
+        """Stop forcing a call if that is what `error` refuses, and say whether it is."""
+        if not (self._is_forcing and "tool_choice" in sent and _CHOICE.search(error.message)):
+            return False
+        self.fields = {name: value for name, value in sent.items() if name != "tool_choice"}
+        return True
 
     def _add_answer_tool(self, tools: Sequence[ToolSpec], schema: Json) -> ToolSpec:
         name = _ANSWER_TOOL
@@ -127,13 +136,22 @@ class AnswerStream:
 def _takes_schema(api: Api, tools: Sequence[ToolSpec]) -> bool:
     if api.provider.typed_answers:
         return api.provider.typed_answers == "schema"
-    if api.vendor in ("openai", "anthropic"):
+    if api.family == "claude" and api.provider.api != "anthropic":
+        return False  # Anthropic's imitation of OpenAI's API ignores a schema.
+    if api.vendor in ("openai", "anthropic") or (api.provider.cloud and api.family == "gpt"):
         return True
     # Servers that imitate the other two APIs, as llama.cpp does, may ignore a schema in silence.
     if tools or api.provider.api != "openai-chat":
         return False
     # DeepSeek has no schema mode; Groq and OpenRouter have one for some models only.
-    return api.vendor not in ("deepseek", "groq", "openrouter")
+    return api.vendor not in ("groq", "openrouter") and api.family != "deepseek"
+
+
+def _takes_a_forced_call(api: Api) -> bool:
+    if api.provider.api == "anthropic" or api.family in ("claude", "deepseek"):
+        return False
+    # OpenRouter finds no host at all for a model of which none takes it.
+    return api.vendor != "openrouter" and not _THINKERS.search(api.model.id)
 
 
 def _check_tool(api: Api, tool: ToolSpec) -> None:
@@ -141,12 +159,12 @@ def _check_tool(api: Api, tool: ToolSpec) -> None:
     _check_references(place, tool.input_schema)
     schema = {"type": "object"} | schemas.with_plain_root(tool.input_schema)
     if schema["type"] != "object" or (
-        api.vendor in ("openai", "anthropic") and not schemas.has_object_root(schema)
+        (api.vendor == "openai" or api.family == "claude") and not schemas.has_object_root(schema)
     ):
         raise invalid_config(
             place, "the provider takes only a plain object. Put the list or union in a field."
         )
-    if api.vendor == "anthropic":
+    if api.family == "claude":
         for name in schema.get("properties", ()):
             if not _ANTHROPIC_PROPERTY.fullmatch(name):
                 raise invalid_config(

@@ -1,12 +1,16 @@
 """Users' JSON schemas, in the forms that providers accept. Replies are always validated locally."""
 
+from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from functools import cache
+from typing import Any, Literal
 
 from stepwell_shared.values import to_json
 from stepwell_workers.providers.parts import Json
 
 WRAPPER_KEY = "value"
+CLAUDE_MOST_OPTIONAL = 24
+CLAUDE_MOST_UNIONS = 16
 
 _ONE = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
 _LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
@@ -123,32 +127,68 @@ def loose(schema: Json) -> Json:
     return completed
 
 
-def strict(schema: Json, *, require_all: bool, keep_bounds: bool) -> Json:
+def strict(schema: Json, dialect: Literal["openai", "anthropic"]) -> Json:
     """Close every object. Constraints that an API refuses move to the description."""
-    kept = _STRUCTURE | _LABELS | (_BOUNDS if keep_bounds else set())
+    kept = _STRUCTURE | _LABELS | (_BOUNDS if dialect == "openai" else set())
 
     def close(node: Json) -> Json:
         if "oneOf" in node and "anyOf" not in node:
             node["anyOf"] = node.pop("oneOf")
         _check_closable(node)
-        if "$ref" in node:
-            return {"$ref": node["$ref"]}
+        if dialect == "anthropic" and _is_beyond_claude(node):
+            raise NoStrictForm
+        allowed = {"$ref", "description"} if "$ref" in node else kept
         closed = {
             key: value
             for key, value in node.items()
-            if key in kept or (key == "format" and value in _FORMATS)
+            if key in allowed or (key == "format" and value in _FORMATS and "$ref" not in node)
         }
-        if hints := {k: v for k, v in node.items() if k not in closed and k not in _DROPPED}:
+        if hints := {k: v for k, v in node.items() if k not in {*closed, *_DROPPED, *_LABELS}}:
             closed["description"] = f"{node.get('description', '')} {to_json(hints)}".strip()
-        if "object" in _types(node):
+        if "$ref" in closed:
+            if dialect == "openai" and len(closed) > 1:
+                # It takes nothing beside a reference. Inlining would never end for a recursive one.
+                closed["anyOf"] = [{"$ref": closed.pop("$ref")}]
+        elif "object" in _types(node):
             closed["additionalProperties"] = False
             properties = closed.setdefault("properties", {})
-            if require_all:
+            if dialect == "openai":
                 closed["required"] = list(properties)
         return closed
 
     closed: Json = rewritten(schema, close)
     return closed
+
+
+def is_simple_enough_for_claude(closed: Json) -> bool:
+    """Say whether Anthropic would compile a strict schema. A definition counts at each use."""
+    if is_recursive(closed):
+        return False
+
+    @cache
+    def behind(reference: str) -> Counter[str]:
+        return counts(target(closed, reference))
+
+    def counts(node: Any) -> Counter[str]:
+        if not isinstance(node, dict):
+            return Counter()
+        if "$ref" in node:
+            return behind(node["$ref"])
+        fields, members = node.get("properties", {}), node.get("anyOf", [])
+        own = Counter(
+            optional=len(fields.keys() - set(node.get("required", ()))),
+            unions=int(bool(members) or len(_types(node)) > 1),
+        )
+        return sum(map(counts, [*fields.values(), *members, node.get("items")]), own)
+
+    found = counts(closed)
+    return found["optional"] <= CLAUDE_MOST_OPTIONAL and found["unions"] <= CLAUDE_MOST_UNIONS
+
+
+def _is_beyond_claude(node: Json) -> bool:
+    values = [*node.get("enum", ()), node.get("const")]
+    is_mixed = "anyOf" in node and bool(node.keys() & {"type", "properties"})
+    return is_mixed or any(isinstance(value, dict | list) for value in values)
 
 
 def _types(node: Json) -> list[Any]:

@@ -7,6 +7,7 @@ from stepwell_broker.queue.messages import publish
 from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
+from stepwell_shared.records.usage import Usage
 from stepwell_shared.records.waitlists import Breaker
 from stepwell_shared.settings import Provider
 
@@ -23,6 +24,8 @@ class PermitIsFree(Check, frozen=True, tag="permit_is_free"):
     rate_limit: str
     at_once: int
     a_minute: int
+    token_limit: int = 0
+    tokens: int = 0
 
 
 class TakePermit(Write, frozen=True, tag="take_permit"):
@@ -31,6 +34,21 @@ class TakePermit(Write, frozen=True, tag="take_permit"):
     at_once: int
     a_minute: int
     lease: int
+
+
+class ReserveTokens(Write, frozen=True, tag="reserve_tokens"):
+    permit: str
+    rate_limit: str
+    tokens: int
+
+
+class SettleTokens(Write, frozen=True, tag="settle_tokens"):
+    """Count what a call used, for a minute from now, in place of what it reserved."""
+
+    permit: str
+    rate_limit: str
+    reserved: int
+    used: int
 
 
 class BreakerAllows(Check, frozen=True, tag="breaker_allows"):
@@ -65,20 +83,42 @@ class Permit:
         self._rate_limit = store.keys.rate_limit(model.provider)
         self._breaker = store.keys.waitlist(model)
         self._limits = (provider.max_concurrency or 0, provider.requests_per_minute or 0)
-        self.checks: list[Check] = [BreakerAllows(step_id, self._breaker)]
-        self.taking: list[Write] = []
+        self._token_limit = provider.tokens_per_minute or 0
+        self._is_limited = any(self._limits) or self._token_limit > 0
+        self._tokens = 0
         self.verdict: list[Write] = []
         # The rate limit under which it must be renewed with the lease, while the call is in flight.
         self.held_under = ""
-        if any(self._limits):
-            lease = store.lease_ms
-            self.checks.append(PermitIsFree(step_id, self._rate_limit, *self._limits))
-            self.taking.append(TakePermit(self._name, self._rate_limit, *self._limits, lease))
 
-    def is_rate_limited(self) -> bool:
+    @property
+    def checks(self) -> list[Check]:
+        checks: list[Check] = [BreakerAllows(self._step_id, self._breaker)]
+        if self._is_limited:
+            limits = (*self._limits, self._token_limit, self._tokens)
+            checks.append(PermitIsFree(self._step_id, self._rate_limit, *limits))
+        return checks
+
+    @property
+    def taking(self) -> list[Write]:
+        writes: list[Write] = []
+        if any(self._limits):
+            lease = self._store.lease_ms
+            writes.append(TakePermit(self._name, self._rate_limit, *self._limits, lease))
+        if self._tokens:
+            writes.append(ReserveTokens(self._name, self._rate_limit, self._tokens))
+        return writes
+
+    def reserve(self, most_tokens: int) -> None:
+        """Have the call hold tokens. One that might pass the whole limit holds all of it."""
+        self._tokens = min(most_tokens, self._token_limit)
+
+    def is_rate_limited(self, least_tokens: int = 0) -> bool:
         """Say whether the rate limit would refuse the call now."""
+        # One that can never fit has nothing to wait for, and is told so once its run is open.
+        if not self._is_limited or 0 < self._token_limit <= least_tokens:
+            return False
         asked = (self._step_id, self._breaker, self._rate_limit, *self._limits)
-        return any(self._limits) and bool(self._store.run(_IS_RATE_LIMITED, *asked))
+        return bool(self._store.run(_IS_RATE_LIMITED, *asked, self._token_limit, least_tokens))
 
     @contextmanager
     def in_flight(self) -> Iterator[None]:
@@ -93,10 +133,13 @@ class Permit:
                 now, sent = self._store.run(_RELEASE_PERMIT, self._rate_limit, self._name)
                 publish(self._store, now, sent)
 
-    def report(self, model_is_up: bool) -> None:
-        """Have the breaker told how the call went."""
+    def report(self, model_is_up: bool, usage: Usage | None) -> None:
+        """Have the breaker told how the call went. With no `usage`, its reservation stands."""
         if model_is_up:
             self.verdict = [CloseBreaker(self._breaker)]
         else:
             cooldown = round(self._store.settings.timing.breaker_cooldown * 1000)
             self.verdict = [CountFailure(self._breaker, FAILURES_THAT_OPEN, cooldown)]
+        if self._tokens and usage is not None:
+            used = usage.total_tokens
+            self.verdict.append(SettleTokens(self._name, self._rate_limit, self._tokens, used))

@@ -1,4 +1,6 @@
--- A provider's rate limit: the most calls at once, and the most in a minute. 0 is no limit.
+-- A provider's rate limit: the most calls at once, and the most calls and tokens in a minute.
+-- 0 is no limit.
+-- @include admission/providers/tokens
 -- @include admission/waitlists
 local MOST_CLEARED = 200
 
@@ -33,25 +35,40 @@ local function free_permits(rate_limit, at_once, a_minute)
   return free
 end
 
-local function has_permit_for(id, rate_limit, at_once, a_minute)
+local function has_permit_for(id, rate_limit, at_once, a_minute, token_limit, tokens)
   -- Kept for whoever wakes the waiters. Without it all are woken, and one writes it again.
   redis.call('HSET', rate_limit, 'at_once', at_once, 'a_minute', a_minute)
+  if token_limit > 0 then
+    redis.call('HSET', rate_limit, 'token_limit', whole(token_limit))
+  else
+    redis.call('HDEL', rate_limit, 'token_limit')
+  end
   redis.call('EXPIRE', rate_limit, 3600)
-  local free = free_permits(rate_limit, at_once, a_minute)
-  if redis.call('HEXISTS', keys.woken(rate_limit), id) == 1 then return free > 0 end
-  local ahead = redis.call('ZCOUNT', keys.waiters(rate_limit), '-inf', '(' .. place_in_line(id))
-  return ahead + count_woken(rate_limit) < free
+  local is_woken = redis.call('HEXISTS', keys.woken(rate_limit), id) == 1
+  local ahead = is_woken and 0
+    or redis.call('ZCOUNT', keys.waiters(rate_limit), '-inf', '(' .. place_in_line(id))
+  local kept = is_woken and 0 or count_woken(rate_limit)
+  local has_permit = ahead + kept < free_permits(rate_limit, at_once, a_minute)
+  if token_limit == 0 then return has_permit end
+  if has_permit and has_tokens_for(id, rate_limit, token_limit, tokens, is_woken, ahead) then
+    return true
+  end
+  note_tokens_needed(id, tokens)
+  return false
 end
 
 -- A rate limit's key begins with "gate".
 function admit.gate(rate_limit, most)
-  local limits = redis.call('HMGET', rate_limit, 'at_once', 'a_minute')
+  local limits = redis.call('HMGET', rate_limit, 'at_once', 'a_minute', 'token_limit')
   local free = free_permits(rate_limit, tonumber(limits[1]) or 0, tonumber(limits[2]) or 0)
-  return first_waiters(rate_limit, math.min(most, free - count_woken(rate_limit)))
+  local ids = first_waiters(rate_limit, math.min(most, free - count_woken(rate_limit)))
+  return limits[3] and those_with_tokens(ids, rate_limit, tonumber(limits[3])) or ids
 end
 
-function checks.permit_is_free(_, step_id, rate_limit, at_once, a_minute)
-  if not has_permit_for(step_id, rate_limit, at_once, a_minute) then return {'wait', rate_limit} end
+function checks.permit_is_free(_, step_id, rate_limit, at_once, a_minute, token_limit, tokens)
+  if not has_permit_for(step_id, rate_limit, at_once, a_minute, token_limit, tokens) then
+    return {'wait', rate_limit}
+  end
 end
 
 function writes.take_permit(_, permit, rate_limit, at_once, a_minute, lease)

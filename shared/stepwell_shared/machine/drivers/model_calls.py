@@ -19,7 +19,7 @@ def start_model(draft: Draft, fact: f.ModelStarted) -> None:
 def finish_model(draft: Draft, fact: f.ModelReplied) -> None:
     _emit_end(draft, "model.completed", fact.step, fact.bill)
     draft.drop(fact.step)
-    draft.set(iterations=draft.run.iterations + 1, model_index=0)
+    draft.set(iterations=draft.run.iterations + 1, model_index=0, window_bytes=None)
 
 
 def fail_model(draft: Draft, fact: f.ModelFailed) -> None:
@@ -29,13 +29,13 @@ def fail_model(draft: Draft, fact: f.ModelFailed) -> None:
     backoff = draft.rules.retry_delay * 2**step.failures * (1 + fact.jitter / 2)
     delay = max(backoff, fact.retry_after or 0)
     in_time = draft.run.deadline is None or draft.now + delay * 1000 < draft.run.deadline
-    if fact.retryable and step.failures < RETRIES_FOR_A_MODEL and in_time:
+    if fact.window_bytes is not None:
+        draft.set(window_bytes=fact.window_bytes)
+        draft.enqueue(fact.step, step)
+    elif fact.retryable and step.failures < RETRIES_FOR_A_MODEL and in_time:
         draft.enqueue(fact.step, structs.replace(step, failures=step.failures + 1), delay)
     elif fact.has_fallback:
         fall_back(draft, fact.step)
-    elif fact.window_bytes is not None:
-        draft.set(window_bytes=fact.window_bytes)
-        draft.enqueue(fact.step, step)
     else:
         problem = f"model {step.subject!r} failed ({fact.reason}): {fact.message.rstrip('.')}."
         draft.halt(RunError("MODEL_FAILED", f"{problem} {fact.cure}".rstrip()))
@@ -53,7 +53,7 @@ def emit_failure(draft: Draft, step: str, reason: str, message: str, bill: f.Bil
 
 
 def fall_back(draft: Draft, step: str) -> None:
-    draft.set(model_index=draft.run.model_index + 1)
+    draft.set(model_index=draft.run.model_index + 1, window_bytes=None)
     last = draft.run.steps[step]
     fresh = Step(StepKind.MODEL, lost_tries=last.lost_tries, internal_error=last.internal_error)
     draft.enqueue(step, fresh)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote
 
 import httpx2
 import msgspec
@@ -32,6 +33,9 @@ from stepwell_workers.providers.parts import (
 )
 
 API_VERSION = "2026-10-21"
+# That version has none of these. The one before it does, for the models that still take them.
+SAMPLING = ("temperature", "top_p", "top_k")
+_VERSION_WITH_SAMPLING = "2023-06-01"
 
 
 class _Block(Struct):
@@ -79,20 +83,46 @@ class Anthropic(Api):
 
     @property
     def url(self) -> httpx2.URL:
+        if self.provider.cloud == "vertex":
+            return self._at_vertex("rawPredict")
         # Anthropic's own base URL has no /v1, and everyone else's has.
         stem = self.base_url.path.rstrip("/").removesuffix(self.path).removesuffix("/v1")
         return self.base_url.copy_with(path=stem + self.path)
 
+    @property
+    def stream_url(self) -> httpx2.URL:
+        return self._at_vertex("streamRawPredict") if self.provider.cloud == "vertex" else self.url
+
+    def _at_vertex(self, method: str) -> httpx2.URL:
+        name = quote(self.model.id, safe="@")
+        path = f"{self.base_url.path.rstrip('/')}/models/{name}:{method}"
+        return self.base_url.copy_with(path=path)
+
+    @property
+    def version(self) -> str:
+        given = {name.lower(): value for name, value in self.provider.headers.items()}
+        usual = _VERSION_WITH_SAMPLING if self.model.settings.keys() & SAMPLING else API_VERSION
+        return given.get("anthropic-version", usual)
+
+    @property
+    def model_fields(self) -> Json:
+        if self.provider.cloud != "vertex":
+            return super().model_fields
+        is_old = self.version == _VERSION_WITH_SAMPLING
+        return {"anthropic_version": "vertex-2023-10-16" if is_old else self.version}
+
     def headers(self, key: str) -> dict[str, str]:
-        return {"anthropic-version": API_VERSION} | ({"x-api-key": key} if key else {})
+        as_bearer = not key or self.provider.cloud in ("bedrock", "vertex")
+        keyed = super().headers(key) if as_bearer else {"x-api-key": key}
+        return {"anthropic-version": self.version} | keyed
 
     def tool_fields(self, tools: Sequence[ToolSpec]) -> Json:
         return {"tools": [msgspec.structs.asdict(tool) for tool in tools]}
 
     def schema_format(self, schema: Json) -> Json | None:
-        if not schemas.is_recursive(schema):
-            with suppress(schemas.NoStrictForm):
-                closed = schemas.strict(schema, require_all=False, keep_bounds=False)
+        with suppress(schemas.NoStrictForm):
+            closed = schemas.strict(schema, "anthropic")
+            if schemas.is_simple_enough_for_claude(closed):
                 return {"type": "json_schema", "schema": closed}
         return None
 
@@ -111,6 +141,10 @@ class Anthropic(Api):
         cached = {"cache_control": mark} if self.provider.prompt_cache else {}
         if request.instructions.strip():
             fields["system"] = [{"type": "text", "text": request.instructions, **cached}]
+        if cached and self.provider.cloud:
+            # A mark on a block is taken everywhere, which one on the whole request is not.
+            messages[-1]["content"][-1] |= cached
+            cached = {}
         return fields | cached | ({"stream": True} if stream else {})
 
     def _blocks(self, message: Message, names: ToolNames) -> Iterator[Json]:

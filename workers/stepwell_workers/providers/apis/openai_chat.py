@@ -9,7 +9,7 @@ from stepwell_shared.records.messages import Message
 from stepwell_shared.settings import Provider
 from stepwell_shared.values import as_text
 from stepwell_workers.providers import schemas
-from stepwell_workers.providers.api import Api, OnArguments
+from stepwell_workers.providers.api import Api, Family, OnArguments
 from stepwell_workers.providers.apis.chat_reply import ChatReply
 from stepwell_workers.providers.failures.errors import cut_off
 from stepwell_workers.providers.names import ToolNames
@@ -35,16 +35,18 @@ class OpenAIChat(Api):
     def __init__(self, model: Model, provider: Provider) -> None:
         super().__init__(model, provider)
         # Elsewhere the older field is the safe one: a server may ignore a cap that it doesn't know.
-        is_openai = self.vendor == "openai" or re.match(r"gpt-[5-9]|o\d", model.id)
+        needs_newer = re.match(r"(.*openai\.)?(gpt-[5-9]|o\d)", model.id)
+        is_openai = self.vendor == "openai" or needs_newer
         usual = "max_completion_tokens" if is_openai else "max_tokens"
         self._cap_field = provider.output_cap_field or usual
-        self._is_mistral = self.vendor == "mistral" or "stral" in model.id.lower()
+        self._is_mistral = self.family == "mistral"
 
     def tool_fields(self, tools: Sequence[ToolSpec]) -> Json:
         return {"tools": [{"type": "function", "function": function(tool)} for tool in tools]}
 
-    def schema_format(self, schema: Json) -> Json:
-        return {"type": "json_schema", "json_schema": named_schema(schema)}
+    def schema_format(self, schema: Json) -> Json | None:
+        named = named_schema(schema, self.family)
+        return named and {"type": "json_schema", "json_schema": named}
 
     def conversation(self, request: ModelRequest, names: ToolNames, stream: bool) -> Json:
         messages: list[Json] = []
@@ -85,9 +87,11 @@ class OpenAIChat(Api):
                     calls.append(call | (extra or {}))
         if not calls:
             return {"content": EMPTY} | sent
-        if self.vendor == "gemini":
+        # The vendors that serve others' models have their own fields, and may refuse these.
+        demands = self.family if self.vendor in (None, self.family) else None
+        if demands == "gemini":
             calls[0] = _UNSIGNED | calls[0]
-        elif self.vendor == "deepseek":
+        elif demands == "deepseek" and "reasoning" not in sent:
             sent.setdefault("reasoning_content", "")
         return {"content": None} | sent | {"tool_calls": calls}
 
@@ -117,9 +121,13 @@ def function(tool: ToolSpec) -> Json:
     return {"name": tool.name, "description": tool.description, "parameters": tool.input_schema}
 
 
-def named_schema(schema: Json) -> Json:
+def named_schema(schema: Json, family: Family | None) -> Json | None:
+    """A gateway hands the schema on to Claude, whose limits then hold."""
     try:
-        closed = schemas.strict(schema, require_all=True, keep_bounds=True)
+        closed = schemas.strict(schema, "openai")
     except schemas.NoStrictForm:
-        return {"name": "answer", "schema": schemas.loose(schema), "strict": False}
+        loose = {"name": "answer", "schema": schemas.loose(schema), "strict": False}
+        return None if family == "claude" else loose
+    if family == "claude" and not schemas.is_simple_enough_for_claude(closed):
+        return None
     return {"name": "answer", "schema": closed, "strict": True}

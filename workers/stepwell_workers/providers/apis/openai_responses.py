@@ -80,8 +80,9 @@ class OpenAIResponses(Api):
         # Left unsaid, strict is on, and makes every optional argument required.
         return {"tools": [{"type": "function", **function(t), "strict": False} for t in tools]}
 
-    def schema_format(self, schema: Json) -> Json:
-        return {"type": "json_schema", **named_schema(schema)}
+    def schema_format(self, schema: Json) -> Json | None:
+        named = named_schema(schema, self.family)
+        return named and {"type": "json_schema", **named}
 
     def conversation(self, request: ModelRequest, names: ToolNames, stream: bool) -> Json:
         items: list[Json] = []

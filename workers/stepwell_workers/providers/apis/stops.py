@@ -2,7 +2,7 @@
 
 import re
 
-from stepwell_workers.providers.failures.errors import refusal, spoilt
+from stepwell_workers.providers.failures.errors import filled_the_context, refusal, spoilt
 from stepwell_workers.providers.parts import Call, Completion, Part, Spent, Text
 
 _BROKEN_CALL = re.compile(r"malformed|function_call_filter|unexpected_tool|too_many_tool")
@@ -28,7 +28,9 @@ def completion(parts: list[Part], spent: Spent, reason: str, explanation: str = 
         raise spoilt("invalid reply", f"the provider left it unfinished ({reason}).", spent)
     if _GAVE_UP.search(why):
         raise spoilt("unavailable", f"the provider gave up mid-reply ({reason}).", spent)
-    if _WINDOW_FULL.search(why) or _CAP_REACHED.search(why):
+    if _WINDOW_FULL.search(why):
+        raise filled_the_context(spent)
+    if _CAP_REACHED.search(why):
         return Completion(parts, spent, truncated=True)
     if not _ENDED.fullmatch(why) and not any(map(_says_something, parts)):
         raise spoilt("invalid reply", f"it is empty, and stopped with {reason!r}.", spent)

@@ -1,7 +1,7 @@
 """What a provider's error means, whether it came as a status or inside a 200 reply."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from http.client import responses as status_phrases
 from typing import Any
 
@@ -9,6 +9,7 @@ import msgspec
 
 from stepwell_shared.definitions.models import ModelError, Reason
 from stepwell_shared.values import to_json
+from stepwell_workers.providers.failures import overflow
 from stepwell_workers.providers.failures.retry_after import retry_after
 from stepwell_workers.providers.parts import Spent
 
@@ -28,8 +29,7 @@ _BY_NAME: dict[str, Reason] = {
     "timeout_error": "timeout",
     "invalid_request_error": "rejected",
     "not_found_error": "rejected",
-    "request_too_large": "rejected",
-    "context_length_exceeded": "rejected",
+    "model_not_found": "rejected",
     "billing_error": "rejected",
     "invalid_prompt": "rejected",
 }
@@ -43,6 +43,12 @@ _OVER_STATUS: dict[str, Reason] = {
     "tool_use_failed": "invalid reply",
     "json_validate_failed": "invalid reply",
 }
+_UNKNOWN_MODEL = re.compile(
+    r"HTTP 404: model: |(unknown|invalid|not a valid|no such) model|no endpoints found for"
+    r"|(model|deployment)s?\b.{0,160}(not found|not exist|is gone|is invalid|decommissioned|retired"
+    r"|no longer available|has been deprecated|end of its life)",
+    re.IGNORECASE,
+)
 # A gateway that gave up waiting can't say whether the model behind it ran.
 _GATEWAY_TIMEOUTS = (504, 524)
 
@@ -56,6 +62,8 @@ def status_failure(status: int, headers: Mapping[bytes, bytes], body: str) -> Mo
     if 300 <= status < 400:
         detail = "redirects are not followed. Set base_url to the final address."
     reason = _named(error, _OVER_STATUS) or _by_status(status)
+    if status == 413 or _is_overflow(error, reason):
+        return ModelError("rejected", f"HTTP {status}: {detail}", billed=False, overflow=True)
     return ModelError(
         reason,
         f"HTTP {status}: {detail}",
@@ -72,13 +80,15 @@ def reported_failure(reported: Any, *, begun: bool, spent: Spent = _UNKNOWN) -> 
     reason = _named(error, _OVER_STATUS) or (
         _by_status(status) if type(status) is int and status >= 400 else _named(error, _BY_NAME)
     )
+    is_overflow = _is_overflow(error, reason)
     return ModelError(
-        reason or "unavailable",
+        "rejected" if is_overflow else reason or "unavailable",
         _message(error) or "the provider reported an error and gave no reason.",
         retry_after=retry_after({}, to_json(error), reason == "rate limit"),
         billed=begun or spent != _UNKNOWN,
         usage=spent.usage,
         cost_micros=spent.cost,
+        overflow=is_overflow,
     )
 
 
@@ -93,6 +103,21 @@ def refusal(detail: str, spent: Spent) -> ModelError:
 def spoilt(reason: Reason, detail: str, spent: Spent) -> ModelError:
     """Explain a reply that was written and paid for, and can't be used."""
     return ModelError(reason, detail, usage=spent.usage, cost_micros=spent.cost)
+
+
+def filled_the_context(spent: Spent) -> ModelError:
+    error = spoilt("rejected", "the reply filled the model's context window.", spent)
+    error.overflow = True
+    return error
+
+
+def names_an_unknown_model(error: ModelError) -> bool:
+    return error.reason == "rejected" and bool(_UNKNOWN_MODEL.search(error.message))
+
+
+def _is_overflow(error: Mapping[str, Any], reason: Reason | None) -> bool:
+    is_named = any(error.get(key) in overflow.CODES for key in ("code", "type"))
+    return is_named or overflow.says_too_large(_message(error), reason in ("rejected", None))
 
 
 def _by_status(status: int) -> Reason:
@@ -126,10 +151,12 @@ def _message(error: Mapping[str, Any]) -> str:
     return message
 
 
-def scrubbed(error: ModelError, key: str) -> ModelError:
-    """Return `error` as one short printable line, without any word that shows part of `key`."""
+def scrubbed(error: ModelError, keys: Collection[str]) -> ModelError:
+    """Return `error` as one short printable line, without any word that shows part of a key."""
     text = "".join(c if c.isprintable() else " " for c in error.message[: 10 * _MAX_MESSAGE])
-    message = " ".join("[key]" if key and _shows(key, word) else word for word in text.split())
+    message = " ".join(
+        "[key]" if any(key and _shows(key, word) for key in keys) else word for word in text.split()
+    )
     return ModelError(
         error.reason,
         message if len(message) <= _MAX_MESSAGE else message[:_MAX_MESSAGE] + "...",
@@ -138,6 +165,7 @@ def scrubbed(error: ModelError, key: str) -> ModelError:
         billed=error.billed,
         usage=error.usage,
         cost_micros=error.cost_micros,
+        overflow=error.overflow,
     )
 
 

@@ -23,7 +23,7 @@ from stepwell_workers.steps.screening import guard, needs_approval, run_hook, un
 from stepwell_workers.steps.work import Halted, Work
 
 
-def judge(work: Work, reply: ModelReply, cost: int) -> f.Fact:
+def judge(work: Work, reply: ModelReply, cost: int, fitted: dict[str, int] | None) -> f.Fact:
     if reply.truncated:
         problem = f"the model's reply was cut off at {work.bounds.max_output_tokens:,} tokens."
         raise Halted("LIMIT_EXCEEDED", f"{problem} Raise Limits.max_output_tokens.")
@@ -32,6 +32,8 @@ def judge(work: Work, reply: ModelReply, cost: int) -> f.Fact:
         raise Halted("LIMIT_EXCEEDED", f"{problem} Instruct it to keep to {MAX_BATCH}.")
     _check_size(work, size_of(reply.text) + sum(size_of(call.arguments) for call in reply.calls))
     fact = _batch(work, reply, cost) if reply.calls else _answer(work, reply)
+    if fitted:
+        fact = replace(fact, message=replace(fact.message, fitted=fitted))
     check_storable(work, fact.message)
     return fact
 

@@ -4,6 +4,9 @@ import logging
 import random
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
+
+from msgspec.structs import replace
 
 from stepwell_broker.admission.refusals import MustWait
 from stepwell_broker.faults import fault_point
@@ -11,20 +14,26 @@ from stepwell_broker.sessions.stores import SessionStore
 from stepwell_shared.definitions.models import PASSING_REASONS, ModelError, ModelReply, ModelRequest
 from stepwell_shared.machine import facts as f
 from stepwell_shared.records.messages import Message
+from stepwell_shared.records.usage import Usage
 from stepwell_shared.records.waitlists import Breaker, RateLimit
-from stepwell_shared.values import printable
+from stepwell_shared.values import printable, size_of
 from stepwell_workers.models.backends import Backend
 from stepwell_workers.steps import spending
-from stepwell_workers.steps.model.history import history, narrower_window
+from stepwell_workers.steps.model.history import History
 from stepwell_workers.steps.model.opening import open_run
 from stepwell_workers.steps.model.replies import judge
 from stepwell_workers.steps.model.streaming import Streamer
 from stepwell_workers.steps.screening import run_hook
-from stepwell_workers.steps.work import Work
+from stepwell_workers.steps.work import Halted, Work
 from stepwell_workers.telemetry import tracing
 from stepwell_workers.telemetry.secrets import scrub
 
 log = logging.getLogger(__name__)
+
+_TOO_LARGE = (
+    "The newest message alone doesn't fit in the model's context, beside the instructions, the "
+    "tools and Limits.max_output_tokens. Make one of them smaller, or use a larger model."
+)
 
 
 def do_model_step(work: Work, sessions: SessionStore) -> None:
@@ -35,20 +44,27 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
     provider = backend.provider
     permit = lease.require_permit(backend.alias, backend.id, provider) if provider else None
     # Asked before the run is opened, so that a backlog stays queued and runs no guards yet.
-    if permit and permit.is_rate_limited():
+    if permit and permit.is_rate_limited(work.bounds.max_output_tokens):
         _wait(work, RateLimit(backend.alias))
         return
 
     opening = None if lease.run.has_input else open_run(work)
     work.require([f"model:{backend.alias}"])
-    request = _request(work, backend, sessions, opening)
+    history = History(work, sessions, opening, f"{backend.alias}/{backend.id}")
+    in_a_minute = backend.bytes_in_a_minute(_request(work, ()))
+    request = _request(work, history.to_send(partial(_is_affordable, work, backend), in_a_minute))
+    if in_a_minute is not None and size_of(request.messages) > in_a_minute:
+        _pass_over(work, backend, has_fallback)
+        return
     run_hook(work, "before_model_call", model=backend.id, messages=tuple(request.messages))
 
     what, ceiling = f"a call to model {backend.id!r}", backend.ceiling(request)
     spending.require_a_cap(work, what, ceiling)
+    if permit and in_a_minute is not None:
+        permit.reserve(backend.most_tokens(request))
     match refusal := work.begin(f.ModelStarted(work.name, backend.id, ceiling)):
         case None:
-            _attempt(work, backend, request, ceiling, has_fallback)
+            _attempt(work, backend, history, request, ceiling, has_fallback)
         case MustWait(Breaker()) if has_fallback:
             work.finish(f.ModelSkipped(work.name))
         case MustWait(Breaker() | RateLimit() as waitlist):
@@ -57,20 +73,27 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
             spending.wait_or_halt(work, what, ceiling, refusal)
 
 
-def _request(
-    work: Work, backend: Backend, sessions: SessionStore, opening: Message | None
-) -> ModelRequest:
-    served, bounds, lease = work.served, work.bounds, work.lease
+def _request(work: Work, messages: Sequence[Message]) -> ModelRequest:
+    served, tokens = work.served, work.bounds.max_output_tokens
+    schema, cancellation = work.agent.output_json_schema, work.lease.lost
+    return ModelRequest(served.instructions, messages, served.specs, schema, tokens, cancellation)
 
-    def with_messages(messages: Sequence[Message]) -> ModelRequest:
-        schema, tokens = work.agent.output_json_schema, bounds.max_output_tokens
-        return ModelRequest(served.instructions, messages, served.specs, schema, tokens, lease.lost)
 
-    def is_affordable(messages: Sequence[Message]) -> bool:
-        most = bounds.max_cost_micros
-        return most is None or lease.run.cost + backend.ceiling(with_messages(messages)) <= most
+def _is_affordable(work: Work, backend: Backend, messages: Sequence[Message]) -> bool:
+    most = work.bounds.max_cost_micros
+    return most is None or work.lease.run.cost + backend.ceiling(_request(work, messages)) <= most
 
-    return with_messages(history(work, sessions, opening, is_affordable))
+
+def _pass_over(work: Work, backend: Backend, has_fallback: bool) -> None:
+    """Give up on a model whose provider would have no room for the call in any minute."""
+    if not has_fallback:
+        raise Halted(
+            "LIMIT_EXCEEDED",
+            f"a call to model {backend.id!r}, with up to {work.bounds.max_output_tokens:,} tokens "
+            f"of reply, needs more than providers.{backend.alias}.tokens_per_minute. Raise that, "
+            "lower Limits.max_output_tokens, or send less.",
+        )
+    work.finish(f.ModelSkipped(work.name))
 
 
 def _wait(work: Work, waitlist: Breaker | RateLimit) -> None:
@@ -82,22 +105,33 @@ def _wait(work: Work, waitlist: Breaker | RateLimit) -> None:
 
 
 def _attempt(
-    work: Work, backend: Backend, request: ModelRequest, ceiling: int, has_fallback: bool
+    work: Work,
+    backend: Backend,
+    history: History,
+    request: ModelRequest,
+    ceiling: int,
+    has_fallback: bool,
 ) -> None:
     permit = work.lease.permit
     try:
         reply = _call(work, backend, request)
     except ModelError as error:
         if permit:
-            permit.report(model_is_up=error.reason not in PASSING_REASONS)
-        work.finish(_failure(work, backend, request, error, has_fallback))
+            usage = error.usage if error.billed else Usage()
+            permit.report(error.reason not in PASSING_REASONS, usage)
+        failed = _failure(work, backend, error, has_fallback)
+        if error.overflow:
+            room = history.room_after(error, request.messages)
+            failed = replace(failed, retryable=False, cure=_TOO_LARGE, window_bytes=room)
+        work.finish(failed)
         return
     fault_point("called", work.lease)
     if permit:
-        permit.report(model_is_up=True)
+        permit.report(True, reply.usage)
     bill = backend.bill(reply.usage, reply.cost_micros)
     work.note(f.ModelReplied(work.name, bill))
-    work.finish(judge(work, reply, ceiling if bill.cost is None else bill.cost))
+    cost = ceiling if bill.cost is None else bill.cost
+    work.finish(judge(work, reply, cost, history.fitted(request.messages)))
 
 
 def _call(work: Work, backend: Backend, request: ModelRequest) -> ModelReply:
@@ -112,9 +146,7 @@ def _call(work: Work, backend: Backend, request: ModelRequest) -> ModelReply:
     return reply
 
 
-def _failure(
-    work: Work, backend: Backend, request: ModelRequest, error: ModelError, has_fallback: bool
-) -> f.ModelFailed:
+def _failure(work: Work, backend: Backend, error: ModelError, has_fallback: bool) -> f.ModelFailed:
     message = printable(scrub(str(error.message)))[:2000]
     if not work.lease.lost.cancelled:
         log.warning(
@@ -130,6 +162,5 @@ def _failure(
         has_fallback,
         error.retry_after,
         random.random(),
-        backend.cure(error.reason),
-        narrower_window(error, request.messages),
+        backend.cure(error),
     )
