@@ -7,7 +7,7 @@ from typing import Any
 
 from stepwell_shared.definitions.agents import Agent
 from stepwell_shared.definitions.catalogue import AgentInfo, ToolInfo
-from stepwell_shared.definitions.limits import lowest, set_in
+from stepwell_shared.definitions.limits import Bounds, lowest, set_in
 from stepwell_shared.definitions.models import ToolSpec
 from stepwell_shared.definitions.tools import RemoteTool, Tool
 from stepwell_shared.errors import StepwellError, invalid_config, suggest
@@ -79,8 +79,10 @@ class Served:
         return spec
 
     def _open(self, specs: Sequence[ToolSpec]) -> list[Backend]:
-        output = self.agent.output_json_schema
-        return [open_backend(model, self._settings, specs, output) for model in self.agent.models]
+        agent, settings = self.agent, self._settings
+        output = agent.output_json_schema
+        cap = Bounds(**lowest(set_in(settings.limits), set_in(agent.limits))).max_output_tokens
+        return [open_backend(model, settings, specs, output, cap) for model in agent.models]
 
 
 @dataclass(frozen=True)
