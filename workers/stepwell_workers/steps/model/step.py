@@ -51,8 +51,10 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
     opening = None if lease.run.has_input else open_run(work)
     work.require([f"model:{backend.alias}"])
     history = History(work, sessions, opening, f"{backend.alias}/{backend.id}")
-    in_a_minute = backend.bytes_in_a_minute(_request(work, ()))
-    request = _request(work, history.to_send(partial(_is_affordable, work, backend), in_a_minute))
+    empty = _empty_request(work)
+    in_a_minute = backend.bytes_in_a_minute(empty)
+    is_affordable = partial(_is_affordable, work, backend, empty)
+    request = replace(empty, messages=history.to_send(is_affordable, in_a_minute))
     if in_a_minute is not None and size_of(request.messages) > in_a_minute:
         _pass_over(work, backend, has_fallback)
         return
@@ -73,15 +75,18 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
             spending.wait_or_halt(work, what, ceiling, refusal)
 
 
-def _request(work: Work, messages: Sequence[Message]) -> ModelRequest:
+def _empty_request(work: Work) -> ModelRequest:
     served, tokens = work.served, work.bounds.max_output_tokens
-    schema, cancellation = work.agent.output_json_schema, work.lease.lost
-    return ModelRequest(served.instructions, messages, served.specs, schema, tokens, cancellation)
+    schema = work.agent.output_json_schema
+    return ModelRequest(served.instructions, (), served.specs, schema, tokens, work.lease.lost)
 
 
-def _is_affordable(work: Work, backend: Backend, messages: Sequence[Message]) -> bool:
-    most = work.bounds.max_cost_micros
-    return most is None or work.lease.run.cost + backend.ceiling(_request(work, messages)) <= most
+def _is_affordable(
+    work: Work, backend: Backend, empty: ModelRequest, messages: Sequence[Message]
+) -> bool:
+    if (most := work.bounds.max_cost_micros) is None:
+        return True
+    return work.lease.run.cost + backend.ceiling(replace(empty, messages=messages)) <= most
 
 
 def _pass_over(work: Work, backend: Backend, has_fallback: bool) -> None:
