@@ -137,10 +137,10 @@ class _Hosted:
         keyless = f"Set api_key_env in {table}."
         if cloud:
             keyless = f"Check the worker's credentials for {cloud}, and what they may call."
+        counted = "tokens" if "token" in error.message.lower() else "requests"
         cures: dict[Reason, str] = {
             "authentication": f"Check the key in {key}." if key else keyless,
-            "rate limit": f"Set requests_per_minute or tokens_per_minute in {table}, or add a "
-            "fallback.",
+            "rate limit": f"Set {counted}_per_minute in {table}, or add a fallback.",
             "unavailable": f"Check the server and base_url in {table}, or add a fallback.",
             "timeout": "Raise the Model's timeout, or add a fallback.",
             "rejected": "Check the model's id and settings.",

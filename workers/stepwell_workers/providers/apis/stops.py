@@ -23,7 +23,8 @@ def completion(parts: list[Part], spent: Spent, reason: str, explanation: str = 
     if _BROKEN_CALL.search(why):
         raise spoilt("invalid reply", f"the provider dropped a broken tool call ({reason}).", spent)
     if _FILTERED.search(why):
-        raise refusal(explanation or f"the provider's content filter stopped it ({reason}).", spent)
+        kind = "" if why in ("content_filter", "refusal") else f" ({reason})"
+        raise refusal(explanation or f"the provider's content filter stopped it{kind}.", spent)
     if _UNFINISHED.search(why):
         raise spoilt("invalid reply", f"the provider left it unfinished ({reason}).", spent)
     if _GAVE_UP.search(why):
