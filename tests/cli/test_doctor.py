@@ -28,7 +28,7 @@ def says(found, *parts):
     return any(all(part in text for part in parts) for text in found)
 
 
-def add_agent(project, name, model="gpt-4o", auth="openai"):
+def add_agent(project, name, model="gpt-6-luna", auth="openai"):
     (project / f"agents/{name}.py").write_text(AGENT.format(name=name, model=model, auth=auth))
 
 
@@ -36,7 +36,7 @@ def test_a_new_project_is_healthy(project):
     assert stepwell(project, "doctor").stdout.endswith("0 problems, 0 warnings.\n")
 
 
-@pytest.mark.parametrize("model", [REAL_MODEL, "openai:gpt-4o"])
+@pytest.mark.parametrize("model", [REAL_MODEL, "openai:gpt-6-luna"])
 def test_the_example_loads_on_the_real_models_that_it_suggests(tmp_path, model):
     stepwell(tmp_path, "init", "--example")
     env = {"SUPPORT_MODEL": model, "OPENAI_API_KEY": "sk-test", "ANTHROPIC_API_KEY": "sk-test"}
@@ -62,7 +62,7 @@ def test_a_step_is_sent_round_trip_and_shows_a_worker_that_is_listed_but_takes_n
 
 
 def test_every_agent_s_fault_is_told_not_only_the_first(project):
-    add_agent(project, "keyless", "claude-sonnet-4-5", "anthropic")
+    add_agent(project, "keyless", "claude-sonnet-5-5", "anthropic")
     add_agent(project, "unpriced", "no-such-model")
     found = findings(project, "problem", env={"OPENAI_API_KEY": "sk-test"}, status=1)
     assert says(found, "'keyless'", "ANTHROPIC_API_KEY")

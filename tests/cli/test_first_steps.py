@@ -30,7 +30,7 @@ sender = define_agent(name="sender", description="S.", model=model, instructions
 """
 KEYED = """
 from stepwell import define_agent
-a = define_agent(name="a", description="A.", model="gpt-4o", auth="openai", instructions="A.")
+a = define_agent(name="a", description="A.", model="gpt-6-luna", auth="openai", instructions="A.")
 """
 
 

@@ -48,7 +48,7 @@ def test_a_producer_with_no_agent_code_lists_what_workers_published(desk, tmp_pa
 def test_grants_are_printed_as_toml_and_need_no_key(project):
     (project / "agents/real.py").write_text(
         "from stepwell import define_agent\nprint('importing')\n"
-        "a = define_agent(name='a', description='A.', model='gpt-4o', auth='openai', "
+        "a = define_agent(name='a', description='A.', model='gpt-6-luna', auth='openai', "
         "instructions='Work.')"
     )
     printed = tomllib.loads(stepwell(project, "agent", "list", "--grants").stdout)

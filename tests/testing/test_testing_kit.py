@@ -23,7 +23,7 @@ def test_the_fixture_runs_a_tool_that_only_the_test_knows(stepwell_client):
 def test_a_real_agent_is_served_on_a_script_and_needs_no_key(stepwell_client, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     real = define_agent(
-        name="real", description="Is real.", instructions="Help.", model="gpt-4o", auth="openai"
+        name="real", description="Is real.", instructions="Help.", model="gpt-6-luna", auth="openai"
     )
     client = stepwell_client(real, models={"real": scripted_model(["hi"], cost_micros=7)})
     outcome = client.submit("real", "go", limits=Limits(max_cost_micros=10)).result(30)
@@ -50,7 +50,7 @@ def test_a_model_for_an_unknown_agent_is_refused(stepwell_client):
 
 def test_a_model_that_is_none_or_two_agents_of_one_name_are_refused(stepwell_client):
     with pytest.raises(StepwellError, match=r"models\['one'\]: give a Model"):
-        stepwell_client(agent("one"), models={"one": "gpt-4o"})
+        stepwell_client(agent("one"), models={"one": "gpt-6-luna"})
     with pytest.raises(StepwellError, match="2 agents are named 'one'"):
         stepwell_client(agent("one"), agent("one"))
 

@@ -252,7 +252,7 @@ def _models(model: Any, auth: str | None, fallbacks: object) -> tuple[Model | Mo
     if isinstance(model, str):
         if not model or auth is None:
             raise invalid_config(
-                "model", 'give an id and a provider alias: model="gpt-4o", auth="openai".'
+                "model", 'give an id and a provider alias: model="gpt-6-luna", auth="openai".'
             )
         model = Model(model, auth=auth)
     elif auth is not None:

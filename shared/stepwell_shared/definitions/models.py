@@ -29,7 +29,7 @@ class Model(Options):
     """A model at a provider, with its options."""
 
     id: str
-    """The provider's name for the model, such as "gpt-4o"."""
+    """The provider's name for the model, such as "gpt-6-luna"."""
     _: KW_ONLY
     auth: str
     """The provider's alias: "openai", "anthropic", or one under `[providers]`."""
@@ -38,7 +38,7 @@ class Model(Options):
     timeout: float = DEFAULT_MODEL_TIMEOUT
     """Seconds for one try, from connecting to the last byte."""
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """Fields put into each request as given, such as `temperature`."""
+    """Fields put into each request as given, such as `reasoning` or `output_config`."""
 
     def __post_init__(self) -> None:
         place = f"model {self.id!r}"
@@ -48,7 +48,7 @@ class Model(Options):
         if self.max_call_cost_micros is not None:
             check_micros(f"{place}: max_call_cost_micros", self.max_call_cost_micros)
         if not isinstance(self.settings, Mapping):
-            raise invalid_config(f"{place}: settings", 'give a dict, such as {"temperature": 0}.')
+            raise invalid_config(f"{place}: settings", "give a dict of the request's fields.")
         try:
             object.__setattr__(self, "settings", plain(dict(self.settings)))
         except BadValue as problem:

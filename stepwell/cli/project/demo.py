@@ -22,7 +22,7 @@ from stepwell_shared.settings import BUILT_IN_PROVIDERS
 from stepwell_workers.user_code.django import SETTINGS_VARIABLE
 
 TURNS = ("My lamp came broken. It is order 1042.", "Yes, please refund it.")
-REAL_MODEL = "anthropic:claude-sonnet-4-5"
+REAL_MODEL = "anthropic:claude-sonnet-5-5"
 
 
 @click.command()

@@ -10,7 +10,7 @@ from stepwell_workers.project.loading import load_project
 from stepwell_workers.user_code.cores import roomier_core
 
 HEAD = "from stepwell import define_agent\nfrom tests.support.agents import agent\n"
-REAL = "a = define_agent(name='a', description='A.', model='gpt-4o', {})"
+REAL = "a = define_agent(name='a', description='A.', model='gpt-6-luna', {})"
 
 
 @pytest.fixture

@@ -216,7 +216,9 @@ def test_the_docs_example_tells_a_chat_of_an_approval_until_the_chat_takes_it(ne
 
     page = (REPOSITORY / "docs/guides/hooks.md").read_text()
     with ProviderServer() as provider, make_server("127.0.0.1", 0, chat) as webhook:
-        provider.script("gpt-4o", Reply(calls=[("refund", {"order": "<!channel>", "amount": 80})]))
+        provider.script(
+            "gpt-6-luna", Reply(calls=[("refund", {"order": "<!channel>", "amount": 80})])
+        )
         address = f"http://127.0.0.1:{webhook.server_port}/private-path"
         fleet = new_fleet(
             module=None,

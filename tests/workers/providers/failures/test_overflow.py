@@ -64,7 +64,7 @@ def test_a_reply_that_fills_the_window_is_an_overflow_that_is_paid_for(server):
         (429, "Too many tokens, please wait before trying again."),
         (400, "max_tokens is too large: 99999."),
         (400, "Invalid 'tools[0].function.description': string too long."),
-        (504, "The request took too long."),
+        (400, "The request took too long."),
     ],
 )
 def test_other_talk_of_size_is_no_overflow(server, status, words):

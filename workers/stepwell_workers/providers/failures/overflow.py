@@ -6,7 +6,8 @@ CODES = ("context_length_exceeded", "request_too_large", "exceed_context_size_er
 
 _WORDS = re.compile(
     r"HTTP 413|context[ _](length|window|size|limit)|reduce the length"
-    r"|(prompt|input|request|messages?|content|conversation)\W[^.]{0,40}too (long|large)"
+    r"|(prompt|input|request|messages?|content|conversation)\W[^.]{0,40}"
+    r"(?<!took )(?<!taking )too (long|large)"
     r"|too many (input |total text )?(tokens|bytes)|maximum (prompt length|number of tokens)"
     r"|too large for (the )?model|exceeded model token limit|maximum model length"
     r"|input tokens exceed|range of input length",
