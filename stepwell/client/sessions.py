@@ -3,6 +3,7 @@
 from functools import partial
 
 from stepwell.client.listings import Listing
+from stepwell_broker.redis.connections import PerProcess
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.sessions.opening import open_sessions
@@ -19,7 +20,7 @@ class Sessions:
     def __init__(self, store: Store, catalogue: Catalogue) -> None:
         self._store = store
         self._catalogue = catalogue
-        self._opened: dict[AgentSessions, SessionStore] = {}
+        self._opened = PerProcess(dict[AgentSessions, SessionStore])
 
     def list(self, agent: str, user_id: str | None = None) -> Listing[SessionInfo]:
         """An agent's sessions, newest first. Those in DynamoDB can't be listed.
@@ -55,6 +56,6 @@ class Sessions:
         # The workers say where sessions are. The AWS profile to reach them by is this machine's.
         config = AgentSessions.model_validate(info.session_store)
         config = config.model_copy(update={"auth": self._store.settings.agent_sessions.auth})
-        if config not in self._opened:
-            self._opened[config] = open_sessions(self._store.replicated(), config)
-        return info, self._opened[config]
+        if config not in (opened := self._opened.get()):
+            opened[config] = open_sessions(self._store.replicated(), config)
+        return info, opened[config]

@@ -20,8 +20,8 @@ MOST_ANONYMOUS = 1024
 _GRACE = 0.25
 _FILES_WANTED = 65_536
 _FILES_FOR_THE_PROCESS = 48
-# A request that waits on a run has a connection to Redis too, up to about this many.
-_FILES_FOR_REDIS = 512
+# Requests share their connections to Redis, of which there are most while replicas are awaited.
+_FILES_FOR_REDIS = 128
 
 MakeProtocol = Callable[[dict[str, Any]], asyncio.Protocol]
 

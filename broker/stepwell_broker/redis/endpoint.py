@@ -4,8 +4,6 @@ from functools import lru_cache
 from typing import Any
 
 import redis
-import redis.asyncio
-from redis.asyncio.connection import AbstractConnection as AsyncConnection
 from redis.connection import AbstractConnection, parse_url
 
 from stepwell_broker.redis.failover import followers
@@ -28,13 +26,6 @@ _IGNORED = (
     "retry_on_timeout",
     "timeout",
 )
-_ASYNC: dict[type[AbstractConnection], type[AsyncConnection]] = {
-    redis.Connection: redis.asyncio.Connection,
-    redis.SSLConnection: redis.asyncio.SSLConnection,
-    redis.UnixDomainSocketConnection: redis.asyncio.UnixDomainSocketConnection,
-    followers.MasterConnection: followers.AsyncMasterConnection,
-    followers.TlsMasterConnection: followers.AsyncTlsMasterConnection,
-}
 
 
 class Endpoint:
@@ -70,9 +61,6 @@ class Endpoint:
         options["host"], options["port"] = address
         kind: type[AbstractConnection] = redis.SSLConnection if is_tls else redis.Connection
         return kind(**options)
-
-    def async_connection(self) -> AsyncConnection:
-        return _ASYNC[self.connection_class](**self.options)
 
     def _sentinels(self, url: SentinelUrl, is_tls: bool) -> Sentinels:
         given = self.options

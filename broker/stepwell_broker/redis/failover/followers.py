@@ -1,12 +1,10 @@
 """redis-py's connections, made to whichever server the Sentinels name."""
 
-import asyncio
 import socket
 from contextlib import suppress
 from typing import Any
 
 import redis
-import redis.asyncio
 
 from stepwell_broker.redis.failover.reports import Address
 from stepwell_broker.redis.failover.sentinels import Sentinels
@@ -33,28 +31,4 @@ class MasterConnection(redis.Connection):
 
 
 class TlsMasterConnection(MasterConnection, redis.SSLConnection):
-    pass
-
-
-class AsyncMasterConnection(redis.asyncio.Connection):
-    def __init__(self, *, sentinels: Sentinels, **options: Any) -> None:
-        self._sentinels = sentinels
-        super().__init__(**options)
-
-    async def _connect(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self.host, self.port = await asyncio.to_thread(self._sentinels.follow, self)
-        await super()._connect()  # type: ignore[no-untyped-call]
-
-    def is_open(self) -> bool:
-        return self._writer is not None
-
-    def hang_up_unless(self, master: Address) -> None:
-        if (writer := self._writer) and (self.host, self.port) != master:
-            # Its loop may be closed.
-            with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(writer.transport.abort)
-
-
-class AsyncTlsMasterConnection(AsyncMasterConnection, redis.asyncio.SSLConnection):
     pass

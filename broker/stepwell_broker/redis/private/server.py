@@ -165,6 +165,8 @@ class PrivateRedis:
             fcntl.flock(lock, mode)
             yield lock
         finally:
+            # Closing would not unlock it if the process has forked meanwhile.
+            fcntl.flock(lock, fcntl.LOCK_UN)
             os.close(lock)
 
     def _open(self, name: str) -> int:
