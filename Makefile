@@ -46,7 +46,7 @@ chaos: ## Run mixed agents while workers and Redis are killed, and audit the res
 
 soak: ## Run the long fault tests: a backlog of 100,000, a worker's memory over 20,000 runs, and how long scripts hold Redis
 	@$(SETUP) python-test redis
-	SOAK=1 $(BIN)/pytest -s --timeout 0 tests/faults -k "no_duplicates or no_memory or in_silence or redis_is_held"
+	SOAK=1 $(BIN)/pytest -s --timeout 0 tests/faults -k "no_duplicates or no_memory or in_silence or redis_is_held or a_crowd"
 
 bench: ## Measure Stepwell beside its peers
 	@$(SETUP) python-test redis

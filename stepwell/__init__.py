@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from stepwell_broker.admission.money.budgets import Budget
     from stepwell_broker.redis.pages import Page
     from stepwell_broker.runs.reports import RunReport, RunSummary, StepReport
+    from stepwell_broker.schedules.records import Schedule, ScheduledRun
     from stepwell_broker.sessions.stores import SessionInfo
     from stepwell_shared.definitions.agent_options import Delegate, Memory, Stream
     from stepwell_shared.definitions.agents import Agent, define_agent, is_agent_definition
+    from stepwell_shared.definitions.ask_user import ask_user
     from stepwell_shared.definitions.catalogue import AgentInfo, ToolInfo
     from stepwell_shared.definitions.context import Context
     from stepwell_shared.definitions.guards import (
@@ -39,20 +41,25 @@ if TYPE_CHECKING:
         ToolSpec,
     )
     from stepwell_shared.definitions.tools import Tool, define_tool, is_tool_definition
+    from stepwell_shared.definitions.waits import Approvers, Wait
     from stepwell_shared.errors import StepwellError, ToolError
     from stepwell_shared.money import usd
-    from stepwell_shared.records.approvals import Approval, Decision
+    from stepwell_shared.records.approvals import Approval, ApprovalRule, Decision, Vote
     from stepwell_shared.records.messages import Message, ToolCall
     from stepwell_shared.records.outcomes import Event, Outcome, RunError, Status
     from stepwell_shared.records.usage import Usage
+    from stepwell_shared.records.waits import Awaited, Receipt
 
 __all__ = [
     "Agent",
     "AgentInfo",
     "Allow",
     "Approval",
+    "ApprovalRule",
+    "Approvers",
     "AsyncClient",
     "AsyncRun",
+    "Awaited",
     "Block",
     "Budget",
     "Client",
@@ -72,11 +79,14 @@ __all__ = [
     "ModelRequest",
     "Outcome",
     "Page",
+    "Receipt",
     "Rewrite",
     "Run",
     "RunError",
     "RunReport",
     "RunSummary",
+    "Schedule",
+    "ScheduledRun",
     "SessionInfo",
     "Status",
     "StepReport",
@@ -88,6 +98,9 @@ __all__ = [
     "ToolInfo",
     "ToolSpec",
     "Usage",
+    "Vote",
+    "Wait",
+    "ask_user",
     "blocklist",
     "define_agent",
     "define_tool",
@@ -113,7 +126,7 @@ _HOMES = {
     "stepwell_broker.sessions.stores": "SessionInfo",
     "stepwell_shared.definitions.agent_options": "Delegate Memory Stream",
     "stepwell_shared.definitions.agents": "Agent define_agent is_agent_definition",
-    "stepwell_shared.records.approvals": "Approval Decision",
+    "stepwell_shared.records.approvals": "Approval ApprovalRule Decision Vote",
     "stepwell_shared.definitions.catalogue": "AgentInfo ToolInfo",
     "stepwell_shared.definitions.context": "Context",
     "stepwell_shared.errors": "StepwellError ToolError",
@@ -126,6 +139,10 @@ _HOMES = {
     ),
     "stepwell_shared.records.usage": "Usage",
     "stepwell_shared.money": "usd",
+    "stepwell_broker.schedules.records": "Schedule ScheduledRun",
+    "stepwell_shared.definitions.ask_user": "ask_user",
+    "stepwell_shared.definitions.waits": "Approvers Wait",
+    "stepwell_shared.records.waits": "Awaited Receipt",
     "stepwell_shared.records.outcomes": "Event Outcome RunError Status",
     "stepwell_shared.definitions.tools": "Tool define_tool is_tool_definition",
 }

@@ -11,7 +11,14 @@ from stepwell_shared.checks import (
     check_text,
     checked_items,
 )
-from stepwell_shared.definitions.tools import Effects, NeedsApproval, RemoteTool, Tool, define_tool
+from stepwell_shared.definitions.tools import (
+    ApproversOption,
+    Effects,
+    NeedsApproval,
+    RemoteTool,
+    Tool,
+    define_tool,
+)
 from stepwell_shared.errors import invalid_config
 
 if TYPE_CHECKING:
@@ -68,6 +75,7 @@ class McpServer:
         name: str | None = None,
         description: str | None = None,
         needs_approval: NeedsApproval = False,
+        approvers: ApproversOption = None,
         idempotent: bool = False,
         errors_change_nothing: bool = False,
         capabilities: Iterable[str] = (),
@@ -83,6 +91,7 @@ class McpServer:
             effects: Required: what a call touches. The server's own hints are ignored.
             name: What the model, permissions and approvals call it. None is `remote_name`.
             description: What the model is told that it does. None is the server's own words.
+            approvers: Who must approve, or a function of the arguments that says so.
             needs_approval: Whether a call waits for a person, or a predicate that says so. It gets
                 the arguments as attributes.
             idempotent: Whether a call is safe to repeat. Its idempotency key is sent in `_meta`.
@@ -108,6 +117,7 @@ class McpServer:
             name=name,
             description=remote_name if description is None else description,
             needs_approval=needs_approval,
+            approvers=approvers,
             effects=effects,
             idempotent=idempotent,
             capabilities=capabilities,

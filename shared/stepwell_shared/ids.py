@@ -44,6 +44,15 @@ def approval_id(run_id: str, step: str, asking: int) -> str:
     return f"apr_{call_id(run_id, step).removeprefix('call_')}_{asking}"
 
 
+def wait_id(step: str, number: int) -> str:
+    """Return the id of a wait that is not in the pending queue. It is unique in its run."""
+    return f"wait_{step}_{number}"
+
+
+def topic_id(topic: str) -> str:
+    return hashlib.sha256(topic.encode()).hexdigest()[:24]
+
+
 def place_of_approval(text: object) -> tuple[str, str] | None:
     """Return the run and step that an approval id belongs to, if it is one."""
     found = _APPROVAL_ID.fullmatch(text) if isinstance(text, str) else None

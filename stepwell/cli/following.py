@@ -19,7 +19,7 @@ from stepwell.cli.display.terminal import (
     status_text,
 )
 from stepwell.cli.display.tree_events import TreeEvents
-from stepwell.cli.questions import Question, Unanswered, approval_lines, how_to_decide
+from stepwell.cli.questions import Prompt, Unanswered, approval_lines, how_to_decide
 from stepwell.client.blocking import Client
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.records.approvals import Approval
@@ -28,6 +28,7 @@ from stepwell_shared.records.outcomes import Outcome
 # Children are looked at this often, while the run's own events wake the reader at once.
 TICK = 0.2
 QUIET_SECONDS = 2
+_TITLES = {"approval": "Approval needed", "doubt": "A call is in doubt", "question": "A question"}
 
 
 class Follower:
@@ -126,14 +127,13 @@ class Follower:
                 return
             raise
         self._narration.pause()
-        title = "A call is in doubt" if approval.kind == "doubt" else "Approval needed"
-        note(("? ", "yellow"), (title, "bold"))
+        note(("? ", "yellow"), (_TITLES[approval.kind], "bold"))
         for line in approval_lines(approval):
             note(line)
         if self._asks:
             try:
-                Question(self._client.approvals, approval, has_time).ask()
-                return
+                if Prompt(self._client.approvals, approval, has_time).ask():
+                    return
             except Unanswered:
                 self._asks = False
         if self._unattended:

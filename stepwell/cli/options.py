@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import fields
+from datetime import datetime
 from functools import wraps
 from itertools import islice
 from typing import Any, TypeVar
@@ -55,10 +56,9 @@ def dollars(place: str, typed: str) -> int:
         raise invalid_input(place, f"{typed!r:.40} won't do: {cure}") from None
 
 
-_TERMS = (
+_OF_ANY_RUN = (
     click.option("--session", "session_id", metavar="ID", help="Go on with this conversation."),
     click.option("--user", "user_id", metavar="ID", help="The user that the run is for."),
-    click.option("--idempotency-key", metavar="KEY", help="The same key gives the same run."),
     click.option(
         "--budget", "budgets", metavar="NAME", multiple=True, help="Draw on it. Repeatable."
     ),
@@ -77,6 +77,10 @@ _TERMS = (
         multiple=True,
         help="Allow only the grants named. Repeatable.",
     ),
+)
+_SUBMIT_ONLY = (
+    click.option("--idempotency-key", metavar="KEY", help="The same key gives the same run."),
+    click.option("--start-at", metavar="TIME", help="Not before this, such as 2027-01-31T09:00Z."),
     click.option(
         "--header",
         "headers",
@@ -87,23 +91,43 @@ _TERMS = (
 )
 
 
-def submit_options(command: Command) -> Command:
-    """Add the options of a submit. The command gets them as `options`, in the client's words."""
+def run_options(command: Command) -> Command:
+    """Add what may be set on any run. The command gets it as `options`, in the client's words."""
 
     @wraps(command)
-    def with_terms(**given: Any) -> None:
-        options = {
-            name: given.pop(name)
-            for name in ("session_id", "user_id", "idempotency_key", "budgets")
-        }
+    def with_options(**given: Any) -> None:
+        options = {name: given.pop(name) for name in ("session_id", "user_id", "budgets")}
         options["limits"] = _limits(given.pop("limits"), given.pop("max_cost"))
         options["permissions"] = given.pop("permissions") or None
-        options["headers"] = _pairs("--header", given.pop("headers"))
         command(**given, options=options)
 
-    for option in reversed(_TERMS):
-        option(with_terms)
-    return with_terms
+    for option in reversed(_OF_ANY_RUN):
+        option(with_options)
+    return with_options
+
+
+def submit_options(command: Command) -> Command:
+    """Add `run_options`, and those that a schedule doesn't take."""
+
+    @wraps(command)
+    def with_options(options: dict[str, Any], **given: Any) -> None:
+        options["idempotency_key"] = given.pop("idempotency_key")
+        options["headers"] = _pairs("--header", given.pop("headers"))
+        options["start_at"] = _time("--start-at", given.pop("start_at"))
+        command(**given, options=options)
+
+    for option in reversed(_SUBMIT_ONLY):
+        option(with_options)
+    return run_options(with_options)
+
+
+def _time(option: str, typed: str | None) -> datetime | None:
+    """With no zone it is local, as are the times that commands print."""
+    try:
+        return None if typed is None else datetime.fromisoformat(typed).astimezone()
+    except (ValueError, OverflowError):
+        cure = "Write it like 2027-01-31T09:00, in local time or with Z or an offset."
+        raise invalid_input(option, f"{typed!r:.40} is not a time. {cure}") from None
 
 
 def _pairs(option: str, typed: Iterable[str]) -> dict[str, str]:

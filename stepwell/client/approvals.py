@@ -1,30 +1,38 @@
 """The pending queue, and the decisions that take calls off it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from stepwell.client.listings import Listing
-from stepwell.client.schemas import misfit
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.records import read_run
-from stepwell_broker.submit.requests import check_agent_name, check_label, checked_value
+from stepwell_broker.submit.requests import (
+    check_agent_name,
+    check_label,
+    checked_labels,
+    checked_value,
+)
 from stepwell_broker.waits import approvals
 from stepwell_broker.waits.pending import Wanted, list_pending
 from stepwell_shared.definitions.limits import Bounds
 from stepwell_shared.errors import invalid_input
-from stepwell_shared.records.approvals import Approval, ApprovalKind, Decision
+from stepwell_shared.json_schemas import misfit
+from stepwell_shared.records.approvals import PENDING_KINDS, Approval, ApprovalKind, Decision
 
 Resolution = Literal["result", "retry", "end"]
 
 MAX_REASON = 4000
+MAX_GROUPS = 200
+_TEXT = {"type": "string"}
 _CURES = {
     "approval": "it is a call that has not run. Approve or reject it.",
     "doubt": "it is a call in doubt. Resolve it with a result, a retry or an end.",
+    "question": "it is a question. Answer it, or reject it.",
 }
 
 
@@ -49,16 +57,16 @@ class Approvals:
         Args:
             run_id: Only the calls of this run and its descendants.
             agent: Only the calls that this agent made, or that were made below a root run of its.
-            kind: Only the calls that need "approval", or only those in "doubt".
+            kind: Only the calls that need "approval", those in "doubt", or each "question".
             user_id: Only the calls of this user's runs.
             search: Only the calls that have each of these words, in any case, in their tool, agent,
-                user, input or error. A word may also be the start of their own or their run's id.
+                user, input, question or error. A word may also start their own or their run's id.
         """
         for name, label in (("run_id", run_id), ("user_id", user_id), ("search", search)):
             if label is not None:
                 check_label(name, label)
-        if kind not in (None, *get_args(ApprovalKind)):
-            raise invalid_input("kind", 'give "approval" or "doubt".')
+        if kind not in (None, *PENDING_KINDS):
+            raise invalid_input("kind", 'give "approval", "doubt" or "question".')
         if agent is not None:
             check_agent_name(agent)
         return Listing(partial(self._page, Wanted(run_id, agent, kind, user_id, search)))
@@ -76,31 +84,65 @@ class Approvals:
         *,
         actor: str,
         input: Mapping[str, Any] | BaseModel | None = None,
+        reason: str = "",
+        groups: Iterable[str] = (),
         seen: str | None = None,
     ) -> Decision:
-        """Let the call run.
+        """Let the call run, or vote for it if its tool's `Approvers` ask for more people.
 
         Args:
             actor: Who decides. It is recorded as given.
-            input: Replaces the whole of the model's arguments. None keeps them.
+            input: Replaces all of the arguments, and drops the earlier votes. None keeps them.
+            reason: For the record, in at most 4,000 characters. The model is not told it.
+            groups: The groups that the actor is in.
             seen: The `fingerprint` of the request as it was read. If that has changed, CONFLICT.
         """
-        approval = self._pending(id, "approval", actor)
+        given = _credentials(actor, reason, groups)
+        approval = self._pending(id, "approval")
         edit = None if input is None else self._checked_edit(approval, input)
-        return approvals.decide(self._store, id, "approve", actor, seen, input=edit)
+        return approvals.decide(self._store, id, "approve", actor, seen, input=edit, **given)
 
-    def reject(self, id: str, *, actor: str, reason: str = "", seen: str | None = None) -> Decision:
-        """Refuse the call. The model is told, and goes on.
+    def reject(
+        self,
+        id: str,
+        *,
+        actor: str,
+        reason: str = "",
+        groups: Iterable[str] = (),
+        seen: str | None = None,
+    ) -> Decision:
+        """Refuse the call, or decline the question. The model is told, and goes on.
 
         Args:
             actor: Who decides. It is recorded as given.
             reason: What the model is told, in at most 4,000 characters.
+            groups: The groups that the actor is in.
             seen: The `fingerprint` of the request as it was read. If that has changed, CONFLICT.
         """
-        if reason != "":
-            check_label("reason", reason, MAX_REASON)
-        self._pending(id, "approval", actor)
-        return approvals.decide(self._store, id, "reject", actor, seen, reason=reason)
+        given = _credentials(actor, reason, groups)
+        self._pending(id, "approval", "question")
+        return approvals.decide(self._store, id, "reject", actor, seen, **given)
+
+    def answer(self, id: str, *, actor: str, answer: Any, seen: str | None = None) -> Decision:
+        """Answer a question. One that doesn't fit raises INVALID_INPUT, and the question stays.
+
+        Args:
+            actor: Who answers. It is recorded as given.
+            answer: One of the question's options, a value of its `output` type, or else text.
+            seen: The `fingerprint` of the request as it was read. If that has changed, CONFLICT.
+        """
+        check_label("actor", actor)
+        question = self._pending(id, "question")
+        answer = checked_value("answer", answer, self._bounds(question).max_output_bytes)
+        if question.options and answer not in question.options:
+            problem: str | None = f"give one of {', '.join(map(repr, question.options))}."
+        elif isinstance(answer, str) and not answer.strip() and question.answer_schema == _TEXT:
+            problem = "it is empty."
+        else:
+            problem = misfit(question.answer_schema or {}, answer)
+        if problem:
+            raise invalid_input("answer", f"{problem} The question is still pending.")
+        return approvals.decide(self._store, id, "answer", actor, seen, result=answer)
 
     def resolve(
         self,
@@ -109,6 +151,7 @@ class Approvals:
         actor: str,
         action: Resolution,
         result: Any = None,
+        groups: Iterable[str] = (),
         seen: str | None = None,
     ) -> Decision:
         """Settle a call in doubt.
@@ -118,15 +161,17 @@ class Approvals:
             action: "result" if the call took effect, "retry" to run it again, or "end" to end the
                 run as `outcome_unknown`.
             result: What the model gets, with "result". None is a note that the call took effect.
+            groups: The groups that the actor is in. The tool's `Approvers` bind a retry.
             seen: The `fingerprint` of the request as it was read. If that has changed, CONFLICT.
         """
         if action not in ("result", "retry", "end"):
             raise invalid_input("action", 'give "result", "retry" or "end".')
         if result is not None and action != "result":
             raise invalid_input("result", 'it goes with the action "result".')
-        approval = self._pending(id, "doubt", actor)
+        given = _credentials(actor, "", groups)
+        approval = self._pending(id, "doubt")
         result = checked_value("result", result, self._bounds(approval).max_output_bytes)
-        return approvals.decide(self._store, id, action, actor, seen, result=result)
+        return approvals.decide(self._store, id, action, actor, seen, result=result, **given)
 
     def _page(self, wanted: Wanted, cursor: str | None, limit: int) -> Page[Approval]:
         return self._store.read_replicated(
@@ -134,10 +179,9 @@ class Approvals:
             lambda page: page.items,
         )
 
-    def _pending(self, id: str, kind: str, actor: str) -> Approval:
-        check_label("actor", actor)
+    def _pending(self, id: str, *kinds: ApprovalKind) -> Approval:
         approval = self.get(id)
-        if approval.kind != kind:
+        if approval.kind not in kinds:
             raise invalid_input(f"approval {id}", _CURES[approval.kind])
         return approval
 
@@ -156,3 +200,10 @@ class Approvals:
             if is_it and (problem := misfit(tool.input_schema, edit)):
                 raise invalid_input(place, f"{problem} The approval is still pending.")
         return edit
+
+
+def _credentials(actor: str, reason: str, groups: Iterable[str]) -> dict[str, Any]:
+    check_label("actor", actor)
+    if reason != "":
+        check_label("reason", reason, MAX_REASON)
+    return {"reason": reason, "groups": checked_labels("groups", groups, MAX_GROUPS)}

@@ -18,6 +18,7 @@ from stepwell_broker.runs.reports import RunReport
 from stepwell_broker.submit.requests import SubmitOptions
 from stepwell_shared.definitions.agents import Agent
 from stepwell_shared.records.outcomes import Event, Outcome, Status
+from stepwell_shared.records.waits import Receipt
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -166,6 +167,8 @@ class _Approvals:
         """Let the call run, in the name of `actor`. `input` replaces the whole of the model's."""
         self.reject = _awaited(client.approvals.reject)
         """Refuse the call, in the name of `actor`. The model is told the `reason`, and goes on."""
+        self.answer = _awaited(client.approvals.answer)
+        """Answer a question, in the name of `actor`. One that doesn't fit raises INVALID_INPUT."""
         self.resolve = _awaited(client.approvals.resolve)
         """Settle a call in doubt: supply its `result`, have it run again, or end the run."""
 
@@ -180,6 +183,26 @@ class _Budgets:
         """Return a budget in its current period. Raise NOT_FOUND if it was never set."""
         self.set = _awaited(client.budgets.set)
         """Create a budget, or change its limit and `period`. What it has spent stays."""
+        self.delete = _awaited(client.budgets.delete)
+        """Delete a budget. Raise CONFLICT while a live run or a schedule names it."""
+
+
+class _Schedules:
+    """`Client.schedules` for asyncio."""
+
+    def __init__(self, client: Client) -> None:
+        self.list = _listed(client.schedules.list)
+        """Schedules by name."""
+        self.get = _awaited(client.schedules.get)
+        """Return a schedule with its next times and last runs. Raise NOT_FOUND if there is none."""
+        self.set = _awaited(client.schedules.set)
+        """Create or replace a schedule, which ticks by `cron` or `every`."""
+        self.pause = _awaited(client.schedules.pause)
+        """Start no more runs until it is resumed. Those that are live go on."""
+        self.resume = _awaited(client.schedules.resume)
+        """Go on from its next tick. Those of the pause are not made up for."""
+        self.delete = _awaited(client.schedules.delete)
+        """Delete a schedule, and return whether there was one. Its live runs go on."""
 
 
 class _Sessions:
@@ -225,6 +248,8 @@ class AsyncClient:
         """Lists and decides the calls that wait for a person."""
         self.budgets = _Budgets(client)
         """Sets and reads named budgets."""
+        self.schedules = _Schedules(client)
+        """Sets and reads the runs that are submitted at set times."""
         self.sessions = _Sessions(client)
         """Reads and deletes conversations."""
 
@@ -260,6 +285,7 @@ class AsyncClient:
             limits: Limits for a run and its descendants. The lowest of those set wins.
             permissions: Narrows a run and its descendants to these. None narrows nothing.
             headers: Text for tools, such as a token. Never shown, and erased when a run ends.
+            start_at: A time with a zone, before which a run doesn't start. None is now.
         """
         run = await _awaited(lambda: self._client.submit(agent, input, **options))()
         return AsyncRun(run)
@@ -283,9 +309,22 @@ class AsyncClient:
             limits: Limits for a run and its descendants. The lowest of those set wins.
             permissions: Narrows a run and its descendants to these. None narrows nothing.
             headers: Text for tools, such as a token. Never shown, and erased when a run ends.
+            start_at: A time with a zone, before which a run doesn't start. None is now.
         """
         runs = await _awaited(lambda: self._client.submit_many(agent, inputs, **options))()
         return [AsyncRun(run) for run in runs]
+
+    async def notify(
+        self, topic: str, data: object = None, idempotency_key: str | None = None, ttl: float = 3600
+    ) -> Receipt:
+        """Settle the oldest `Wait` on a topic. If there is none, keep this for the next.
+
+        Args:
+            data: The waiting call's result: anything that is JSON, up to 1 MiB.
+            idempotency_key: The same key and topic notify once. With other data it raises CONFLICT.
+            ttl: Seconds for which it is kept if nothing waits for it.
+        """
+        return await _awaited(self._client.notify)(topic, data, idempotency_key, ttl)
 
     def run(self, run_id: str) -> AsyncRun[Any]:
         """Return a handle on a run, whoever submitted it."""

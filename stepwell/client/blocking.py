@@ -1,23 +1,33 @@
 """The client for ordinary code."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from stepwell.client.approvals import Approvals
 from stepwell.client.budgets import Budgets
+from stepwell.client.inputs import validated
 from stepwell.client.listings import Listing
 from stepwell.client.runs import Run, Runs
+from stepwell.client.schedules import Schedules
 from stepwell.client.sessions import Sessions
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.following.readers import use_few_connections
-from stepwell_broker.submit.requests import SubmitOptions, check_option_names, submit_runs
+from stepwell_broker.submit.requests import (
+    SubmitOptions,
+    check_label,
+    check_option_names,
+    checked_value,
+    submit_runs,
+)
+from stepwell_broker.waits import notifications
+from stepwell_shared.checks import MAX_SECONDS
 from stepwell_shared.definitions.agents import Agent
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.errors import invalid_input
+from stepwell_shared.records.waits import Receipt
 from stepwell_shared.settings import load_settings
-from stepwell_shared.values import BadValue
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -63,6 +73,8 @@ class Client:
         """Lists and decides the calls that wait for a person."""
         self.budgets = Budgets(store)
         """Sets and reads named budgets."""
+        self.schedules = Schedules(store, catalogue)
+        """Sets and reads the runs that are submitted at set times."""
         self.sessions = Sessions(store, catalogue)
         """Reads and deletes conversations."""
 
@@ -101,6 +113,7 @@ class Client:
             limits: Limits for a run and its descendants. The lowest of those set wins.
             permissions: Narrows a run and its descendants to these. None narrows nothing.
             headers: Text for tools, such as a token. Never shown, and erased when a run ends.
+            start_at: A time with a zone, before which a run doesn't start. None is now.
         """
         return self._submit(agent, [("input", input)], options)[0]
 
@@ -126,6 +139,7 @@ class Client:
             limits: Limits for a run and its descendants. The lowest of those set wins.
             permissions: Narrows a run and its descendants to these. None narrows nothing.
             headers: Text for tools, such as a token. Never shown, and erased when a run ends.
+            start_at: A time with a zone, before which a run doesn't start. None is now.
         """
         if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
             raise invalid_input("inputs", "give a list, with one input for each run.")
@@ -133,6 +147,24 @@ class Client:
             raise invalid_input(option, "it belongs to a single run. Use submit.")
         named = ((f"inputs[{index}]", input) for index, input in enumerate(inputs))
         return self._submit(agent, named, options)
+
+    def notify(
+        self, topic: str, data: object = None, idempotency_key: str | None = None, ttl: float = 3600
+    ) -> Receipt:
+        """Settle the oldest `Wait` on a topic. If there is none, keep this for the next.
+
+        Args:
+            data: The waiting call's result: anything that is JSON, up to 1 MiB.
+            idempotency_key: The same key and topic notify once. With other data it raises CONFLICT.
+            ttl: Seconds for which it is kept if nothing waits for it.
+        """
+        check_label("topic", topic)
+        if idempotency_key is not None:
+            check_label("idempotency_key", idempotency_key)
+        if type(ttl) not in (int, float) or not 0 < ttl <= MAX_SECONDS:
+            raise invalid_input("ttl", "give a number of seconds above 0 and within 100 years.")
+        data = checked_value("data", data, notifications.MAX_DATA_BYTES, may_be_raised=False)
+        return notifications.notify(self._store, topic, data, idempotency_key, ttl)
 
     def run(self, run_id: str) -> Run[Any]:
         """Return a handle on a run, whoever submitted it."""
@@ -157,16 +189,6 @@ class Client:
         check_option_names("submit", options, _OPTIONS)
         output = None
         if isinstance(agent, Agent):
-            inputs, output, agent = _validated(agent, inputs), agent.output, agent.name
+            inputs, output, agent = validated(agent, inputs), agent.output, agent.name
         run_ids = submit_runs(self._store, self._catalogue, agent, inputs, **options)
         return [Run(self._store, run_id, output) for run_id in run_ids]
-
-
-def _validated(
-    agent: Agent[Any, Any], inputs: Iterable[tuple[str, object]]
-) -> Iterator[tuple[str, object]]:
-    for place, input in inputs:
-        try:
-            yield place, agent.input.dump(agent.input.validate(input))
-        except BadValue as problem:
-            raise invalid_input(f"{place} of agent {agent.name!r}", str(problem)) from None

@@ -25,11 +25,12 @@ _STATUSES: dict[int, tuple[Code, str]] = {
     413: ("LIMIT_EXCEEDED", "The body, or a value in it, is too large."),
     415: ("INVALID_INPUT", "The body is not marked as application/json."),
     422: ("INVALID_INPUT", "A value doesn't fit."),
-    429: ("LIMIT_EXCEEDED", "There is no room for more runs. Try again later."),
+    429: ("LIMIT_EXCEEDED", "There is no room for more now. Try again later."),
     501: ("INVALID_CONFIG", "This server, as it is set up, can't do that."),
     503: ("UNAVAILABLE", "Redis or the session store is out of reach."),
 }
 _STATUS_BY_CODE: dict[Code, int] = {
+    "PERMISSION_DENIED": 403,
     "NOT_FOUND": 404,
     "CONFLICT": 409,
     "LIMIT_EXCEEDED": 413,

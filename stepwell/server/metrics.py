@@ -12,6 +12,7 @@ from prometheus_client.utils import floatToGoString
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry import fleet
 from stepwell_broker.registry.counters import BUCKET_NAMES, Series, read_counters
+from stepwell_broker.schedules.records import longest_overdue
 from stepwell_broker.waits import pending
 from stepwell_shared.money import MICROS_PER_DOLLAR
 from stepwell_shared.records.outcomes import moment
@@ -29,8 +30,13 @@ class FleetCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _gauges(self._store)
         counters = read_counters(self._store)
-        yield _ended_runs({one: counts for one, counts in counters.items() if one.kind == "run"})
-        yield from _calls({one: counts for one, counts in counters.items() if one.kind != "run"})
+
+        def of(*kinds: str) -> Counters:
+            return {one: counts for one, counts in counters.items() if one.kind in kinds}
+
+        yield _ended_runs(of("run"))
+        yield from _calls(of("model", "tool"))
+        yield from _waits(of("wait"), of("pause"))
 
 
 def _gauge(name: str, meaning: str, label: str, values: Iterable[tuple[str, float]]) -> Metric:
@@ -50,6 +56,7 @@ def _gauges(store: Store) -> Sequence[Metric]:
         "worker_slots": ("Steps that they can do at once.", sum(w.concurrency for w in workers)),
         "running_steps": ("Steps that workers hold.", fleet.count_running_steps(store)),
         "pending_approvals": ("Calls that wait for a person.", pending.count_pending(store)),
+        "overdue_schedule_seconds": ("How long a tick has been due.", longest_overdue(store)),
         "oldest_approval_seconds": ("How long the oldest has waited.", _longest_wait(store)),
     }
     return [
@@ -75,6 +82,21 @@ def _ended_runs(counters: Counters) -> Metric:
         for status, count in sorted(counts.items()):
             ended.add_metric([series.agent, status], count)
     return ended
+
+
+def _waits(of_tools: Counters, at_budgets: Counters) -> Sequence[Metric]:
+    waits = CounterMetricFamily(
+        "stepwell_waits", "What happened to tools' waits.", labels=["agent", "tool", "event"]
+    )
+    pauses = CounterMetricFamily(
+        "stepwell_budget_pauses", "Times that a run paused at a spent budget.", labels=["agent"]
+    )
+    for series, counts in of_tools.items():
+        for event, count in sorted(counts.items()):
+            waits.add_metric([series.agent, series.subject, event], count)
+    for series, counts in at_budgets.items():
+        pauses.add_metric([series.agent], counts["started"])
+    return waits, pauses
 
 
 def _calls(counters: Counters) -> Sequence[Metric]:

@@ -13,6 +13,7 @@ from stepwell_shared.definitions.tools import Effects
 from stepwell_shared.errors import Code
 from stepwell_shared.records.approvals import Action, ApprovalKind
 from stepwell_shared.records.outcomes import FinalStatus, Status
+from stepwell_shared.records.waits import AwaitedKind
 from stepwell_shared.settings import Role
 
 
@@ -75,6 +76,23 @@ class Event(BaseModel):
     at: datetime
 
 
+class Approvers(BaseModel):
+    """Who must approve a call. With `depends_on_input`, an edit is judged by a rule of its own."""
+
+    count: int
+    group: str | None
+    editable: bool
+    allow_submitter: bool
+    depends_on_input: bool
+
+
+class Vote(BaseModel):
+    actor: str
+    at: datetime
+    reason: str
+    groups: list[str]
+
+
 class Decision(BaseModel):
     """`input` is the approver's edit, if there was one."""
 
@@ -84,10 +102,14 @@ class Decision(BaseModel):
     at: datetime
     reason: str
     input: Any
+    tool: str
+    approved_input: Any = Field(description="What `approve` or `retry` let run, edited or not.")
+    votes: list[Vote]
+    votes_missing: int = Field(description="Above 0, this was a vote and the request is pending.")
 
 
 class Approval(BaseModel):
-    """A call that needs approval or is in doubt. `error` says why, or why it is listed again."""
+    """A call that waits for a person. `error` says why it is in doubt, or is listed again."""
 
     id: str
     kind: ApprovalKind
@@ -105,6 +127,11 @@ class Approval(BaseModel):
     user_id: str | None
     earlier_decisions: list[Decision] = Field(description="Those on this call's earlier listings.")
     fingerprint: str = Field(description="Send it as `seen` with a decision.")
+    approvers: Approvers | None
+    votes: list[Vote]
+    question: str | None
+    options: list[str] | None
+    answer_schema: dict[str, Any] | None
 
 
 class Progress(BaseModel):
@@ -117,11 +144,21 @@ class Progress(BaseModel):
     run_error: Error | None = Field(description="Why the run ended, if the call did not succeed.")
 
 
+class Awaited(BaseModel):
+    """Something that a run waits for. `id` is that of a pending request or a delegate's run."""
+
+    kind: AwaitedKind
+    subject: str
+    until: datetime | None
+    step: str
+    id: str | None
+
+
 class Step(BaseModel):
-    """One try at a model call, a tool call or a delegate."""
+    """One try at a model call, a tool call or a delegate, or a wait that a tool returned."""
 
     id: str
-    kind: Literal["model", "tool", "delegate"]
+    kind: Literal["model", "tool", "delegate", "wait"]
     name: str
     status: str
     started_at: datetime
@@ -134,6 +171,8 @@ class Step(BaseModel):
     error: str | None
     traceback: str | None
     late_result: str | None
+    awaited: Awaited | None
+    refusals: int
 
 
 class RunSummary(BaseModel):
@@ -153,6 +192,8 @@ class RunSummary(BaseModel):
     usage: Usage
     queues: list[str] = Field(description="The queues whose workers it needs now.")
     is_ending: bool = Field(description="It must end, and waits for a started write or a child.")
+    waiting_for: list[Awaited]
+    schedule: str | None
 
 
 class Run(RunSummary):
@@ -183,7 +224,7 @@ class Cancelled(BaseModel):
 
 
 class Deleted(BaseModel):
-    deleted: bool = Field(description="False if there was no such session.")
+    deleted: bool = Field(description="False if there was none.")
 
 
 class Session(BaseModel):
@@ -203,6 +244,41 @@ class Budget(BaseModel):
     spent_micros: int
     reserved_micros: int
     period: Literal["day", "month"] | None
+    when_spent: Literal["block", "wait"]
+    waiting: int = Field(description="How many calls are paused because it is spent.")
+
+
+class Receipt(BaseModel):
+    """Whether a notification went to a run's wait, or is kept for the next."""
+
+    status: Literal["delivered", "kept"]
+    run_id: str | None
+    duplicate: bool = Field(description="Its key had been used, so this tells of the first time.")
+
+
+class ScheduledRun(BaseModel):
+    id: str
+    at: datetime
+    status: Status | None
+
+
+class Schedule(BaseModel):
+    name: str
+    agent: str
+    input: Any
+    cron: str | None
+    every: float | None
+    timezone: str
+    overlap: Literal["skip", "queue", "allow"]
+    paused: bool
+    next_times: list[datetime]
+    last_runs: list[ScheduledRun]
+    skipped: int
+    user_id: str | None
+    session_id: str | None
+    budgets: list[str]
+    limits: dict[str, Any]
+    permissions: list[str] | None
 
 
 class Refusal(BaseModel):
@@ -266,6 +342,7 @@ class Fleet(BaseModel):
 class Caller(BaseModel):
     name: str
     roles: list[Role]
+    groups: list[str]
 
 
 class Health(BaseModel):
@@ -292,6 +369,10 @@ class MessagePage(Page):
     items: list[Message]
     owner: str | None = Field(description="The session's user. Null if it is shared.")
     live_turns: list[str] = Field(description="The first runs whose messages are yet to join it.")
+
+
+class SchedulePage(Page):
+    items: list[Schedule]
 
 
 class BudgetPage(Page):

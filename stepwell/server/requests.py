@@ -2,14 +2,17 @@
 
 from typing import Annotated, Any, Literal
 
-from fastapi import Path, Query
-from pydantic import BaseModel, ConfigDict, Field
+from fastapi import Header, Path, Query
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_validator
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from stepwell.client.approvals import MAX_REASON, Resolution
 from stepwell.client.listings import MAX_PAGE_SIZE
+from stepwell_broker.admission.money.budgets import WhenSpent
+from stepwell_broker.schedules.records import Overlap
 from stepwell_broker.submit.requests import MAX_BUDGETS, MAX_GRANTS, MAX_LABEL
 from stepwell_shared.checks import MAX_SECONDS
+from stepwell_shared.definitions import limits as definitions
 from stepwell_shared.money import MAX_MICROS
 from stepwell_shared.values import MAX_VALUE_BYTES
 
@@ -25,6 +28,9 @@ Label = Annotated[str, Field(min_length=1, max_length=MAX_LABEL)]
 AgentName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._/-]{0,127}$")]
 LabelInPath = Annotated[str, Path(min_length=1, max_length=MAX_LABEL)]
 Cursor = Annotated[str | None, Query(max_length=MAX_LABEL, description="Another page gives it.")]
+IdempotencyKey = Annotated[
+    str | None, Header(alias="Idempotency-Key", min_length=1, max_length=MAX_LABEL)
+]
 PageSize = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)]
 
 _Micros = Annotated[int, Field(ge=0, le=MAX_MICROS)]
@@ -53,9 +59,12 @@ class Limits(Body):
     max_depth: _Count | None = None
     max_descendants: _Count | None = None
     approval_timeout: _Seconds | None = None
+    max_wait: _Seconds | None = None
 
 
-class Submission(Body):
+class RunRequest(Body):
+    """What a submit and a schedule share."""
+
     agent: AgentName
     input: Any
     session_id: Label | None = None
@@ -63,7 +72,39 @@ class Submission(Body):
     budgets: list[Label] = Field([], max_length=MAX_BUDGETS)
     limits: Limits | None = None
     permissions: list[Label] | None = Field(None, max_length=MAX_GRANTS)
+
+    def options(self) -> dict[str, Any]:
+        limits = definitions.Limits(**self.limits.model_dump()) if self.limits else None
+        shared = self.model_dump(include={"session_id", "user_id", "budgets", "permissions"})
+        return {**shared, "limits": limits}
+
+
+class Submission(RunRequest):
     headers: dict[str, str] | None = Field(None, description="For tools. They are never shown.")
+    start_at: AwareDatetime | None = Field(None, strict=False, description="It starts no sooner.")
+
+    @field_validator("start_at", mode="before")
+    @classmethod
+    def _is_text(cls, given: object) -> object:
+        # A number could be seconds from now as well as from 1970.
+        if given is None or (isinstance(given, str) and "T" in given.upper()):
+            return given
+        raise ValueError("give a date and time with a zone, such as 2027-01-31T09:00:00Z")
+
+
+class SchedulePlan(RunRequest):
+    """Give one of `cron` and `every`."""
+
+    cron: str | None = Field(None, max_length=200, examples=["30 9 * * mon-fri"])
+    every: _Seconds | None = None
+    timezone: str = Field("UTC", max_length=200)
+    overlap: Overlap = "skip"
+
+
+class Notification(Body):
+    topic: Label
+    data: Any = Field(None, description="The result of the call that waits.")
+    ttl: _Seconds = Field(3600, description="Seconds for which it is kept if nothing waits.")
 
 
 class Verdict(Body):
@@ -77,6 +118,11 @@ class Consent(Verdict):
     input: dict[str, Any] | None = Field(
         default=None, description="It replaces the whole of the model's."
     )
+    reason: str = Field(default="", max_length=MAX_REASON, description="It is for the record.")
+
+
+class Answer(Verdict):
+    answer: Any = Field(description="It must fit the question's `answer_schema`.")
 
 
 class Rejection(Verdict):
@@ -91,3 +137,4 @@ class Settlement(Verdict):
 class BudgetTerms(Body):
     limit_micros: _Micros
     period: Literal["day", "month"] | None = None
+    when_spent: WhenSpent | None = Field(None, description="Null keeps it. At first it is `block`.")

@@ -4,6 +4,8 @@ import hashlib
 import logging
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, get_args
 
@@ -11,6 +13,7 @@ from fastapi import Depends, Request, Security
 from fastapi.security import HTTPBearer, SecurityScopes
 
 from stepwell.server.errors import Refused
+from stepwell_broker.submit.requests import submitter
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.settings import Role, Server
 
@@ -24,6 +27,15 @@ SHORTEST_SECRET = 16
 class Caller:
     name: str
     roles: tuple[Role, ...]
+    groups: tuple[str, ...] = ()
+
+    @contextmanager
+    def submitting(self) -> Iterator[None]:
+        before = submitter.set(self.name)
+        try:
+            yield
+        finally:
+            submitter.reset(before)
 
     def did(self, deed: str) -> None:
         log.info("Token %r %s", self.name, deed)
@@ -41,7 +53,7 @@ class Keyring:
             self.add_secret(ADMIN, settings.token.get_secret_value(), "STEPWELL_SERVER__TOKEN")
         for name, token in settings.tokens.items():
             roles = tuple(role for role in ROLES if {role, "admin"} & token.roles)
-            caller, place = Caller(name, roles), f"server.tokens.{name}"
+            caller, place = Caller(name, roles, token.groups), f"server.tokens.{name}"
             if token.sha256:
                 self._add(caller, token.sha256.lower(), place)
             elif secret := os.environ.get(token.secret_env or ""):
@@ -105,4 +117,5 @@ Anyone = Annotated[Caller, Security(_caller)]
 Reader = Annotated[Caller, Security(_caller, scopes=["read"])]
 Submitter = Annotated[Caller, Security(_caller, scopes=["submit"])]
 Approver = Annotated[Caller, Security(_caller, scopes=["approve"])]
+Notifier = Annotated[Caller, Security(_caller, scopes=["notify"])]
 Admin = Annotated[Caller, Security(_caller, scopes=["admin"])]

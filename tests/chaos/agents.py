@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from stepwell import Context, Memory, Model, define_tool
+from stepwell import Approvers, Context, Memory, Model, Wait, ask_user, define_tool
 from stepwell_broker import faults
 from stepwell_broker.commit.script import COMMIT
 from stepwell_shared.machine.facts import ToolStarted
@@ -56,9 +56,28 @@ def upsert(job: str, ctx: Context) -> str:
     return act("upsert", job, ctx)
 
 
+@define_tool(effects="write", timeout=300)
+def export(job: str, ctx: Context) -> Wait:
+    """Must never be repeated, and is over only once the producer says so."""
+    act("export", job, ctx)
+    return Wait(topic=f"export:{job}", output=str)
+
+
+@define_tool(effects="write", approvers=Approvers(count=2), timeout=300)
+def wire(job: str, ctx: Context) -> str:
+    """Must never be repeated, nor done on one vote."""
+    return act("wire", job, ctx)
+
+
+@define_tool(effects="none", timeout=300)
+def nap(job: str) -> Wait:
+    """Sleep a little."""
+    return Wait(seconds=0.3)
+
+
 def _agent(name, more_tools=(), **options):
     first, second = (Model(id, auth="local", max_call_cost_micros=CEILING) for id in "ab")
-    tools = [lookup, ship, refund, upsert, *more_tools]
+    tools = [lookup, ship, refund, upsert, export, wire, nap, ask_user, *more_tools]
     return agent(name, model=first, fallbacks=[second], tools=tools, **options)
 
 

@@ -4,8 +4,11 @@ import json
 from collections import Counter, defaultdict
 
 from stepwell import StepwellError
+from stepwell_shared.machine.waits.results import RUN_ENDED
 from tests.chaos.agents import FEE
 from tests.chaos.jobs import TIGHT
+
+LIVE = ("queued", "running", "waiting")
 
 
 def tree(report):
@@ -42,6 +45,17 @@ def audit(fleet, jobs, effects, models):
     return broken, endings
 
 
+def audit_ticks(fleet, ticks):
+    """A failover may forget a tick that nothing relied on, so only the runs that exist count."""
+    runs = {run.id: run for run in fleet.client.runs.list() if run.schedule}
+    if not runs:
+        yield "the schedule started no run"
+    for at, run_ids in ticks.items():
+        if len(run_ids & runs.keys()) > 1:
+            yield f"the tick at {at} started several runs: {sorted(run_ids)}"
+    yield from (f"scheduled {id} is stuck" for id, run in runs.items() if run.status in LIVE)
+
+
 def _unless_lost(read, *arguments):
     try:
         return read(*arguments)
@@ -65,7 +79,7 @@ def _at_rest(fleet, reports):
     if list(fleet.client.approvals.list()):
         yield "approvals are left pending"
     known = {run.id for report in reports.values() for run in tree(report)}
-    if strays := known ^ {run.id for run in fleet.client.runs.list()}:
+    if strays := known ^ {run.id for run in fleet.client.runs.list() if not run.schedule}:
         yield f"runs that are unlisted, or that nobody asked for: {sorted(strays)[:5]}"
 
 
@@ -101,13 +115,17 @@ def _effects(job, report, effects):
         results = [one for one in run.messages if one.role == "tool"]
         for kind in (kind for kind, of in job.effects if of == name):
             was_made = (kind, name) in effects.seen
-            is_claimed = any((one.name, one.content) == (kind, "done") for one in results)
+            is_claimed = any(
+                one.name == kind and one.content in ("done", RUN_ENDED) for one in results
+            )
             is_unknown = run.status == report.status == "outcome_unknown"
             if was_made != is_claimed and not (is_unknown and not is_claimed):
                 yield f"{kind}: made is {was_made}, but the run's record says {is_claimed}"
             is_approved = any(decision.action == "approve" for decision in run.decisions)
             if kind == "refund" and was_made and not (is_approved and job.is_approved):
                 yield "a refund was made without approval"
+            if kind == "wire" and was_made and [len(one.votes) for one in run.decisions] != [2]:
+                yield "money was wired without two votes"
             if run.status == "succeeded" and job.is_approved and not was_made:
                 yield f"it succeeded without its {kind}"
 
@@ -117,6 +135,11 @@ def _histories(report):
         calls = [call.id for message in run.messages for call in message.calls]
         if calls != [message.call_id for message in run.messages if message.role == "tool"]:
             yield "its history doesn't pair calls with results"
+        answers = [
+            one.content for one in run.messages if one.name == "ask_user" and not one.is_error
+        ]
+        if answers and answers != [json.loads(run.input)["job"]]:
+            yield f"it got the answers {answers}"
         if run.outcome is None:
             yield f"its child {run.id} has not ended"
 

@@ -9,7 +9,10 @@ from stepwell import Outcome, Run
 
 # A tight budget pays for about two runs, and eight reach for it at once.
 ROOMY, TIGHT = 10**9, 70
-KINDS = ("read", "write", "approval", "upsert", "delegate", "turn")
+# A budget whose run pauses after its first call, until the producer raises it.
+PAUSING = 25
+SCHEDULE = "every-second"
+KINDS = ("read", "write", "approval", "upsert", "delegate", "turn", "wait", "votes")
 
 
 @dataclass
@@ -36,12 +39,12 @@ class Job:
 
     @property
     def limit(self):
-        return TIGHT if self.tenant.startswith("tight") else ROOMY
+        return {"tight": TIGHT, "pausing": PAUSING}.get(self.tenant.partition("-")[0], ROOMY)
 
     def calls(self, *tools):
         """Add one batch for each tool."""
         self.batches += [[(tool, {"job": self.name})] for tool in tools]
-        self.effects += [(tool, self.name) for tool in tools if tool != "lookup"]
+        self.effects += [(tool, self.name) for tool in tools if tool not in ("lookup", "nap")]
         return self
 
 
@@ -57,6 +60,8 @@ def endless_jobs(seed):
 
 def _job(number, dice):
     tenant = f"tight-{number // 100}" if number % 100 < 8 else dice.choice(("north", "south"))
+    if number % 100 == 8:
+        tenant = f"pausing-{number}"
     job = Job(f"job-{number}", dice.choice(KINDS), tenant)
     job.is_cancelled = dice.random() < 0.02
     match job.kind:
@@ -69,6 +74,11 @@ def _job(number, dice):
             job.is_approved = dice.random() < 0.8
         case "upsert":
             job.calls("upsert")
+        case "wait":
+            job.batches = [[("ask_user", {"question": job.name})]]
+            job.calls("export", "nap")
+        case "votes":
+            job.calls("wire")
         case "delegate":
             children = [
                 Job(f"{job.name}.{tool}", "child", job.tenant).calls(tool)

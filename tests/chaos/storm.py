@@ -1,6 +1,7 @@
 """One trial: a producer, an approver and the monkey at once, and then the audit."""
 
 import os
+import re
 import time
 from collections import Counter, defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
@@ -9,12 +10,13 @@ from dataclasses import dataclass
 from functools import partial
 from unittest.mock import patch
 
-from stepwell import StepwellError
+from stepwell import Limits, StepwellError
 from stepwell_broker.registry.fleet import count_runs
+from stepwell_shared.records.outcomes import FINAL_STATUSES
 from tests.chaos import agents
-from tests.chaos.audit import audit
+from tests.chaos.audit import audit, audit_ticks
 from tests.chaos.hostile import replacements, wrongful_replacements
-from tests.chaos.jobs import endless_jobs
+from tests.chaos.jobs import PAUSING, ROOMY, SCHEDULE, Job, endless_jobs
 from tests.chaos.monkey import FAULTS, Monkey
 from tests.chaos.world import Effects, Models
 from tests.support.forked_fleet import ForkedFleet
@@ -95,6 +97,7 @@ def weather(folder, options, progress=lambda submitted: None):
         seconds = time.monotonic() - began
 
         broken, endings = audit(fleet, producer.jobs.values(), effects, models)
+        broken += audit_ticks(fleet, producer.ticks)
         broken += [f"a worker exited:\n{one.log[-2000:]}" for one in monkey.unexpected_exits()]
         broken += wrongful_replacements(logs := fleet.logs)
         faults = monkey.done + Counter(
@@ -116,23 +119,33 @@ class _Producer:
         self._fleet, self._options, self._monkey = fleet, options, monkey
         self._unsubmitted = endless_jobs(options.seed)
         self._recent = deque()
+        self._unnotified, self._pausing = deque(), []
+        # The runs that the schedule was seen to start, by their tick.
+        self.ticks = defaultdict(set)
 
     def run(self, harming, progress):
-        news, heard_at = None, time.monotonic()
+        news, heard_at, schedules = None, time.monotonic(), self._fleet.client.schedules
+        self._insist(self._set_the_schedule)
         while time.monotonic() - heard_at < STUCK_AFTER and not harming.done():
             counts = self._insist(count_runs, self._fleet.store)
             live = counts["queued"] + counts["running"] + counts["waiting"]
             # A short trial goes on until it has met every kind of fault.
             wanted = max(self._options.runs - len(self.jobs), not self._monkey.has_done_all())
+            if not wanted and not self._insist(self._note_ticks).paused:
+                self._insist(schedules.pause, SCHEDULE)
+                continue
             if not live and not wanted:
                 return
-            if counts != news:
-                news, heard_at = counts, time.monotonic()
+            # The schedule's runs change the counts even if all others are stuck.
+            if (latest := len(self.jobs) if wanted else counts) != news:
+                news, heard_at = latest, time.monotonic()
             room = min(wanted, self._options.window - live, self._options.burst)
             self._submit_all([next(self._unsubmitted) for _ in range(room)])
             while self._monkey.hostile_jobs:
                 self._submit_all([self._monkey.hostile_jobs.popleft()])
             self._insist(self._decide)
+            self._settle_waits()
+            self._insist(self._note_ticks)
             self._insist(self._watch)
             progress(len(self.jobs))
             time.sleep(0.1)
@@ -165,6 +178,10 @@ class _Producer:
         for job in jobs:
             self.jobs[job.name] = job
             self._recent.append(job)
+            if job.kind == "wait":
+                self._unnotified.append(job)
+            if job.limit == PAUSING:
+                self._pausing.append(job)
             # Late enough to find a run anywhere in its course.
             if len(self._recent) > self._options.window / 2:
                 earlier = self._recent.popleft()
@@ -175,8 +192,9 @@ class _Producer:
         options = {"session_id": job.session, "budgets": [job.tenant]}
         if self._options.replicated:
             options["idempotency_key"] = job.name
+        when_spent = "wait" if job.limit == PAUSING else "block"
         while job.run is None:
-            self._fleet.client.budgets.set(job.tenant, job.limit)
+            self._fleet.client.budgets.set(job.tenant, job.limit, when_spent=when_spent)
             try:
                 job.run = self._fleet.submit(job.agent, job.input, **options)
             except StepwellError as error:
@@ -190,17 +208,50 @@ class _Producer:
 
     def _decide_one(self, approval):
         approvals = self._fleet.client.approvals
-        job = self.jobs[approval.input["job"].partition(".")[0]]
+        job = self.jobs[(approval.question or approval.input["job"]).partition(".")[0]]
         decide = approvals.approve if job.is_approved else approvals.reject
+        if approval.question:
+            decide = partial(approvals.answer, answer=job.name)
         try:
-            job.decisions.append(decide(approval.id, actor="ana"))
+            decision = decide(approval.id, actor="ben" if approval.votes else "ana")
         except StepwellError as error:
             # Its run has ended meanwhile.
             if "withdrawn" not in error.message and not self._was_ours(error):
                 raise
+        else:
+            job.decisions += [] if decision.votes_missing else [decision]
+
+    def _set_the_schedule(self):
+        input = Job(SCHEDULE, "scheduled", SCHEDULE).input
+        limits = Limits(max_cost_micros=ROOMY)
+        schedules = self._fleet.client.schedules
+        schedules.set(SCHEDULE, "clerk", input, every=1, overlap="allow", limits=limits)
+
+    def _note_ticks(self):
+        schedule = self._fleet.client.schedules.get(SCHEDULE)
+        for run in schedule.last_runs:
+            self.ticks[run.at].add(run.id)
+        return schedule
+
+    def _settle_waits(self):
+        """Half of what is due at each turn, so that some come before their wait and some after."""
+        due = [self._unnotified.popleft() for _ in range((len(self._unnotified) + 1) // 2)]
+        self._each(partial(self._insist, self._notify), due)
+        self._pausing = [job for job in self._pausing if not self._insist(self._pay_up, job)]
+
+    def _notify(self, job):
+        # The first doesn't fit, and must be used up without ending the wait.
+        for data in (0, "done"):
+            self._fleet.client.notify(f"export:{job.name}", data, idempotency_key=str(data))
+
+    def _pay_up(self, job):
+        budgets = self._fleet.client.budgets
+        if budgets.get(job.tenant).waiting or job.run.status() in FINAL_STATUSES:
+            return budgets.set(job.tenant, ROOMY)
+        return None
 
     def _was_ours(self, error):
-        return self._options.replicated and "by 'ana'" in error.message
+        return self._options.replicated and re.search("'(ana|ben)'", error.message)
 
     def _watch(self):
         """Read some outcomes as soon as they show, which is when a failover could undo them."""

@@ -20,7 +20,7 @@ def test_the_promises_hold_under_every_kind_of_fault(tmp_path):
     assert found.broken == []
     assert set(found.faults) == set(FAULTS)
     assert found.provider_errors
-    assert set(found.effects) == {"ship", "refund", "upsert"}
+    assert set(found.effects) == {"ship", "refund", "upsert", "export", "wire"}
 
 
 def test_without_fencing_the_audit_finds_a_write_done_twice(tmp_path):

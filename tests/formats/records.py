@@ -8,6 +8,7 @@ import json
 import socket
 import sys
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 from stepwell_broker.redis.formats import FORMAT
@@ -56,7 +57,11 @@ def dump(store):
         if not key.startswith((f"{store.keys.prefix}worker", f"{store.keys.celery}_kombu")):
             kind = store.call("TYPE", key).decode()
             command, *arguments = _READ[kind]
-            keys[key] = [kind, _as_text(store.call(command, key, *arguments))]
+            value = _as_text(store.call(command, key, *arguments))
+            if kind == "hash":
+                # Redis gives a large hash's fields in an order that even a read can change.
+                value = list(chain.from_iterable(sorted(zip(value[::2], value[1::2], strict=True))))
+            keys[key] = [kind, value]
     return keys
 
 

@@ -26,6 +26,14 @@ ROUTES = {
     ("POST", f"{APPROVAL}/approve"): "approve",
     ("POST", f"{APPROVAL}/reject"): "approve",
     ("POST", f"{APPROVAL}/resolve"): "approve",
+    ("POST", f"{APPROVAL}/answer"): "approve",
+    ("POST", "/v1/notifications"): "notify",
+    ("GET", "/v1/schedules"): "read",
+    ("GET", "/v1/schedules/{name}"): "read",
+    ("PUT", "/v1/schedules/{name}"): "admin",
+    ("POST", "/v1/schedules/{name}/pause"): "admin",
+    ("POST", "/v1/schedules/{name}/resume"): "admin",
+    ("DELETE", "/v1/schedules/{name}"): "admin",
     ("GET", "/v1/sessions"): "read",
     ("GET", "/v1/recent-sessions"): "read",
     ("GET", "/v1/sessions/{id}"): "read",
@@ -33,6 +41,7 @@ ROUTES = {
     ("GET", "/v1/budgets"): "read",
     ("GET", "/v1/budgets/{name}"): "read",
     ("PUT", "/v1/budgets/{name}"): "admin",
+    ("DELETE", "/v1/budgets/{name}"): "admin",
     ("GET", "/v1/agents"): "read",
     ("GET", "/v1/agents/{name}"): "read",
     ("GET", "/v1/fleet"): "read",
@@ -111,8 +120,9 @@ def test_a_token_learns_its_own_name_and_roles(api):
     assert api.get("/v1/me", headers=by("finance")).json() == {
         "name": "finance",
         "roles": ["read", "approve"],
+        "groups": [],
     }
-    assert api.read("/v1/me")["roles"] == ["read", "submit", "approve", "admin"]
+    assert api.read("/v1/me")["roles"] == ["read", "submit", "approve", "notify", "admin"]
 
 
 def test_health_the_document_and_the_console_need_no_token(stranger):

@@ -113,6 +113,7 @@ def test_a_budget_of_any_name_is_set_and_spent(api, name):
     budget = api.put(path, json={"limit_micros": 9000, "period": "month"}).json()
     api.finished("metered", budgets=[name])
     expected = {"name": name, "limit_micros": 9000, "reserved_micros": 0, "period": "month"}
+    expected |= {"when_spent": "block", "waiting": 0}
     assert budget == expected | {"spent_micros": 0}
     assert api.read(path) == expected | {"spent_micros": 1500}
     assert api.read(path) in api.read("/v1/budgets")["items"]

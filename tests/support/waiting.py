@@ -11,3 +11,12 @@ def wait_for(condition, what="a condition", timeout=PATIENCE):
         time.sleep(pause)
         pause = min(pause * 1.5, 0.1)
     return value
+
+
+def awaited_by(run, *kinds):
+    """Wait until a run waits for one of these kinds of thing, or for any, and return those."""
+
+    def awaited():
+        return [one for one in run.inspect().waiting_for if not kinds or one.kind in kinds]
+
+    return wait_for(awaited, f"{run.id} to wait")

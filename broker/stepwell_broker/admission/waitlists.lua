@@ -5,9 +5,16 @@
 local MOST_WOKEN = 200
 local PLACE_KEPT_FOR = 1000
 
--- By the first word of a waitlist's key. Given the key and the most that may be woken, it returns
+-- By the kind that a waitlist's key names. Given the key and the most that may be woken, it returns
 -- the waiters for which there is room beside the places that are kept.
 local admit = {}
+-- Likewise. It returns the time before which no look at the waitlist can wake anybody, if it knows.
+local rests_until = {}
+
+local function kind_of(waitlist)
+  return string.match(waitlist, '^budget:.*:(spent)$', #prefix + 1)
+    or string.match(waitlist, '^%a+', #prefix + 1)
+end
 
 local function count_woken(waitlist) return redis.call('HLEN', keys.woken(waitlist)) end
 
@@ -36,7 +43,7 @@ local function wake(waitlist)
   if redis.call('EXISTS', waiters) == 0 then return end
   local most = MOST_WOKEN - math.max(woken_here, count_woken(waitlist))
   if most <= 0 then return end
-  for _, id in ipairs(admit[string.match(waitlist, '^%a+', #prefix + 1)](waitlist, most)) do
+  for _, id in ipairs(admit[kind_of(waitlist)](waitlist, most)) do
     keep_place(waitlist, id, redis.call('ZSCORE', waiters, id))
     redis.call('ZREM', waiters, id)
     enqueue_stored(id)
@@ -46,7 +53,7 @@ end
 
 local function join_waitlist(waitlist, id, need)
   redis.call('ZADD', keys.waiters(waitlist), need == '0' and place_in_line(id) or need, id)
-  redis.call('ZADD', keys.waitlists, 'NX', now, waitlist)
+  redis.call('ZADD', keys.waitlists, rests_until[kind_of(waitlist)] and 'LT' or 'NX', now, waitlist)
   -- Room may have come since the step was refused.
   wake(waitlist)
 end
@@ -55,6 +62,8 @@ end
 local function leave_waitlist(waitlist, id)
   redis.call('ZREM', keys.waiters(waitlist), id)
   if redis.call('HDEL', keys.woken(waitlist), id) == 1 then wake(waitlist) end
+  -- Or it would stay listed, though empty, until its rest is over.
+  if rests_until[kind_of(waitlist)] then redis.call('ZADD', keys.waitlists, 'XX', now, waitlist) end
 end
 
 function writes.use_place(run, step)

@@ -9,6 +9,7 @@
 -- @include admission/money/accounts
 -- @include admission/providers/breakers
 -- @include admission/providers/rate_limits
+-- @include commit/topics
 -- @include commit/writes
 -- @include registry/counters
 -- @include sessions/turns

@@ -7,14 +7,24 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from stepwell_broker.commit.script import NO_FENCE, Fence, NotWritten, Stale, Written, write_run
+from stepwell_broker.commit.script import (
+    NO_FENCE,
+    Commit,
+    Fence,
+    NotWritten,
+    Stale,
+    Written,
+    write_run,
+    write_runs,
+)
 from stepwell_broker.commit.write_batch import SignalId, WriteBatch
 from stepwell_broker.commit.writes import CancelSignal
 from stepwell_broker.faults import fault_point
-from stepwell_broker.queue.messages import publish
+from stepwell_broker.queue.messages import publish, publish_each
 from stepwell_broker.redis.batch import Check, Write
+from stepwell_broker.redis.formats import FORMAT
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.records import Snapshot, no_such_run, read_snapshot
+from stepwell_broker.runs.records import Snapshot, decode_run, no_such_run, read_snapshot
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine import transition
 from stepwell_shared.machine.facts import Fact, Signal
@@ -40,6 +50,28 @@ def try_commit(
 
     Signals that come of it are delivered, or added to `signals` for the caller to deliver.
     """
+    planned, sent_signals = _plan(store, snapshot, facts, fence, checks, writes)
+    result = write_run(store, planned)
+    if not isinstance(result, Written):
+        return result
+    fault_point("committed", facts)
+    publish(store, result.now, result.sent)
+    fault_point("published", facts)
+    if signals is None:
+        deliver(store, sent_signals)
+    else:
+        signals += sent_signals
+    return Snapshot(planned.new_revision, planned.run)
+
+
+def _plan(
+    store: Store,
+    snapshot: Snapshot,
+    facts: Sequence[Fact],
+    fence: Fence,
+    checks: Sequence[Check],
+    writes: Sequence[Write],
+) -> tuple[Commit, list[SignalId]]:
     # The clock is an estimate that can slip back, and no step may end before it began.
     now = max([store.now(), *(step.began for step in snapshot.run.steps.values())])
     run, effects = transition(snapshot.run, facts, now)
@@ -47,17 +79,7 @@ def try_commit(
     batch.add(effects)
     checks, writes = [*checks, *batch.checks], [*writes, *batch.writes]
     revision = _revisions.getrandbits(62)
-    result = write_run(store, run, snapshot.revision, revision, fence, checks, writes)
-    if not isinstance(result, Written):
-        return result
-    fault_point("committed", facts)
-    publish(store, result.now, result.sent)
-    fault_point("published", facts)
-    if signals is None:
-        deliver(store, batch.signals)
-    else:
-        signals += batch.signals
-    return Snapshot(revision, run)
+    return Commit(run, snapshot.revision, revision, fence, checks, writes), batch.signals
 
 
 def commit(store: Store, run_id: str, fact: Fact) -> Run:
@@ -90,3 +112,28 @@ def deliver(store: Store, signals: Iterable[SignalId]) -> None:
             result := try_commit(store, snapshot, facts, fence, (), consume, unread), Stale
         ):
             snapshot = result.fresh
+
+
+def deliver_together(store: Store, signals: Sequence[SignalId]) -> list[SignalId]:
+    """Deliver what three round trips can, and return the signals that are left for `deliver`."""
+    reads = [
+        ("HMGET", store.keys.run(run_id), "v", "rev", "state", f"signal:{name}")
+        for run_id, name in signals
+    ]
+    planned, left = [], []
+    for signal, (format, revision, state, stored) in zip(
+        signals, store.pipeline(reads), strict=True
+    ):
+        if stored is None or int(format) > FORMAT:
+            continue
+        snapshot, fence = (
+            Snapshot(int(revision), decode_run(state)),
+            Fence(f"signal:{signal.name}", stored),
+        )
+        facts, consume = [_decode_signal(stored)], [CancelSignal(signal.name)]
+        planned.append((signal, *_plan(store, snapshot, facts, fence, (), consume)))
+    results = write_runs(store, [commit for _, commit, _ in planned])
+    for (signal, _, following), written in zip(planned, results, strict=True):
+        left += following if written else [signal]
+    publish_each(store, [(one.now, one.sent) for one in results if one])
+    return left

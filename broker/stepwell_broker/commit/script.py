@@ -1,13 +1,14 @@
 """The one script that changes a run's state, and each thing that it can reply."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from stepwell_broker.admission.money.accounts import over_budget
 from stepwell_broker.admission.refusals import MustWait, OverBudget
 from stepwell_broker.redis.batch import Check, Write
+from stepwell_broker.redis.connections import Command
 from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
@@ -57,18 +58,35 @@ Refusal = MustWait | OverBudget | TooManyDescendants
 NotWritten = Stale | Fenced | Repeated | Refusal
 
 
-def write_run(
-    store: Store,
-    run: Run,
-    revision: int,
-    new_revision: int,
-    fence: Fence,
-    checks: Sequence[Check],
-    writes: Sequence[Write],
-) -> Written | NotWritten:
+class Commit(NamedTuple):
     """Store `run` and make the writes, if it is still at `revision` and no check refuses."""
+
+    run: Run
+    revision: int
+    new_revision: int
+    fence: Fence
+    checks: Sequence[Check]
+    writes: Sequence[Write]
+
+
+def write_run(store: Store, commit: Commit) -> Written | NotWritten:
+    return _result(store, commit.run, store.run(COMMIT, *_arguments(commit)))
+
+
+def write_runs(store: Store, commits: Sequence[Commit]) -> list[Written | None]:
+    """Make each commit by itself, in one round trip and one sync. None is one that was not made."""
+    replies = store.run_each(COMMIT, [_arguments(commit) for commit in commits])
+    return [Written(*reply[1:]) if reply[0] == b"ok" else None for reply in replies]
+
+
+def _arguments(commit: Commit) -> Command:
+    run, revision, new_revision, fence, checks, writes = commit
     batch = (to_json(run), to_json(checks), to_json(writes), new_revision)
-    match reply := store.run(COMMIT, run.spec.id, revision, *fence, *batch):
+    return run.spec.id, revision, *fence, *batch
+
+
+def _result(store: Store, run: Run, reply: Any) -> Written | NotWritten:
+    match reply:
         case [b"ok", now, sent]:
             return Written(now, sent)
         case [b"stale", now, fresh_revision, state]:

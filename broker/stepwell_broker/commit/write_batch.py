@@ -12,10 +12,10 @@ from stepwell_broker.registry.counters import count_for
 from stepwell_broker.runs.events import ENTRY_FIELD, NEXT_EVENT_ENTRY, OUTCOME_ENTRY, event_entry
 from stepwell_broker.runs.labels import label_indexes, labels_of
 from stepwell_broker.runs.records import first_records
-from stepwell_broker.sessions.turns import end_turn
+from stepwell_broker.sessions.turns import EndTurn, TakeTurn, end_turn, turn_of
 from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
-from stepwell_shared.machine.state import Run, RunSpec
+from stepwell_shared.machine.state import OpenWait, Run, RunSpec
 from stepwell_shared.values import to_json
 
 
@@ -99,9 +99,24 @@ class WriteBatch:
                 yield w.SetField(
                     f"decision:{decision.approval_id}", to_json((decision, request_id))
                 )
-                may_be_refused = decision.action == "result" or decision.input is not None
+                is_checked = decision.action in ("result", "answer") or bool(decision.votes)
+                may_be_refused = is_checked or decision.input is not None
                 place = _place_field(decision.approval_id) if may_be_refused else ""
                 yield w.RemovePending(decision.approval_id, self._pending_indexes(), place)
+            case e.JoinTopic(step, wait):
+                waiter = self._waiter(step, wait)
+                yield w.JoinTopic(keys.topic(wait.topic_id), waiter, str(wait.began))
+            case e.LeaveTopic(step, wait):
+                yield w.LeaveTopic(keys.topic(wait.topic_id), self._waiter(step, wait))
+            case e.TakeTurn(step):
+                record = step_record(run, ids.FIRST_STEP, step)
+                if run.spec.session:
+                    yield TakeTurn(record, turn_of(keys, run.spec.session))
+                else:
+                    yield w.EnqueueStep(ids.FIRST_STEP, record, 0, "", "0")
+            case e.LeaveScheduleLine():
+                assert run.spec.schedule
+                yield EndTurn(keys.schedule(run.spec.schedule), "", False, 0)
             case e.Interrupt():
                 yield w.SetField("ending", "1")
             case e.Finish(outcome):
@@ -132,6 +147,9 @@ class WriteBatch:
     def _label(self, spec: RunSpec) -> Iterable[Write]:
         if indexes := label_indexes(self._keys, labels_of(spec)):
             yield w.AddLabels(spec.id, indexes)
+
+    def _waiter(self, step: str, wait: OpenWait) -> str:
+        return f"{self._run.spec.id} {step} {wait.id} {wait.expires_at}"
 
     def _pending_indexes(self) -> list[str]:
         spec, keys = self._run.spec, self._keys

@@ -99,6 +99,19 @@ class RemovePending(Write, frozen=True, tag="remove_pending"):
     place: str = ""
 
 
+class JoinTopic(Write, frozen=True, tag="join_topic"):
+    """Put a wait in a topic's line by when it `began`, or give it the oldest kept notification."""
+
+    topic: str
+    waiter: str
+    began: str
+
+
+class LeaveTopic(Write, frozen=True, tag="leave_topic"):
+    topic: str
+    waiter: str
+
+
 class DescendantCap(Struct, frozen=True):
     run: str
     most: int

@@ -29,6 +29,7 @@ list('resend_lost', a_lane_needs_checking())
 list('enqueue_delayed', has_due(keys.delayed))
 list('wake_waiters', has_due(keys.waitlists))
 list('fire_timers', has_due(keys.timers))
+list('fire_schedules', has_due(keys.due_schedules))
 list('purge_runs', has_due(keys.retained))
 list('forget_sessions', has_due(keys.idle_sessions))
 return {now, jobs}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from stepwell_broker.dispatcher.due_jobs import due_jobs
 from stepwell_broker.dispatcher.enqueue_delayed import enqueue_delayed
+from stepwell_broker.dispatcher.fire_schedules import fire_schedules
 from stepwell_broker.dispatcher.fire_timers import fire_timers
 from stepwell_broker.dispatcher.forget_sessions import forget_sessions
 from stepwell_broker.dispatcher.purge_runs import purge_runs
@@ -35,6 +36,7 @@ class Dispatcher:
             "enqueue_delayed": enqueue_delayed,
             "wake_waiters": wake_waiters,
             "fire_timers": fire_timers,
+            "fire_schedules": fire_schedules,
             "purge_runs": purge_runs,
             "forget_sessions": forget_sessions,
         }

@@ -36,7 +36,9 @@ for _, waitlist in ipairs(due) do
   looked_at = looked_at + free_stale_places(waitlist)
   wake(waitlist)
   if redis.call('EXISTS', keys.waiters(waitlist), keys.woken(waitlist)) > 0 then
-    redis.call('ZADD', keys.waitlists, now + LOOK_AGAIN_AFTER, waitlist)
+    local rest = count_woken(waitlist) == 0 and rests_until[kind_of(waitlist)]
+    local next_look = rest and rest(waitlist) or now + LOOK_AGAIN_AFTER
+    redis.call('ZADD', keys.waitlists, whole(next_look), waitlist)
   else
     redis.call('ZREM', keys.waitlists, waitlist)
   end

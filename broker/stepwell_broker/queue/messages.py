@@ -40,13 +40,17 @@ def step_record(run: Run, name: str, step: Step) -> str:
 
 def publish(store: Store, now: int, sent: Sequence[bytes]) -> None:
     """Publish what a script lists as sent: step id, record, step id, record..."""
-    store.set_clock(now)
-    if not sent:
+    publish_each(store, [(now, sent)])
+
+
+def publish_each(store: Store, replies: Sequence[tuple[int, Sequence[bytes]]]) -> None:
+    pushes = []
+    for now, sent in replies:
+        store.set_clock(now)
+        for step_id, record in zip(sent[::2], sent[1::2], strict=True):
+            pushes.append(_push_command(store.keys, step_id.decode(), record.decode(), now))
+    if not pushes:
         return
-    pushes = [
-        _push_command(store.keys, step_id.decode(), record.decode(), now)
-        for step_id, record in zip(sent[::2], sent[1::2], strict=True)
-    ]
     try:
         store.connections.send(pushes, patience=0)
     except StepwellError as error:

@@ -42,6 +42,10 @@ class Outage(StepwellError):
     """An UNAVAILABLE that may pass by itself."""
 
 
+class ScriptFailed(StepwellError):
+    """A bug in Stepwell's own Lua, which no waiting cures."""
+
+
 class NotReplicated(Outage):
     """The master answers, but a failover could take back what it says."""
 
@@ -179,7 +183,14 @@ class Connections:
     def refusal(self, error: ResponseError) -> Exception:
         if isinstance(error, OutOfMemoryError):
             return out_of_memory()
-        return as_outage(error) or StepwellError(
+        if outage := as_outage(error):
+            return outage
+        if "user_script:" in str(error) and not str(error).startswith("WRONGTYPE"):
+            return ScriptFailed(
+                "INTERNAL_ERROR",
+                f"one of Stepwell's scripts failed in Redis: {words_of(error)}. Please report it.",
+            )
+        return StepwellError(
             "UNAVAILABLE",
             f"Redis at {without_password(self.url)} refused a command: {words_of(error)}. "
             "Run `stepwell doctor`.",

@@ -6,6 +6,7 @@ local keys = {
   counters = prefix .. 'tallies',
   delayed = prefix .. 'delayed',
   dispatcher = prefix .. 'dispatcher',
+  due_schedules = prefix .. 'due-schedules',
   idle_sessions = prefix .. 'idle-sessions',
   labelling = prefix .. 'labelling',
   lanes = prefix .. 'lanes',
@@ -13,6 +14,7 @@ local keys = {
   recent_sessions = prefix .. 'recent-sessions',
   resend_marks = prefix .. 'resend-marks',
   retained = prefix .. 'retained',
+  schedules = prefix .. 'schedules',
   sequence = prefix .. 'sequence',
   shortfall = prefix .. 'shortfall',
   timers = prefix .. 'timers',
@@ -28,6 +30,11 @@ function keys.runs(status, agent)
 end
 function keys.lane(lane) return prefix .. 'lane:' .. lane end
 function keys.celery_list(lane) return prefix .. 'celery:' .. lane end
+function keys.kept_notifications(topic) return topic .. ':kept' end
+function keys.notification(id) return prefix .. 'notification:' .. id end
+function keys.schedule_runs(schedule) return schedule .. ':runs' end
+function keys.budget_schedules(budget) return budget .. ':schedules' end
+function keys.spent(budget) return budget .. ':spent' end
 function keys.session_messages(session) return session .. ':messages' end
 function keys.session_turns(session) return session .. ':turns' end
 function keys.permits(rate_limit) return rate_limit .. ':slots' end

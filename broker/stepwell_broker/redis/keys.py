@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 
 from stepwell_shared.machine.state import Session
 from stepwell_shared.records.outcomes import Status
-from stepwell_shared.records.waitlists import Account, Breaker, RateLimit, Waitlist
+from stepwell_shared.records.waitlists import Account, Breaker, RateLimit, SpentBudget, Waitlist
 from stepwell_shared.values import to_json
 
 
@@ -34,6 +34,8 @@ class Keys:
         self.idle_sessions = f"{prefix}idle-sessions"
         # Sorted set: the keys of all agents' and users' sessions, by their latest submit.
         self.recent_sessions = f"{prefix}recent-sessions"
+        # Sorted set: the keys of the schedules that are not paused, by their next tick.
+        self.due_schedules = f"{prefix}due-schedules"
         # Number: orders runs, approvals and sessions in their lists.
         self.sequence = f"{prefix}sequence"
         # Hash: the places in the sequence `since` and `through` which runs have their labels.
@@ -44,7 +46,8 @@ class Keys:
         self.resend_marks = f"{prefix}resend-marks"
         # Sorted set: each lane, by the send time of the latest message claimed from it.
         self.lanes = f"{prefix}lanes"
-        # Sorted set of names, in alphabetical order.
+        # Sorted sets of names, in alphabetical order.
+        self.schedules = f"{prefix}schedules"
         self.budgets = f"{prefix}budgets"
         # Hash of counters for metrics, which only grow: see registry/counters.py.
         self.counters = f"{prefix}tallies"
@@ -109,6 +112,39 @@ class Keys:
         """Hash: the limit, and what is spent and reserved in each period."""
         return f"{self.prefix}budget:{_part(name)}"
 
+    def budget_schedules(self, budget_key: str) -> str:
+        """Sorted set: the names of the schedules that name a budget."""
+        return f"{budget_key}:schedules"
+
+    def spent(self, budget_key: str) -> str:
+        """Nothing itself: the waitlist of the steps that are paused at a spent budget."""
+        return f"{budget_key}:spent"
+
+    def topic(self, topic_id: str) -> str:
+        """Sorted set: the waits for a notification, oldest first."""
+        return f"{self.prefix}topic:{topic_id}"
+
+    def kept_notifications(self, topic_key: str) -> str:
+        """List, which expires: the ids of the notifications that came before any wait."""
+        return f"{topic_key}:kept"
+
+    def notification(self, notification_id: str) -> str:
+        """String, which expires: a kept notification's data."""
+        return f"{self.prefix}notification:{notification_id}"
+
+    def receipt(self, topic: str, idempotency_key: str) -> str:
+        """String, which expires: the run that a notification went to, and a digest of its data."""
+        scoped = to_json([topic, idempotency_key]).encode()
+        return f"{self.prefix}receipt:{hashlib.sha256(scoped).hexdigest()[:40]}"
+
+    def schedule(self, name: str) -> str:
+        """Hash: what a schedule submits and when. Its runs take turns as a session's do."""
+        return f"{self.prefix}schedule:{_part(name)}"
+
+    def schedule_runs(self, schedule_key: str) -> str:
+        """List: the latest ticks that started a run, newest first."""
+        return f"{schedule_key}:runs"
+
     def session(self, session: Session) -> str:
         """Hash: a session's id and times."""
         parts = (session.agent, session.owner or "", session.id)
@@ -164,6 +200,8 @@ class Keys:
         match waitlist:
             case Account(kind, name):
                 return self.budget(name) if kind == "budget" else self.run(name)
+            case SpentBudget(name):
+                return self.spent(self.budget(name))
             case RateLimit(provider):
                 return self.rate_limit(provider)
             case Breaker(provider, model):
@@ -172,6 +210,8 @@ class Keys:
     def waitlist_at(self, key: str) -> Waitlist:
         """Undo `waitlist`."""
         kind, *names = map(unquote, key.removeprefix(self.prefix).split(":"))
+        if kind == "budget" and len(names) == 2:
+            return SpentBudget(names[0])
         if kind == "gate":
             return RateLimit(*names)
         if kind == "breaker":

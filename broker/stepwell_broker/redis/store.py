@@ -142,6 +142,16 @@ class Store:
         except NoScriptError:
             return self._send([("EVAL", script.source, *rest)], patience)[0]
 
+    def run_each(self, script: Script, calls: Sequence[Command]) -> list[Any]:
+        """Run a script once for each list of arguments, in one round trip."""
+        commands: list[Command] = [
+            ("EVALSHA", script.sha, 0, self.keys.prefix, *one) for one in calls
+        ]
+        try:
+            return self.pipeline(commands)
+        except NoScriptError:
+            return self.pipeline([("EVAL", script.source, *commands[0][2:]), *commands[1:]])
+
     def set_clock(self, redis_now: int) -> None:
         self._clock.offset = redis_now - time.monotonic() * 1000
 

@@ -18,7 +18,7 @@ _CALL_ENDS = {"model.completed": "model", "model.failed": "model", "tool.complet
 
 
 class Series(NamedTuple):
-    """`kind` is "model", "tool" or "run". `subject` is the model's id or the tool's name."""
+    """`kind` is "model", "tool", "wait", "pause" or "run". `subject` is the model or the tool."""
 
     kind: str
     agent: str
@@ -35,6 +35,11 @@ class Count(Write, frozen=True, tag="count"):
 def count_for(before: Run, event: str, data: dict[str, Any], now: int) -> Count | None:
     if event == "run.completed":
         return Count(f"run {before.spec.agent} ", {data["status"]: "1"})
+    if event in ("wait.started", "wait.refused", "wait.completed"):
+        measure = data.get("status", event.removeprefix("wait."))
+        return Count(f"wait {before.spec.agent} {data['tool']}", {measure: "1"})
+    if event == "run.paused":
+        return Count(f"pause {before.spec.agent} ", {"started": "1"})
     kind = _CALL_ENDS.get(event)
     step = before.steps.get(data["step"]) if kind else None
     # A call that never started may bear any name that a model made up.

@@ -22,10 +22,13 @@ local function unlabel_run(run, labels)
   for index in string.gmatch(labels, '%S+') do redis.call('ZREM', index, run) end
 end
 
+-- A run whose start is put off has no step yet, and so an empty record.
 local function create_run(run, agent, state, input, record, headers)
   local key, seq = keys.run(run), whole(redis.call('INCR', keys.sequence))
-  redis.call('HSET', key, 'v', FORMAT, 'rev', 0, 'state', state, 'agent', agent, 'status', 'queued',
+  local status = record == '' and 'waiting' or 'queued'
+  redis.call('HSET', key, 'v', FORMAT, 'rev', 0, 'state', state, 'agent', agent, 'status', status,
     'seq', seq, 'created', whole(now), 'input:', input, 'step:' .. FIRST_STEP, record)
+  if record == '' then redis.call('HDEL', key, 'step:' .. FIRST_STEP) end
   if headers and headers ~= '' then redis.call('HSET', key, 'headers', headers) end
-  index_run(run, agent, 'queued', seq)
+  index_run(run, agent, status, seq)
 end

@@ -14,6 +14,7 @@ from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import Run, RunSpec, new_run
 from stepwell_shared.records.approvals import Decision
 from stepwell_shared.records.messages import Message
+from stepwell_shared.records.waits import WaitRequest
 from stepwell_shared.values import to_json
 
 decode_run = msgspec.json.Decoder(Run).decode
@@ -35,8 +36,10 @@ def no_such_run(run_id: object) -> StepwellError:
 
 
 def first_records(spec: RunSpec) -> tuple[str, str]:
-    """Return a new run's state, and the record of its first step."""
+    """Return a new run's state, and the record of its first step if it has one yet."""
     run = new_run(spec)
+    if run.awaits_its_start:
+        return to_json(run), ""
     return to_json(run), step_record(run, ids.FIRST_STEP, run.steps[ids.FIRST_STEP])
 
 
@@ -61,6 +64,12 @@ def read_snapshot(store: Store, run_id: str, field: str = "") -> tuple[Snapshot,
         raise no_such_run(run_id)
     check_format(format, f"run {run_id}")
     return Snapshot(int(revision), decode_run(state)), value
+
+
+def read_wait_request(store: Store, run_id: str, step: str) -> WaitRequest | None:
+    """Return what a tool asked to wait for, if that was kept."""
+    stored = store.call("HGET", store.keys.run(run_id), f"wait:{step}")
+    return msgspec.json.decode(stored, type=WaitRequest) if stored else None
 
 
 def stored_transcript(store: Store, run_id: str, start: int = 0) -> Sequence[bytes]:

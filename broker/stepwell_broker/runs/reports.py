@@ -6,23 +6,25 @@ from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.pages import Page, read_index
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events
+from stepwell_broker.runs.awaited import awaited_by
 from stepwell_broker.runs.labels import Labels, read_labelled
 from stepwell_broker.runs.records import decode_decision, decode_message, decode_run, no_such_run
 from stepwell_broker.runs.slices import read_list
 from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import FOLLOW_UPS, Phase, Run
-from stepwell_shared.records.approvals import Decision
+from stepwell_shared.records.approvals import PENDING_KINDS, Decision
 from stepwell_shared.records.messages import Message, in_call_order
 from stepwell_shared.records.outcomes import STATUSES, Event, Outcome, Status, moment
 from stepwell_shared.records.usage import Usage
+from stepwell_shared.records.waits import Awaited
 
 _HEAD = ("v", "state", "created", "input:")
 _SHOWN = (b"decision:", b"trace:", b"late:")
@@ -31,7 +33,20 @@ _ENTRIES_AT_ONCE = 1000
 _RUNS_AT_ONCE = 1000
 
 
-class RunSummary(Struct, frozen=True):
+class _LaterFields(Struct, frozen=True, kw_only=True):
+    """Given by name and optional, so that code which builds a summary or a report keeps working."""
+
+    queues: tuple[str, ...] = ()
+    """The queues whose workers it needs now. A run that waits for a person or a child has none."""
+    is_ending: bool = False
+    """Whether it must end, as after a cancel, and waits only for a started write or a child."""
+    waiting_for: tuple[Awaited, ...] = ()
+    """What it waits for now, and until when. Its other calls may be running meanwhile."""
+    schedule: str | None = None
+    """The name of the schedule that submitted it. None if none did."""
+
+
+class RunSummary(_LaterFields, frozen=True):
     """A run as a list shows it."""
 
     id: str
@@ -58,21 +73,17 @@ class RunSummary(Struct, frozen=True):
     """Millionths of a US dollar so far, its descendants' included."""
     usage: Usage
     """Tokens so far, its descendants' included."""
-    queues: tuple[str, ...]
-    """The queues whose workers it needs now. A run that waits for a person or a child has none."""
-    is_ending: bool
-    """Whether it must end, as after a cancel, and waits only for a started write or a child."""
 
 
 class StepReport(Struct, frozen=True):
-    """One try at a model call, a tool call or a delegate."""
+    """One try at a model call, a tool call or a delegate, or a wait that a tool returned."""
 
     id: str
     """The `step` of the run's events. Tries of one step may share it."""
-    kind: Literal["model", "tool", "delegate"]
+    kind: Literal["model", "tool", "delegate", "wait"]
     """What was called."""
     name: str
-    """The model's id, the tool's name, or the name of the delegate's agent."""
+    """The model's id, the name of the tool that was called or waits, or the delegate's agent."""
     status: str
     """How the try ended, such as "ok", "error" or a child's final status. Until then, "running"."""
     started_at: datetime
@@ -90,11 +101,15 @@ class StepReport(Struct, frozen=True):
     usage: Usage = Usage()
     """The tokens of a model call. All 0 for other steps."""
     error: str | None = None
-    """The reason and message of a failed model call. Otherwise None."""
+    """Why a model call failed, or why a wait refused its latest notification or answer."""
     traceback: str | None = None
     """Of an exception that the step raised, kept on its last try. The model never sees it."""
     late_result: str | None = None
     """What a tool returned after it was given up, if it did. It changes no outcome."""
+    awaited: Awaited | None = None
+    """What a wait was for. None for other steps."""
+    refusals: int = 0
+    """How many notifications or answers a wait refused, because they didn't fit."""
 
 
 class RunReport(RunSummary, frozen=True):
@@ -110,12 +125,12 @@ class RunReport(RunSummary, frozen=True):
     """Every try at every step, in the order in which they began."""
     pending_approvals: list[str]
     """The ids of its own approvals that wait for a person. A child's are in `children`."""
-    held_up_by: list[str]
-    """In words, what its steps that were put off wait for, such as money or a provider's limit."""
     decisions: list[Decision]
     """The decisions on its own approvals, oldest first."""
     children: list["RunReport"]
     """The runs that it delegated to, each in full."""
+    held_up_by: list[str] = field(default_factory=list)
+    """In words, what its steps that were put off wait for, such as money or a provider's limit."""
 
 
 def list_runs(
@@ -179,11 +194,20 @@ def inspect(store: Store, run_id: str) -> RunReport:
         outcome=outcome,
         messages=in_call_order(map(decode_message, transcript)),
         steps=steps,
-        pending_approvals=[call.wait.id for call in run.calls.values() if call.wait],
+        pending_approvals=[
+            call.wait.id
+            for call in run.calls.values()
+            if call.wait and call.wait.kind in PENDING_KINDS
+        ],
         held_up_by=sorted({step.waits_for for step in run.steps.values() if step.waits_for}),
         decisions=sorted(decisions, key=lambda decision: (decision.at, decision.approval_id)),
         children=children,
     )
+
+
+def read_waits(store: Store, run_id: str) -> list[StepReport]:
+    fields, _, entries = _read_whole(store, run_id)
+    return [step for step in _steps(events.parse(entries)[0], fields) if step.kind == "wait"]
 
 
 def _read_whole(store: Store, run_id: str) -> tuple[dict[str, bytes], list[bytes], list[Any]]:
@@ -239,6 +263,8 @@ def _summary(run: Run, created: bytes, uncounted: Sequence[RunSummary]) -> RunSu
             sorted({one.queue for one in run.steps.values() if one.kind not in FOLLOW_UPS})
         ),
         is_ending=run.ending is not None and not run.ended,
+        waiting_for=tuple(awaited_by(run)),
+        schedule=spec.schedule,
     )
 
 
@@ -251,13 +277,20 @@ def _steps(happened: list[Event], fields: dict[str, bytes]) -> list[StepReport]:
         data, name = event.data, event.data.get("step")
         if name is None:
             continue
+        if verb == "refused":
+            wait = steps[latest[name]]
+            steps[latest[name]] = replace(wait, error=data["error"], refusals=wait.refusals + 1)
+            continue
         # A call that was refused ends without having started.
         if name not in latest or steps[latest[name]].ended_at:
-            subject = data["agent" if kind == "delegate" else kind]
+            subject = data[{"delegate": "agent", "wait": "tool"}.get(kind, kind)]
             links: dict[str, Any] = {
                 "call_id": data.get("call_id"),
                 "child_run_id": data.get("run_id"),
             }
+            if kind == "wait":
+                until = datetime.fromisoformat(data["until"])
+                links["awaited"] = Awaited(data["kind"], data["subject"] or subject, until, name)
             latest[name] = len(steps)
             steps.append(StepReport(name, kind, subject, "running", event.at, **links))
         if verb != "started":
@@ -265,10 +298,12 @@ def _steps(happened: list[Event], fields: dict[str, bytes]) -> list[StepReport]:
                 steps[latest[name]],
                 status=data.get("status", "error" if verb == "failed" else "ok"),
                 ended_at=event.at,
-                cost_micros=data["cost_micros"],
+                cost_micros=data.get("cost_micros", 0),
                 unconfirmed=data.get("unconfirmed", False),
                 usage=Usage(**data.get("usage", {})),
-                error=f"{data['reason']}: {data['message']}" if verb == "failed" else None,
+                error=f"{data['reason']}: {data['message']}"
+                if verb == "failed"
+                else steps[latest[name]].error,
             )
     for name, index in latest.items():
         steps[index] = replace(

@@ -2,6 +2,28 @@
 -- One whose messages are in another store has its turns here, and no index.
 -- @include queue/steps
 
+-- It returns whether the run is first.
+local function join_turns(run, session)
+  if session.index then
+    if redis.call('HSETNX', session.key, 'v', FORMAT) == 1 then
+      redis.call('HSET', session.key, 'id', session.id, 'created', whole(now), 'updated', whole(now))
+      redis.call('ZADD', session.index, redis.call('INCR', keys.sequence), session.key)
+    end
+    raise_format(session.key)
+    redis.call('ZADD', keys.recent_sessions, redis.call('HGET', keys.run(run), 'seq'), session.key)
+    -- A session is not idle while it has a live turn.
+    redis.call('PERSIST', session.key)
+    redis.call('PERSIST', keys.session_messages(session.key))
+    redis.call('ZREM', keys.idle_sessions, session.index .. ' ' .. session.key)
+  end
+  return redis.call('RPUSH', keys.session_turns(session.key), run) == 1
+end
+
+function writes.take_turn(run, record, session)
+  redis.call('HSET', keys.run(run), 'step:' .. FIRST_STEP, record)
+  if join_turns(run, session) then enqueue(run .. ':' .. FIRST_STEP, record) end
+end
+
 -- A run must end, so this goes on in a session that a newer Stepwell has since written to. There it
 -- only adds messages and passes the turn on. Only a short turn is copied here: see copy_turn.lua.
 function writes.end_turn(run, session, index, copy, ttl)

@@ -3,6 +3,8 @@
 import time
 from math import ceil
 
+from msgspec import Struct
+
 from stepwell_broker.redis.batch import Write
 from stepwell_broker.redis.keys import Keys
 from stepwell_broker.redis.store import Store
@@ -13,6 +15,21 @@ from stepwell_shared.machine.state import Session
 WAIT_FOR_A_COPY = 5.0
 
 
+class Turn(Struct, frozen=True, omit_defaults=True):
+    """The session that a run is a turn of. One whose messages are in another store has no index."""
+
+    key: str
+    id: str
+    index: str | None = None
+
+
+class TakeTurn(Write, frozen=True, tag="take_turn"):
+    """Store the first step's record, and make the run its session's last turn."""
+
+    record: str
+    session: Turn
+
+
 class EndTurn(Write, frozen=True, tag="end_turn"):
     """Let the next turn begin, after adding this one's messages if `copy`. `ttl` is in ms."""
 
@@ -20,6 +37,11 @@ class EndTurn(Write, frozen=True, tag="end_turn"):
     index: str
     copy: bool
     ttl: int
+
+
+def turn_of(keys: Keys, session: Session) -> Turn:
+    index = None if session.external else keys.sessions(session.agent, session.owner)
+    return Turn(keys.session(session), session.id, index)
 
 
 def end_turn(keys: Keys, session: Session, copy: bool) -> EndTurn:

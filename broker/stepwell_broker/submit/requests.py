@@ -1,13 +1,18 @@
 """What a producer asks for, checked and turned into runs."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
+from contextvars import ContextVar
+from datetime import datetime
 from itertools import islice
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
+
+from msgspec.structs import replace
 
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import WAIT_FOR_A_WORKER, Catalogue
 from stepwell_broker.submit import submissions, tracing
-from stepwell_shared.checks import check_name
+from stepwell_shared.checks import MAX_SECONDS, check_name
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.definitions.limits import Bounds, Limits, lowest, set_in
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
@@ -27,6 +32,9 @@ MAX_BUDGETS = 16
 MAX_GRANTS = 1000
 MAX_HEADER_BYTES = 16 * 1024
 
+# The HTTP API's token, while it submits. It is no option, so that no request can pose as one.
+submitter: ContextVar[str | None] = ContextVar("stepwell_submitter", default=None)
+
 
 class SubmitOptions(TypedDict, total=False):
     """What may be set on any submit."""
@@ -36,6 +44,15 @@ class SubmitOptions(TypedDict, total=False):
     limits: Limits | None
     permissions: Iterable[str] | None
     headers: Mapping[str, str] | None
+    start_at: datetime | None
+
+
+class Request(NamedTuple):
+    """What was asked for, checked. Each run is `spec` with an id, and one of the JSON `inputs`."""
+
+    spec: RunSpec
+    inputs: list[str]
+    headers: Mapping[str, str]
 
 
 def submit_runs(
@@ -44,23 +61,39 @@ def submit_runs(
     agent: str,
     inputs: Iterable[tuple[str, object]],
     *,
-    session_id: str | None = None,
     idempotency_key: str | None = None,
+    start_at: datetime | None = None,
+    **options: Any,
+) -> list[str]:
+    """Create a run for each input, which comes with its name for errors. All, or none."""
+    if idempotency_key is not None:
+        check_label("idempotency_key", idempotency_key)
+    due = None if start_at is None else _start_in_the_future(store, start_at)
+    spec, stored, headers = checked_request(catalogue, agent, inputs, **options)
+    with tracing.submitting(agent) as trace:
+        spec = replace(spec, trace=trace, start_at=due)
+        return submissions.submit(store, spec, stored, headers, idempotency_key)
+
+
+def checked_request(
+    catalogue: Catalogue,
+    agent: str,
+    inputs: Iterable[tuple[str, object]],
+    *,
+    session_id: str | None = None,
     user_id: str | None = None,
     budgets: Iterable[str] = (),
     limits: Limits | None = None,
     permissions: Iterable[str] | None = None,
     headers: Mapping[str, str] | None = None,
-) -> list[str]:
-    """Create a run for each input, which comes with its name for errors. All, or none."""
+) -> Request:
     check_agent_name(agent)
-    for place, label in (("user_id", user_id), ("idempotency_key", idempotency_key)):
-        if label is not None:
-            check_label(place, label)
+    if user_id is not None:
+        check_label("user_id", user_id)
     if not isinstance(limits, Limits | None):
         raise invalid_input("limits", "give a Limits(...).")
-    grants = None if permissions is None else _labels("permissions", permissions, MAX_GRANTS)
-    accounts, headers = _labels("budgets", budgets, MAX_BUDGETS), _headers(headers or {})
+    grants = None if permissions is None else checked_labels("permissions", permissions, MAX_GRANTS)
+    accounts, headers = checked_labels("budgets", budgets, MAX_BUDGETS), _headers(headers or {})
 
     info, session = catalogue.find(agent), None
     if session_id is not None:
@@ -70,9 +103,17 @@ def submit_runs(
     known = lowest(set_in(limits), info.limits if info else {})
     most = known.get("max_input_bytes", Bounds().max_input_bytes if info else MAX_VALUE_BYTES)
     stored = [to_json(checked_value(place, value, most)) for place, value in inputs]
-    with tracing.submitting(agent) as trace:
-        spec = RunSpec("", agent, user_id, session, accounts, set_in(limits), grants, trace=trace)
-        return submissions.submit(store, spec, stored, headers, idempotency_key)
+    spec = RunSpec("", agent, user_id, session, accounts, set_in(limits), grants)
+    return Request(replace(spec, submitter=submitter.get()), stored, headers)
+
+
+def _start_in_the_future(store: Store, start_at: object) -> int | None:
+    if not isinstance(start_at, datetime) or start_at.utcoffset() is None:
+        raise invalid_input("start_at", "give a date and time that has a time zone.")
+    due, now = math.ceil(start_at.timestamp() * 1000), store.read_clock()
+    if due > now + MAX_SECONDS * 1000:
+        raise invalid_input("start_at", "give a time within 100 years.")
+    return due if due > now else None
 
 
 def session_of(agent: AgentInfo, session_id: str, user_id: str | None) -> Session:
@@ -108,7 +149,7 @@ def check_label(place: str, text: object, most: int = MAX_LABEL) -> None:
         raise invalid_input(place, f"give valid text of 1 to {most:,} characters.")
 
 
-def checked_value(place: str, value: object, most_bytes: int) -> Any:
+def checked_value(place: str, value: object, most_bytes: int, may_be_raised: bool = True) -> Any:
     try:
         if least_size(value, most_bytes) <= most_bytes:
             value = plain(value)
@@ -116,11 +157,13 @@ def checked_value(place: str, value: object, most_bytes: int) -> Any:
                 return value
     except BadValue as problem:
         raise invalid_input(place, str(problem)) from None
-    cure = "Send less" + (", or raise its limit." if most_bytes < MAX_VALUE_BYTES else ".")
+    cure = "Send less" + (
+        ", or raise its limit." if may_be_raised and most_bytes < MAX_VALUE_BYTES else "."
+    )
     raise StepwellError("LIMIT_EXCEEDED", f"{place}: it is over {most_bytes:,} bytes. {cure}")
 
 
-def _labels(place: str, given: object, most: int) -> tuple[str, ...]:
+def checked_labels(place: str, given: object, most: int) -> tuple[str, ...]:
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         raise invalid_input(place, "give a list of names.")
     labels = list(islice(given, most + 1))

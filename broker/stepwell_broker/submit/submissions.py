@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -11,15 +12,18 @@ from msgspec.structs import replace
 from stepwell_broker.admission.money.budgets import no_such_budget
 from stepwell_broker.commit.commits import commit
 from stepwell_broker.queue.messages import publish
-from stepwell_broker.redis.connections import NotReplicated, out_of_memory
+from stepwell_broker.redis.connections import NotReplicated
 from stepwell_broker.redis.formats import newer_format
+from stepwell_broker.redis.memory import no_room
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.labels import label_indexes, labels_of
 from stepwell_broker.runs.records import first_records
-from stepwell_shared.errors import NoRoom, StepwellError, invalid_config
+from stepwell_broker.sessions.turns import Turn, turn_of
+from stepwell_shared.errors import NoRoom, StepwellError
 from stepwell_shared.ids import new_run_id
-from stepwell_shared.machine.facts import Halt
+from stepwell_shared.machine.clocks import START
+from stepwell_shared.machine.facts import Halt, StartDue
 from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.values import to_json
 
@@ -37,12 +41,12 @@ class _Room(Struct):
     bytes: int
 
 
-class _Turn(Struct, omit_defaults=True):
-    """A session whose messages are in another store has no index."""
+class _Start(Struct):
+    """The signal that starts a run later."""
 
-    key: str
-    id: str
-    index: str | None = None
+    name: str
+    signal: str
+    at: str
 
 
 class _Once(Struct):
@@ -50,8 +54,11 @@ class _Once(Struct):
     digest: str
 
 
-class _Batch(Struct, omit_defaults=True):
-    """What the runs of one submit share. Only a single run can have `session` or `once`."""
+class Batch(Struct, omit_defaults=True):
+    """What the runs of one submit share. Only a single run can have `session` or `once`.
+
+    `labels` are the keys of their indexes. `line` is the key of a schedule whose runs take turns.
+    """
 
     agent: str
     headers: str
@@ -59,8 +66,10 @@ class _Batch(Struct, omit_defaults=True):
     most_queued: int
     labels: list[str] | None = None
     room: _Room | None = None
-    session: _Turn | None = None
+    session: Turn | None = None
     once: _Once | None = None
+    start: _Start | None = None
+    line: str | None = None
 
 
 def submit(
@@ -71,27 +80,15 @@ def submit(
     idempotency_key: str | None = None,
 ) -> list[str]:
     """Create a run like `spec` for each input, given as JSON, and return their ids."""
-    keys, headers_json = store.keys, to_json(headers) if headers else ""
-    size = sum(len(one.encode()) + BYTES_FOR_A_RUN + len(headers_json) for one in inputs)
-    batch = _Batch(
-        agent=spec.agent,
-        headers=headers_json,
-        budgets=[keys.budget(name) for name in spec.budgets],
-        most_queued=store.settings.max_queued_runs,
-        labels=label_indexes(keys, labels_of(spec)) or None,
-        room=_Room(len(inputs), size),
-    )
-    if session := spec.session:
-        index = None if session.external else keys.sessions(session.agent, session.owner)
-        batch.session = _Turn(keys.session(session), session.id, index)
+    keys, batch = store.keys, batch_for(store, spec, inputs, headers)
     if idempotency_key is not None:
-        asked = [msgspec.json.decode(inputs[0]), session and session.id]
+        asked = [msgspec.json.decode(inputs[0]), spec.session and spec.session.id]
         digest = hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest()[:32]
         batch.once = _Once(keys.once(spec.agent, spec.user_id, idempotency_key), digest)
 
     store.require_replicas()
     accepted: list[str] = []
-    largest = max(map(len, inputs), default=1) + len(headers_json)
+    largest = max(map(len, inputs), default=1) + len(batch.headers)
     at_once = min(RUNS_IN_A_SCRIPT, BYTES_IN_A_SCRIPT // largest + 1)
     for start in range(0, len(inputs), at_once):
         try:
@@ -106,7 +103,26 @@ def submit(
     return accepted
 
 
-def _write(store: Store, spec: RunSpec, batch: _Batch, inputs: Sequence[str]) -> list[str]:
+def batch_for(
+    store: Store, spec: RunSpec, inputs: Sequence[str], headers: Mapping[str, str]
+) -> Batch:
+    keys, headers_json = store.keys, to_json(headers) if headers else ""
+    size = sum(len(one.encode()) + BYTES_FOR_A_RUN + len(headers_json) for one in inputs)
+    batch = Batch(
+        agent=spec.agent,
+        headers=headers_json,
+        budgets=[keys.budget(name) for name in spec.budgets],
+        most_queued=store.settings.max_queued_runs,
+        labels=label_indexes(keys, labels_of(spec)) or None,
+        room=_Room(len(inputs), size),
+        session=turn_of(keys, spec.session) if spec.session else None,
+    )
+    if spec.start_at is not None:
+        batch.start = _Start(START, to_json(StartDue()), str(spec.start_at))
+    return batch
+
+
+def _write(store: Store, spec: RunSpec, batch: Batch, inputs: Sequence[str]) -> list[str]:
     run_ids = [new_run_id() for _ in inputs]
     args: list[str] = []
     for run_id, input in zip(run_ids, inputs, strict=True):
@@ -131,26 +147,26 @@ def _write(store: Store, spec: RunSpec, batch: _Batch, inputs: Sequence[str]) ->
                 f"this idempotency key gave run {earlier.decode()}, which has another input or "
                 "session. Use a new key.",
             )
+        case _:
+            raise refusal_in(store, spec, reply)
+
+
+def refusal_in(store: Store, spec: RunSpec, reply: Any) -> StepwellError:
+    match reply:
         case [b"no budget", position]:
-            raise no_such_budget(store, spec.budgets[position - 1])
+            return no_such_budget(store, spec.budgets[position - 1])
         case [b"newer budget", position]:
-            raise newer_format(f"budget {spec.budgets[position - 1]!r}")
+            return newer_format(f"budget {spec.budgets[position - 1]!r}")
         case [b"newer session"] if spec.session:
-            raise newer_format(f"session {spec.session.id!r}")
+            return newer_format(f"session {spec.session.id!r}")
         case [b"full", queued]:
-            raise NoRoom(
+            most = store.settings.max_queued_runs
+            return NoRoom(
                 "LIMIT_EXCEEDED",
-                f"{queued:,} runs are queued, and max_queued_runs is {batch.most_queued:,}. "
+                f"{queued:,} runs are queued, and max_queued_runs is {most:,}. "
                 "Add workers, or raise it.",
             )
-        case [b"no info"]:
-            raise invalid_config(
-                "redis_url",
-                "its user may not run INFO, so nothing would keep a submit from filling Redis. "
-                "Grant it +info.",
-            )
-        case _:
-            raise out_of_memory()
+    return no_room(reply[0])
 
 
 def _withdraw(store: Store, run_ids: Sequence[str]) -> None:

@@ -51,7 +51,8 @@ def _pick(store: Store, wanted: Wanted, now: int, listed: Sequence[str]) -> dict
 
 
 def _mentions(one: Approval, search: str) -> bool:
-    text = to_json([one.tool, one.agent, one.user_id or "", one.input, one.error or ""]).casefold()
+    words = [one.tool, one.agent, one.user_id, one.input, one.error, one.question]
+    text = to_json([part for part in words if part is not None]).casefold()
     ids = (one.id, one.run_id, one.root_run_id)
     # An id counts only from its start, or any short number would be found in some id.
     return all(

@@ -14,7 +14,7 @@ from stepwell_shared.records.approvals import Approval, Decision
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import RunError
 
-Stage = Literal["pending", "queued", "running", "done", "error", "in_doubt", "not_run"]
+Stage = Literal["pending", "queued", "running", "waiting", "done", "error", "in_doubt", "not_run"]
 
 
 class Progress(Struct, frozen=True):
@@ -40,6 +40,8 @@ def read_progress(store: Store, approval_id: str) -> Progress:
     if decision is None:
         return Progress(request, None, "pending")
     if call := run.calls.get(place[1]):
+        if call.wait:
+            return Progress(request, decision, "waiting")
         return Progress(request, decision, "running" if call.phase == Phase.STARTED else "queued")
     result = _result_of(store, request)
     if not result.is_error:

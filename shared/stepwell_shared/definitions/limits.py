@@ -32,8 +32,8 @@ class Limits(Options):
     max_cost_micros: int | None = None
     """Millionths of a dollar, descendants included. A paid call needs this or a named budget."""
     max_duration: float | None = None
-    """Seconds from the first step, not counting waits for a person or for the first permit of a
-    provider. The default is 900."""
+    """Seconds from the first step, not counting a wait for a person, a tool's `Wait`, a spent
+    budget or the first permit of a provider. The default is 900."""
     max_output_tokens: int | None = None
     """Tokens of each model reply. One that is cut off fails the run. The default is 4,096."""
     max_input_bytes: int | None = None
@@ -48,13 +48,16 @@ class Limits(Options):
     """Runs ever started below the run, in all branches together. The default is 64."""
     approval_timeout: float | None = None
     """Seconds that a call waits for a person's decision. The default is 7 days."""
+    max_wait: float | None = None
+    """Seconds of each `Wait`, and of all of a run's pauses at spent budgets. The default is 30
+    days."""
 
     def __post_init__(self) -> None:
         for name, value in set_in(self).items():
             place = f"Limits.{name}"
             if name == "max_cost_micros":
                 check_micros(place, value)
-            elif name in ("max_duration", "approval_timeout"):
+            elif name in ("max_duration", "approval_timeout", "max_wait"):
                 check_seconds(place, value)
             else:
                 check_count(place, value, 0 if name in _MAY_BE_ZERO else 1)
@@ -76,6 +79,7 @@ class Bounds(Struct, frozen=True, omit_defaults=True, gc=False):
     max_depth: int = 3
     max_descendants: int = 64
     approval_timeout: float = 7 * 86_400
+    max_wait: float = 30 * 86_400
 
 
 def set_in(limits: Limits | None) -> dict[str, Any]:

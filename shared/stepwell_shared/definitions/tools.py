@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import _GeneratorContextManagerBase, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
+from types import UnionType
 from typing import (
     Any,
     Generic,
@@ -12,7 +13,9 @@ from typing import (
     ParamSpec,
     TypeGuard,
     TypeVar,
+    Union,
     get_args,
+    get_origin,
     overload,
 )
 
@@ -37,6 +40,7 @@ from stepwell_shared.definitions.callables import (
 from stepwell_shared.definitions.context import Context, current_context
 from stepwell_shared.definitions.models import ToolSpec
 from stepwell_shared.definitions.parameters import Parameters, parameters_of
+from stepwell_shared.definitions.waits import Approvers, Wait
 from stepwell_shared.errors import StepwellError, ToolError, invalid_config
 from stepwell_shared.money import check_micros
 from stepwell_shared.values import MAX_VALUE_BYTES, BadValue, Shape
@@ -47,6 +51,7 @@ R = TypeVar("R")
 Effects = Literal["none", "read", "write", "host"]
 Isolation = Literal["thread", "process"]
 NeedsApproval = bool | Callable[[Any], bool | Awaitable[bool]]
+ApproversOption = Approvers | Callable[[Any], Approvers | Awaitable[Approvers]] | None
 
 _RETURN_NOT_YIELD = "a tool returns one result. Use return, not yield."
 
@@ -72,6 +77,8 @@ class Tool(Generic[P, R]):
     """An approval holds for one version."""
     needs_approval: NeedsApproval
     """Whether a call waits for a person, or a predicate on the validated input that says so."""
+    approvers: ApproversOption = None
+    """Who must approve a call, or a function of the validated input that says so."""
     effects: Effects | None
     """What its author promises that a call touches. None if undeclared."""
     idempotent: bool
@@ -173,7 +180,7 @@ class Tool(Generic[P, R]):
 
     def _checked(self, result: object) -> Any:
         try:
-            return self.output.validate(result)
+            return result if isinstance(result, Wait) else self.output.validate(result)
         except BadValue as problem:
             raise StepwellError("INVALID_OUTPUT", f"tool {self.name!r}: {problem}") from None
 
@@ -207,6 +214,7 @@ def define_tool(
     name: str | None = None,
     description: str | None = None,
     needs_approval: NeedsApproval = False,
+    approvers: ApproversOption = None,
     effects: Effects | None = None,
     idempotent: bool = False,
     capabilities: Iterable[str] = (),
@@ -222,6 +230,7 @@ def define_tool(
     name: str | None = None,
     description: str | None = None,
     needs_approval: NeedsApproval = False,
+    approvers: ApproversOption = None,
     effects: Effects | None = None,
     idempotent: bool = False,
     capabilities: Iterable[str] = (),
@@ -242,6 +251,8 @@ def define_tool(function: Any = None, /, **options: Any) -> Any:
         description: What the model is told that it does. None is the function's docstring.
         needs_approval: Whether a call waits for a person, or a predicate on the validated input,
             sync or async, that says so.
+        approvers: Who must approve, or a function of the validated input that says so. Unless
+            `needs_approval` is a predicate, every call then needs approval.
         effects: What a call touches: a promise, not a sandbox. "none" and "read" calls may run
             side by side, and run again if their worker dies. None is undeclared.
         idempotent: Whether a call is safe to repeat with the same `ctx.idempotency_key`.
@@ -276,6 +287,7 @@ def _build(
     *,
     description: str | None = None,
     needs_approval: NeedsApproval = False,
+    approvers: ApproversOption = None,
     effects: Effects | None = None,
     idempotent: bool = False,
     capabilities: Iterable[str] = (),
@@ -294,6 +306,13 @@ def _build(
         raise invalid_config(f"{place}: description", "write a docstring, or give description=.")
     if not callable(needs_approval):
         check_choice(f"{place}: needs_approval", needs_approval, (True, False))
+    if approvers is not None:
+        if not isinstance(approvers, Approvers) and (
+            not callable(approvers) or isinstance(approvers, type)
+        ):
+            cure = "give an Approvers(...), or a function of the input that returns one."
+            raise invalid_config(f"{place}: approvers", cure)
+        needs_approval = needs_approval or True
     check_choice(f"{place}: effects", effects, (*get_args(Effects), None))
     check_choice(f"{place}: idempotent", idempotent, (True, False))
     check_seconds(f"{place}: timeout", timeout)
@@ -310,7 +329,7 @@ def _build(
         hints = hints_of(function, signature)
         parameters = parameters_of(place, name, signature, hints)
         parameters.input.schema  # noqa: B018 - raises now if the input has no JSON schema
-        output: Shape[Any] = Shape(hints.get("return", Any))
+        output: Shape[Any] = Shape(_without_wait(hints.get("return", Any)))
     except (NameError, TypeError, ValueError, PydanticUserError) as error:
         raise invalid_config(
             f"{place}: annotations",
@@ -321,6 +340,7 @@ def _build(
         description=description,
         version=version,
         needs_approval=needs_approval,
+        approvers=approvers,
         effects=effects,
         idempotent=idempotent,
         capabilities=checked_items(f"{place}: capabilities", capabilities, str, "strings"),
@@ -333,3 +353,12 @@ def _build(
         parameters=parameters,
         output=output,
     )
+
+
+def _without_wait(returned: Any) -> Any:
+    """Return the type of the results that a tool gives itself. A `Wait` has a type of its own."""
+    members = get_args(returned) if get_origin(returned) in (Union, UnionType) else (returned,)
+    if Wait not in members:
+        return returned
+    others = tuple(member for member in members if member is not Wait)
+    return Union[others] if others else Any  # noqa: UP007

@@ -12,13 +12,13 @@ from timers and other runs. They may be late, so each is checked against the sta
 from collections.abc import Iterable, Sequence
 from typing import assert_never
 
-from stepwell_shared.machine import calls, delegation, endings, retries, waits
+from stepwell_shared.machine import calls, clocks, delegation, endings, retries, waits
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.drivers import agent_loop, model_calls
 from stepwell_shared.machine.effects import Effect
 from stepwell_shared.machine.state import Run
-from stepwell_shared.machine.waits import approvals
+from stepwell_shared.machine.waits import approvals, notifications
 from stepwell_shared.records.outcomes import RunError
 
 
@@ -27,10 +27,10 @@ def transition(run: Run, facts: Iterable[f.Fact], now: int) -> tuple[Run, Sequen
     draft = Draft(run, now, agent_loop)
     for fact in facts:
         _record(draft, fact)
-    if draft.run.ending is None:
+    if draft.run.ending is None and not draft.run.awaits_its_start:
         draft.driver.advance(draft)
     if draft.run.ending is None:
-        endings.keep_clock(draft)
+        clocks.keep(draft)
     else:
         endings.wind_down(draft)
     return draft.run, draft.effects
@@ -67,7 +67,13 @@ def _record(draft: Draft, fact: f.Fact) -> None:
         case f.AskAgain():
             approvals.ask_again(draft, fact)
         case f.Decided():
-            approvals.decide(draft, fact)
+            waits.decide(draft, fact)
+        case f.WaitReturned():
+            waits.begin(draft, fact)
+        case f.Notified():
+            notifications.receive(draft, fact)
+        case f.WaitResultRefused():
+            waits.go_on(draft, fact)
         case f.WaitExpired():
             waits.expire(draft, fact)
         case f.Delegated():
@@ -89,7 +95,11 @@ def _record(draft: Draft, fact: f.Fact) -> None:
         case f.FollowUpFailed():
             retries.retry_follow_up(draft, fact.step)
         case f.DeadlineDue():
-            endings.check_deadline(draft)
+            clocks.check_deadline(draft)
+        case f.BudgetWaitOver():
+            clocks.check_budget_deadline(draft)
+        case f.StartDue():
+            clocks.start(draft)
         case f.Halt():
             draft.halt(RunError(fact.code, fact.message))
         case _:

@@ -7,7 +7,7 @@ from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.state import MAX_TRIES, Call, Hazard, Phase, Step, StepKind
-from stepwell_shared.machine.waits import approvals
+from stepwell_shared.machine.waits import approvals, results
 from stepwell_shared.records.outcomes import RunError
 
 Mishap = Literal["raised", "timed out", "lost its worker"]
@@ -29,9 +29,8 @@ def enqueue(draft: Draft, name: str) -> None:
 
 def start(draft: Draft, fact: f.ToolStarted) -> None:
     tries = draft.run.calls[fact.step].tries + 1
-    call = draft.set_call(
-        fact.step, phase=Phase.STARTED, hazard=fact.hazard, version=fact.version, tries=tries
-    )
+    draft.set_call(fact.step, hazard=fact.hazard, version=fact.version, approvers=fact.approvers)
+    call = draft.set_call(fact.step, phase=Phase.STARTED, tries=tries)
     draft.begin(fact.step, fact.ceiling)
     call_id = ids.call_id(draft.id, fact.step)
     draft.emit("tool.started", step=fact.step, call_id=call_id, tool=call.tool)
@@ -39,6 +38,9 @@ def start(draft: Draft, fact: f.ToolStarted) -> None:
 
 def finish(draft: Draft, fact: f.CallReturned) -> None:
     call = draft.run.calls[fact.step]
+    if call.settling:
+        results.close(draft, fact)
+        return
     if fact.trace:
         draft.do(e.Keep("trace", fact.step, fact.trace))
     if (

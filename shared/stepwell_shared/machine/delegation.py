@@ -33,6 +33,7 @@ def spawn(draft: Draft, fact: f.Delegated) -> None:
         ancestors=(*spec.ancestors, parent),
         parent_step=fact.step,
         trace=spec.trace,
+        submitter=spec.submitter,
     )
     draft.drop(fact.step)
     draft.do(e.Spawn(child, fact.input))
@@ -41,7 +42,7 @@ def spawn(draft: Draft, fact: f.Delegated) -> None:
 
 def note_wait(draft: Draft, fact: f.ChildWaits) -> None:
     if _awaits_child(draft, fact.step):
-        draft.set_call(fact.step, child_waits=fact.for_a_person)
+        draft.set_call(fact.step, child_waits=fact.is_parked)
 
 
 def receive(draft: Draft, fact: f.ChildEnded) -> None:

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
-from stepwell_shared.machine.facts import Bill, CallReturned, Halt
+from stepwell_shared.machine.facts import Bill, CallReturned, ChildEnded, ChildWaits, Halt
 from stepwell_shared.machine.state import Ancestor, Call, Ending, Phase, Rules, Run, Step
 from stepwell_shared.money import MAX_MICROS, format_usd
 from stepwell_shared.records.outcomes import RunError, status_for
-from stepwell_shared.records.waitlists import RateLimit, Waitlist
+from stepwell_shared.records.waitlists import RateLimit, SpentBudget, Waitlist
 
 _RULES_BEFORE_THE_FIRST_STEP = Rules()
 
@@ -58,6 +58,10 @@ class Draft:
     def emit(self, type: str, **data: Any) -> None:
         self.do(e.Emit(self.id, type, data))
 
+    def tell_parent(self, signal: ChildWaits | ChildEnded) -> None:
+        if parent := self.run.spec.parent_id:
+            self.do(e.SendSignal(parent, signal.step, signal))
+
     def halt(self, error: RunError) -> None:
         """Have the run end. The first reason stands, unless a later one is an unknown outcome."""
         ending = self.run.ending
@@ -76,7 +80,8 @@ class Draft:
         self.drop(name)
         step = replace(step, started=False, began=0, held=0, waiting=bool(delay or waitlist))
         if waitlist or delay:
-            step = replace(step, rate_limited=isinstance(waitlist, RateLimit))
+            budget = waitlist.name if isinstance(waitlist, SpentBudget) else ""
+            step = replace(step, rate_limited=isinstance(waitlist, RateLimit), spent_budget=budget)
         self.set(steps={**self.run.steps, name: step})
         self.do(e.Enqueue(name, step, round(delay * 1000), waitlist, need))
 
@@ -95,7 +100,7 @@ class Draft:
         fields.update(
             started=True, began=self.now, waiting=False, waits_for="", unserved_since=None
         )
-        self.set_step(name, held=ceiling, rate_limited=False, **fields)
+        self.set_step(name, held=ceiling, rate_limited=False, spent_budget="", **fields)
         if ceiling:
             self.do(e.Reserve(name, ceiling))
 
@@ -150,7 +155,10 @@ class Draft:
         self.driver.take_result(self, call, result)
         if call.phase == Phase.COLLECTING:
             self.do(e.Discard("result", name))
-        if not call.waits_begun:
+        if call.votes:
+            self.do(e.Discard("votes", name))
+        # A request in the pending queue shows its input for as long as the run is kept.
+        if not (call.asked_at or (call.waits_begun and not call.tool_wait)):
             self.do(e.Discard("input", name))
 
     def fail_call(self, name: str, why: str) -> None:

@@ -5,14 +5,14 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from stepwell_shared.machine.facts import Signal
-from stepwell_shared.machine.state import RunSpec, Step
+from stepwell_shared.machine.state import OpenWait, RunSpec, Step
 from stepwell_shared.records.approvals import Approval, Decision
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import Outcome
 from stepwell_shared.records.waitlists import Waitlist
 
 # Values that are kept beside the state, because they can be large.
-Kept = Literal["input", "unedited", "result", "late", "trace"]
+Kept = Literal["input", "unedited", "result", "late", "trace", "wait", "votes"]
 
 
 class Append(Struct, frozen=True):
@@ -106,6 +106,28 @@ class ResolveApproval(Struct, frozen=True):
     request_id: str
 
 
+class JoinTopic(Struct, frozen=True):
+    """Wait in line for a notification, or take the oldest that is kept."""
+
+    step: str
+    wait: OpenWait
+
+
+class LeaveTopic(Struct, frozen=True):
+    step: str
+    wait: OpenWait
+
+
+class TakeTurn(Struct, frozen=True):
+    """Queue the first step of a run whose start was put off, behind its session's live turns."""
+
+    step: Step
+
+
+class LeaveScheduleLine(Struct, frozen=True):
+    """Let the schedule's next run begin."""
+
+
 class Interrupt(Struct, frozen=True):
     """Tell the tools that are still running that the run is ending."""
 
@@ -141,6 +163,10 @@ Effect = (
     | Spawn
     | AddApproval
     | ResolveApproval
+    | JoinTopic
+    | LeaveTopic
+    | TakeTurn
+    | LeaveScheduleLine
     | Interrupt
     | Finish
     | EndTurn

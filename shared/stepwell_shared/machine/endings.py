@@ -1,53 +1,16 @@
-"""The run's clock, and the way from being told to end to having ended."""
+"""The way from being told to end to having ended."""
 
 from stepwell_shared import ids
+from stepwell_shared.machine import clocks, waits
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
-from stepwell_shared.machine import waits
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.state import Phase, Step, StepKind
-from stepwell_shared.machine.waits import approvals
-from stepwell_shared.records.outcomes import Outcome, RunError
+from stepwell_shared.machine.waits import approvals, results
+from stepwell_shared.records.outcomes import Outcome
 
-DEADLINE = "deadline"
 # In bytes. A longer turn is copied to its session by a step, a slice at a time.
 MOST_COPIED_IN_A_COMMIT = 512 * 1024
-
-
-def keep_clock(draft: Draft) -> None:
-    """Run the clock from the first step on, except while a person or the first permit is awaited.
-
-    The line for permits always moves on. A breaker may never close, so that wait counts.
-    """
-    run = draft.run
-    if run.rules is None:
-        return
-    is_paused = run.waits_for_a_person or run.waits_for_its_first_permit
-    time_left = run.time_left
-    if time_left is None:
-        time_left = round(run.rules.bounds.max_duration * 1000)
-    if is_paused and run.deadline is not None:
-        draft.set(deadline=None, time_left=max(0, run.deadline - draft.now))
-        draft.do(e.CancelSignal(DEADLINE))
-    elif not is_paused and run.deadline is None:
-        draft.set(deadline=draft.now + time_left, time_left=None)
-        draft.do(e.SendSignal(draft.id, DEADLINE, f.DeadlineDue(), draft.run.deadline))
-    if run.waits_for_a_person != draft.before.waits_for_a_person:
-        _tell_parent(draft, f.ChildWaits(run.spec.parent_step, run.waits_for_a_person))
-
-
-def check_deadline(draft: Draft) -> None:
-    deadline = draft.run.deadline
-    if deadline is None or draft.run.ending:
-        return
-    if draft.now < deadline:
-        draft.do(e.SendSignal(draft.id, DEADLINE, f.DeadlineDue(), deadline))
-        return
-    problem = f"no answer after {draft.rules.bounds.max_duration:g} s"
-    for step in draft.run.steps.values():
-        if step.waits_for:
-            problem += f": it was waiting for {step.waits_for}"
-    draft.halt(RunError("TIMEOUT", f"{problem}. Raise Limits.max_duration."))
 
 
 def wind_down(draft: Draft) -> None:
@@ -71,7 +34,9 @@ def _abandon_call(draft: Draft, name: str) -> None:
     waits.withdraw(draft, name)
     if call.phase == Phase.STARTED:
         draft.emit_call_end(name, "cancelled", f.Bill(None))
-    if call.uncertain:
+    if call.tool_wait:
+        results.abandon(draft, name, call.tool_wait)
+    elif call.uncertain:
         approvals.end_in_doubt(draft, name, "the run ended before that was settled")
     elif call.phase == Phase.COLLECTING:
         draft.fail_call(name, "This call is over, but the run ended before its result.")
@@ -98,15 +63,17 @@ def _finish(draft: Draft) -> None:
     outcome = Outcome(
         ending.status, draft.output, ending.error, run.cost, run.unconfirmed, run.usage
     )
-    draft.set(ended=True, deadline=None, time_left=None)
-    draft.do(e.CancelSignal(DEADLINE))
+    draft.set(ended=True)
+    clocks.stop(draft)
     draft.emit("run.completed", status=ending.status, error=ending.error, cost_micros=run.cost)
     draft.do(e.Finish(outcome))
-    _tell_parent(draft, f.ChildEnded(run.spec.parent_step, outcome, run.overran))
+    draft.tell_parent(f.ChildEnded(run.spec.parent_step, outcome, run.overran))
     # A run that no worker has seen may have the hook, for all that is known of it.
     if run.rules is None or run.rules.tells_of_finish:
         draft.enqueue(ids.FINISH_STEP, Step(StepKind.HOOK, "on_finish"))
-    if session := run.spec.session:
+    if run.spec.in_schedule_line:
+        draft.do(e.LeaveScheduleLine())
+    if (session := run.spec.session) and not run.awaits_its_start:
         # Whatever had a turn refused before a model saw it would have every later turn refused.
         joins = run.iterations > 0 or run.reached_model
         if joins and (session.external or draft.run.turn_bytes > MOST_COPIED_IN_A_COMMIT):
@@ -121,8 +88,3 @@ def _clear_up(draft: Draft) -> None:
         draft.do(e.EndTurn(copy=False))
     if not run.steps and (before.steps or not before.ended):
         draft.do(e.Retire(run.rules.retention if run.rules else None))
-
-
-def _tell_parent(draft: Draft, signal: f.ChildWaits | f.ChildEnded) -> None:
-    if parent := draft.run.spec.parent_id:
-        draft.do(e.SendSignal(parent, signal.step, signal))

@@ -7,11 +7,12 @@ from msgspec import Struct, field
 from stepwell_shared.definitions.models import Reason
 from stepwell_shared.errors import Code
 from stepwell_shared.machine.state import Call, Hazard, Rules
-from stepwell_shared.records.approvals import Action
+from stepwell_shared.records.approvals import Action, ApprovalRule
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import Outcome, RunError
 from stepwell_shared.records.usage import Usage
 from stepwell_shared.records.waitlists import Waitlist
+from stepwell_shared.records.waits import WaitRequest
 
 
 class Bill(Struct, frozen=True):
@@ -95,6 +96,7 @@ class ToolStarted(Struct, frozen=True):
     hazard: Hazard
     version: str = "1"
     ceiling: int = 0
+    approvers: ApprovalRule | None = None
 
 
 class CallReturned(Struct, frozen=True):
@@ -106,6 +108,23 @@ class CallReturned(Struct, frozen=True):
     code: Code | None = None
     is_error: bool = False
     trace: str | None = None
+
+
+class WaitReturned(Struct, frozen=True):
+    """A tool is done, and its call stays open. `is_checked`: as in `OpenWait`."""
+
+    step: str
+    request: WaitRequest
+    bill: Bill = Bill()
+    is_checked: bool = False
+
+
+class WaitResultRefused(Struct, frozen=True):
+    """A notification or an answer doesn't fit, so the wait goes on."""
+
+    step: str
+    request: WaitRequest
+    problem: str
 
 
 class ToolBroke(Struct, frozen=True):
@@ -138,14 +157,21 @@ class LateResult(Struct, frozen=True):
 
 
 class AskAgain(Struct, frozen=True):
-    """The worker can't act on what was approved or supplied, or the tool now needs approval."""
+    """The worker can't act on what was approved or supplied, or the tool now needs approval.
+
+    `approvers` is the rule for the input that is listed. `standing_votes` still count under it.
+    """
 
     step: str
     error: str | None
     version: str | None = None
+    approvers: ApprovalRule | None = None
+    standing_votes: tuple[str, ...] = ()
 
 
 class Decided(Struct, frozen=True):
+    """A person's decision or vote. `input` is their edit, and `listed_input` what they saw."""
+
     approval_id: str
     step: str
     action: Action
@@ -154,6 +180,8 @@ class Decided(Struct, frozen=True):
     reason: str = ""
     input: Any = None
     result: Any = None
+    groups: tuple[str, ...] = ()
+    listed_input: Any = None
 
 
 class Delegated(Struct, frozen=True):
@@ -212,9 +240,25 @@ class WaitExpired(Struct, frozen=True, tag="ApprovalDue"):
     step: str
 
 
+class Notified(Struct, frozen=True, tag="Notified"):
+    """It takes the place of its wait's `WaitExpired`, so that only one of them can come."""
+
+    step: str
+    wait_id: str
+    data: Any
+
+
+class BudgetWaitOver(Struct, frozen=True, tag="BudgetWaitOver"):
+    pass
+
+
+class StartDue(Struct, frozen=True, tag="StartDue"):
+    pass
+
+
 class ChildWaits(Struct, frozen=True, tag="ChildWaits"):
     step: str
-    for_a_person: bool
+    is_parked: bool = field(name="for_a_person")
 
 
 class ChildEnded(Struct, frozen=True, tag="ChildEnded"):
@@ -223,7 +267,17 @@ class ChildEnded(Struct, frozen=True, tag="ChildEnded"):
     overran: bool = False
 
 
-Signal = Halt | Orphaned | DeadlineDue | WaitExpired | ChildWaits | ChildEnded
+Signal = (
+    Halt
+    | Orphaned
+    | DeadlineDue
+    | WaitExpired
+    | Notified
+    | BudgetWaitOver
+    | StartDue
+    | ChildWaits
+    | ChildEnded
+)
 Fact = (
     Signal
     | Opened
@@ -237,6 +291,8 @@ Fact = (
     | BatchVetted
     | ToolStarted
     | CallReturned
+    | WaitReturned
+    | WaitResultRefused
     | ToolBroke
     | NotStarted
     | LateResult

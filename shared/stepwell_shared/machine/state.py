@@ -7,15 +7,17 @@ from msgspec import Struct, field
 
 from stepwell_shared.definitions.limits import Bounds, StopCondition
 from stepwell_shared.ids import FIRST_STEP
+from stepwell_shared.records.approvals import ApprovalRule, Vote
 from stepwell_shared.records.outcomes import FinalStatus, RunError, Status
 from stepwell_shared.records.usage import Usage
+from stepwell_shared.records.waits import ToolWaitKind
 from stepwell_shared.settings import DEFAULT_QUEUE
 
 MAX_TRIES = 3
 
 # The rows of the failure table: what repeating a tool could do.
 Hazard = Literal["harmless", "idempotent", "undeclared", "write"]
-WaitKind = Literal["approval", "doubt"]
+WaitKind = Literal["approval", "doubt", ToolWaitKind]
 
 
 class StepKind(StrEnum):
@@ -70,7 +72,11 @@ class Ancestor(Record, frozen=True):
 
 
 class RunSpec(Record, frozen=True):
-    """What was asked for, by a producer or a parent. It never changes."""
+    """What was asked for, by a producer, a schedule or a parent. It never changes.
+
+    `submitter` is the HTTP API's token. `start_at` is in ms. `in_schedule_line` says that the run
+    is among those of its schedule that may not overlap.
+    """
 
     id: str
     agent: str
@@ -82,6 +88,10 @@ class RunSpec(Record, frozen=True):
     ancestors: tuple[Ancestor, ...] = ()
     parent_step: str = ""
     trace: dict[str, str] = {}
+    submitter: str | None = None
+    start_at: int | None = None
+    schedule: str | None = None
+    in_schedule_line: bool = False
 
     @property
     def root_id(self) -> str:
@@ -115,7 +125,7 @@ class Step(Record, frozen=True):
 
     `lost_tries` counts the tries that reported nothing. `internal_error` is set if an exception in
     Stepwell's own code was the cause of one. `rate_limited` lasts from a wait for a permit until
-    the step starts, or waits for something else.
+    the step starts, or waits for something else. So does `spent_budget`, the name of one.
     """
 
     kind: StepKind
@@ -130,21 +140,33 @@ class Step(Record, frozen=True):
     waiting: bool = False
     waits_for: str = ""
     rate_limited: bool = False
+    spent_budget: str = ""
     unserved_since: int | None = None
 
 
-class Wait(Record, frozen=True):
-    """What a parked call waits for. `kind` says what may settle it."""
+class OpenWait(Record, frozen=True):
+    """What a parked call waits for. `kind` says what may settle it.
+
+    The rest is of a tool's `Wait`. `subject` is its topic, or its question's start. `is_bounded`:
+    it expires at `Limits.max_wait`. `is_checked`: a worker must check what settles it.
+    """
 
     id: str = field(name="approval_id")
     kind: WaitKind
     expires_at: int
+    began: int = 0
+    subject: str = ""
+    topic_id: str = ""
+    is_bounded: bool = False
+    is_checked: bool = False
 
 
 class Call(Record, frozen=True):
     """An unfinished call. `uncertain`: an earlier try may have had effect.
 
     `asked_at` is when a person was asked, which a request keeps if their answer is refused.
+    `settling` is the wait whose result a worker is checking. `votes` are by the id of the request
+    that cast each.
     """
 
     tool: str
@@ -156,12 +178,21 @@ class Call(Record, frozen=True):
     hazard: Hazard = "harmless"
     tries: int = 0
     uncertain: bool = False
-    wait: Wait | None = field(default=None, name="question")
+    wait: OpenWait | None = field(default=None, name="question")
+    settling: OpenWait | None = None
     waits_begun: int = field(default=0, name="askings")
     approved: bool = False
     edited: bool = False
     asked_at: int = 0
+    approvers: ApprovalRule | None = None
+    votes: dict[str, Vote] = {}
     child_waits: bool = False
+
+    @property
+    def tool_wait(self) -> OpenWait | None:
+        """The wait that the tool returned, if it has: then its own work is done."""
+        wait = self.wait or self.settling
+        return wait if wait and wait.kind not in ("approval", "doubt") else None
 
 
 class Ending(Record, frozen=True):
@@ -180,6 +211,7 @@ class Run(Record, frozen=True):
     iterations: int = 0
     model_index: int = 0
     tool_calls: int = 0
+    tool_waits: int = 0
     invalid_answers: int = 0
     saw_stop_tool: bool = False
     has_input: bool = False
@@ -194,9 +226,13 @@ class Run(Record, frozen=True):
     unconfirmed: int = 0
     usage: Usage = Usage()
     overran: bool = False
-    # The clock runs towards `deadline`, or stands with `time_left`: see `keep_clock`.
+    # The clock runs towards `deadline`, or stands with `time_left`: see `clocks`.
     deadline: int | None = None
     time_left: int | None = None
+    # The same for `Limits.max_wait`, whose clock runs only at a spent budget.
+    budget_deadline: int | None = None
+    budget_time_left: int | None = None
+    awaits_its_start: bool = False
     ending: Ending | None = None
     children_told: bool = False
     ended: bool = False
@@ -206,15 +242,18 @@ class Run(Record, frozen=True):
         if self.ending and self.ended:
             return self.ending.status
         if self.rules is None:
-            return "queued"
+            return "waiting" if self.awaits_its_start else "queued"
         for step in self.steps.values():
             if not step.waiting and step.kind != StepKind.HOOK:
                 return "running"
         return "waiting"
 
     @property
-    def waits_for_a_person(self) -> bool:
-        return any(call.wait or call.child_waits for call in self.calls.values())
+    def is_parked(self) -> bool:
+        """Whether it, or a descendant, is in a wait that has a deadline of its own."""
+        return self.budget_deadline is not None or any(
+            call.wait or call.child_waits for call in self.calls.values()
+        )
 
     @property
     def waits_for_its_first_permit(self) -> bool:
@@ -223,4 +262,6 @@ class Run(Record, frozen=True):
 
 
 def new_run(spec: RunSpec) -> Run:
+    if spec.start_at is not None:
+        return Run(spec, awaits_its_start=True)
     return Run(spec, steps={FIRST_STEP: Step(StepKind.MODEL)})

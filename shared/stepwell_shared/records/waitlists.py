@@ -12,6 +12,12 @@ class Account(Struct, frozen=True):
     name: str
 
 
+class SpentBudget(Struct, frozen=True):
+    """A budget whose runs wait for a higher limit, or for its next period."""
+
+    name: str
+
+
 class RateLimit(Struct, frozen=True):
     """How many calls a provider takes, at once and in a minute."""
 
@@ -25,4 +31,4 @@ class Breaker(Struct, frozen=True):
     model: str
 
 
-Waitlist = Account | RateLimit | Breaker
+Waitlist = Account | SpentBudget | RateLimit | Breaker

@@ -6,7 +6,7 @@ from pydantic import Field, SecretStr, model_validator
 
 from stepwell_shared.settings.tables import Count, Table
 
-Role = Literal["read", "submit", "approve", "admin"]
+Role = Literal["read", "submit", "approve", "notify", "admin"]
 
 
 class Token(Table):
@@ -14,6 +14,10 @@ class Token(Table):
 
     roles: frozenset[Role]
     """What its holder may do."""
+    groups: tuple[Annotated[str, Field(min_length=1, max_length=512)], ...] = Field(
+        (), max_length=200
+    )
+    """The groups that its holder is in, for tools whose `Approvers` name one."""
     secret_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     """The server's variable that holds the secret. Give this or `sha256`."""
     sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$")

@@ -9,7 +9,7 @@ from stepwell.cli.display.terminal import note, show, show_json
 from stepwell.cli.inputs import parse_json, typed_text
 from stepwell.cli.local_worker import warn_of_idle_queues
 from stepwell.cli.options import count_option, first, json_option
-from stepwell.cli.questions import approval_lines, login_name
+from stepwell.cli.questions import answer_in, approval_lines, login_name
 from stepwell.client.blocking import Client
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_shared.errors import invalid_input
@@ -17,6 +17,9 @@ from stepwell_shared.records.approvals import PAST_TENSE, ApprovalKind, Decision
 
 actor_option = click.option(
     "--actor", metavar="NAME", default=login_name, help="Who decides.  [default: your login]"
+)
+group_option = click.option(
+    "--group", "groups", metavar="NAME", multiple=True, help="One that the actor is in. Repeatable."
 )
 
 
@@ -42,7 +45,7 @@ def list_approvals(
     max_count: int,
     as_json: bool,
 ) -> None:
-    """List the calls that need approval or are in doubt, oldest first, with their inputs."""
+    """List the questions, and the calls that need approval or are in doubt, oldest first."""
     client = connect()
     if run_id is not None:
         # A mistyped id must not read as "nothing is waiting".
@@ -66,10 +69,13 @@ def list_approvals(
 @approvals.command()
 @click.argument("approval_id", metavar="APPROVAL")
 @click.option("--input", "edit", metavar="JSON", help="Run it with this whole input instead.")
+@click.option("--reason", default="", help="For the record. The model is not told it.")
+@click.option("--seen", metavar="FINGERPRINT", help="Only if it is still as `list --json` gave it.")
 @actor_option
+@group_option
 @json_option
-def approve(approval_id: str, edit: str | None, actor: str, as_json: bool) -> None:
-    """Let a call that needs approval run."""
+def approve(approval_id: str, edit: str | None, as_json: bool, **decider: Any) -> None:
+    """Let a call that needs approval run, or vote for it if it needs more people."""
     input, cure = None, "Give an object with all of the tool's fields."
     if edit is not None:
         input = parse_json("--input", typed_text(edit), cure)
@@ -77,18 +83,31 @@ def approve(approval_id: str, edit: str | None, actor: str, as_json: bool) -> No
         if not isinstance(input, dict):
             raise invalid_input("--input", f"it is not a JSON object. {cure}")
     client = connect()
-    _show(client, client.approvals.approve(approval_id, actor=actor, input=input), as_json)
+    _show(client, client.approvals.approve(approval_id, input=input, **decider), as_json)
 
 
 @approvals.command()
 @click.argument("approval_id", metavar="APPROVAL")
 @click.option("--reason", default="", help="What the model is told.")
 @actor_option
+@group_option
 @json_option
-def reject(approval_id: str, reason: str, actor: str, as_json: bool) -> None:
-    """Refuse a call that needs approval. The run goes on without it."""
+def reject(approval_id: str, as_json: bool, **decider: Any) -> None:
+    """Refuse a call that needs approval, or decline a question. The run goes on without it."""
     client = connect()
-    _show(client, client.approvals.reject(approval_id, actor=actor, reason=reason), as_json)
+    _show(client, client.approvals.reject(approval_id, **decider), as_json)
+
+
+@approvals.command(context_settings={"ignore_unknown_options": True})
+@click.argument("approval_id", metavar="QUESTION")
+@click.argument("typed", metavar="ANSWER")
+@actor_option
+@json_option
+def answer(approval_id: str, typed: str, actor: str, as_json: bool) -> None:
+    """Answer a question. ANSWER is text, JSON for a typed question, or - for standard input."""
+    client = connect()
+    value = answer_in(client.approvals.get(approval_id), typed_text(typed))
+    _show(client, client.approvals.answer(approval_id, actor=actor, answer=value), as_json)
 
 
 @approvals.command()
@@ -97,9 +116,10 @@ def reject(approval_id: str, reason: str, actor: str, as_json: bool) -> None:
 @click.option("--retry", is_flag=True, help="It did not take effect: run it again.")
 @click.option("--end", is_flag=True, help="Nobody can tell: end the run as outcome_unknown.")
 @actor_option
+@group_option
 @json_option
 def resolve(
-    approval_id: str, result: str | None, retry: bool, end: bool, actor: str, as_json: bool
+    approval_id: str, result: str | None, retry: bool, end: bool, as_json: bool, **decider: Any
 ) -> None:
     """Settle a call in doubt, after looking at the system that it touches."""
     given = {"result": result is not None, "retry": retry, "end": end}
@@ -110,13 +130,16 @@ def resolve(
     if result is not None:
         value = parse_json("--result", typed_text(result), "Write text as '\"done\"'.")
     client = connect()
-    decision = client.approvals.resolve(approval_id, actor=actor, action=actions[0], result=value)
+    decision = client.approvals.resolve(approval_id, action=actions[0], result=value, **decider)
     _show(client, decision, as_json)
 
 
 def _show(client: Client, decision: Decision, as_json: bool) -> None:
     if as_json:
         show_json(decision)
+    elif decision.votes_missing:
+        needs = f"which needs {decision.votes_missing} more"
+        show(f"{decision.actor} voted for {decision.approval_id}, {needs}.")
     else:
         show(f"{decision.approval_id} was {PAST_TENSE[decision.action]} by {decision.actor}.")
     warn_of_idle_queues(store_of(client))

@@ -1,6 +1,6 @@
 """`stepwell budgets`"""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +8,7 @@ import click
 from rich.text import Text
 
 from stepwell.cli.connection import connect
-from stepwell.cli.display.terminal import Piece, show_json, show_table, styled
+from stepwell.cli.display.terminal import Piece, brief, show, show_json, show_table, styled
 from stepwell.cli.options import count_option, dollars, first, json_option
 from stepwell_broker.admission.money.budgets import Budget
 from stepwell_shared.errors import StepwellError
@@ -31,14 +31,20 @@ def budgets() -> None:
     type=click.Choice(["day", "month", "none"]),
     help="When spending starts afresh, in UTC.  [default: as it was; none for a new budget]",
 )
+@click.option(
+    "--when-spent",
+    type=click.Choice(["block", "wait"]),
+    help="Whether its runs then end or pause.  [default: as it was; block for a new budget]",
+)
 @json_option
-def set_budget(name: str, amount: str, period: Any, as_json: bool) -> None:
+def set_budget(name: str, amount: str, period: Any, when_spent: Any, as_json: bool) -> None:
     """Create a budget, or change its limit. What it has spent stays."""
     limit, client = dollars(f"limit of budget {name!r}", amount), connect()
     if period is None:
         with suppress(StepwellError):
             period = client.budgets.get(name).period
-    budget = client.budgets.set(name, limit, None if period == "none" else period)
+    period = None if period == "none" else period
+    budget = client.budgets.set(name, limit, period, when_spent=when_spent)
     show_json(budget) if as_json else _show([budget])
 
 
@@ -60,10 +66,24 @@ def list_budgets(max_count: int, as_json: bool) -> None:
     show_json(found) if as_json else _show(found)
 
 
-def _show(found: Iterable[Budget]) -> None:
+@budgets.command()
+@click.argument("name")
+@json_option
+def delete(name: str, as_json: bool) -> None:
+    """Delete a budget with what it has spent, unless a live run or a schedule names it."""
+    client = connect()
+    client.budgets.get(name)
+    deleted = client.budgets.delete(name)
+    show_json({"deleted": deleted}) if as_json else show("Deleted budget ", brief(name), ".")
+
+
+def _show(found: Sequence[Budget]) -> None:
+    headings = ["budget", "period", "limit", "spent", "reserved", "left", "used"]
+    if any(budget.when_spent == "wait" for budget in found):
+        headings.append("when spent")
     show_table(
-        ("budget", "period", "limit", "spent", "reserved", "left", "used"),
-        map(_row, found),
+        headings,
+        (_row(budget)[: len(headings)] for budget in found),
         "No budgets. Set one: stepwell budgets set NAME DOLLARS",
     )
 
@@ -71,7 +91,9 @@ def _show(found: Iterable[Budget]) -> None:
 def _row(budget: Budget) -> list[Piece]:
     left = max(0, budget.limit_micros - budget.spent_micros - budget.reserved_micros)
     amounts = (budget.limit_micros, budget.spent_micros, budget.reserved_micros, left)
-    return [budget.name, budget.period or "none", *map(format_usd, amounts), _bar(budget)]
+    when_spent = budget.when_spent + (f": {budget.waiting:,} waiting" if budget.waiting else "")
+    cells = [budget.name, budget.period or "none", *map(format_usd, amounts)]
+    return [*cells, _bar(budget), when_spent]
 
 
 def _bar(budget: Budget) -> Text:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from stepwell.cli.connection import connect, store_of
-from stepwell.cli.display.reports import cost, show_report
+from stepwell.cli.display.reports import awaited, cost, show_report
 from stepwell.cli.display.terminal import (
     Piece,
     local_time,
@@ -49,7 +49,10 @@ def list_runs(
     if as_json:
         show_json(found)
     else:
-        show_table(("run", "agent", "status", "created", "cost"), map(_row, found), "No runs.")
+        headings = ["run", "agent", "status", "created", "cost"]
+        if any(run.waiting_for for run in found):
+            headings.append("waits for")
+        show_table(headings, (_row(run)[: len(headings)] for run in found), "No runs.")
 
 
 @runs.command("show")
@@ -104,4 +107,7 @@ def cancel(run_id: str, as_json: bool) -> None:
 def _row(run: RunSummary) -> list[Piece]:
     agent = styled(("↳ " if run.parent_run_id else "", "dim"), run.agent)
     created = local_time(run.created_at)
-    return [run.id, agent, status_text(run.status), created, cost(run.cost_micros)]
+    waits = "; ".join(map(awaited, run.waiting_for[:1]))
+    if len(run.waiting_for) > 1:
+        waits += f", and {len(run.waiting_for) - 1} more"
+    return [run.id, agent, status_text(run.status), created, cost(run.cost_micros), waits]

@@ -9,12 +9,13 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from stepwell.cli.display.reports import call_arguments, cost, tokens
+from stepwell.cli.display.reports import awaited, call_arguments, cost, tokens
 from stepwell.cli.display.terminal import Piece, brief, duration, err, note, styled
 from stepwell_broker.runs.reports import RunReport
 from stepwell_shared.records.approvals import PAST_TENSE
 from stepwell_shared.records.outcomes import Event
 from stepwell_shared.records.usage import Usage
+from stepwell_shared.records.waits import Awaited
 
 MOST_SPINNERS = 8
 _MARKS = {
@@ -55,6 +56,21 @@ class Narration:
                 self._under_way[run_id, data["step"]] = step
             case ["model" | "tool" | "delegate", _]:
                 self._end(run_id, depth, event)
+            case ["wait", "started"] if data["kind"] != "question":
+                wait = Awaited(data["kind"], data["subject"], datetime.fromisoformat(data["until"]))
+                self.line(depth, ("… ", "yellow"), f"waits for {awaited(wait)}")
+            case ["wait", "refused"]:
+                self.line(depth, ("✗ ", "red"), f"refused what came: {brief(data['error'], 200)}")
+            case ["wait", "completed"] if data["status"] in ("ok", "expired"):
+                is_ok = data["status"] == "ok"
+                mark = ("✓ ", "green") if is_ok else ("✗ ", "red")
+                self.line(depth, mark, "the wait is over" if is_ok else "the wait timed out")
+            case ["run", "paused"]:
+                wait = Awaited("budget", data["budget"], datetime.fromisoformat(data["until"]))
+                self.line(depth, ("… ", "yellow"), f"waits for {awaited(wait)}")
+            case ["approval", "voted"]:
+                vote = f"{brief(data['actor'])} voted for it, and {data['missing']} more must"
+                self.line(depth, ("• ", "yellow"), vote)
             case ["approval", "resolved"]:
                 # An approver may have changed a call's input.
                 self._arguments.clear()

@@ -22,6 +22,7 @@ from stepwell_shared.money import format_usd
 from stepwell_shared.records.approvals import PAST_TENSE, Decision
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.usage import Usage
+from stepwell_shared.records.waits import Awaited
 from stepwell_shared.values import to_json
 
 LABEL_WIDTH = 11
@@ -50,24 +51,41 @@ def call_arguments(report: RunReport) -> dict[str, object]:
     return found
 
 
+def awaited(one: Awaited) -> str:
+    what = {
+        "approval": "approval of {}",
+        "doubt": "a decision on {}, which is in doubt",
+        "question": "an answer to: {}",
+        "notification": "a notification on {}",
+        "sleep": "the end of a sleep",
+        "budget": "budget {}, which is spent",
+        "start": "its start",
+        "delegate": "agent {}",
+    }.get(one.kind, "{}")
+    return what.format(brief(one.subject)) + (
+        f", until {local_time(one.until)}" if one.until else ""
+    )
+
+
 def message_lines(messages: Iterable[Message]) -> Iterator[Text]:
     for message in messages:
         if message.role == "tool":
             style = "red" if message.is_error else "dim"
-            yield _field("result", f"{message.name}: {message.content}", style)
+            yield field("result", f"{message.name}: {message.content}", style)
         elif message.content or not message.calls:
-            yield _field(message.role, message.content, "bold" if message.opens_turn else "")
+            yield field(message.role, message.content, "bold" if message.opens_turn else "")
         for call in message.calls:
-            yield _field("call", f"{call.name} {to_json(call.arguments)}", "cyan")
+            yield field("call", f"{call.name} {to_json(call.arguments)}", "cyan")
 
 
 def show_report(report: RunReport, with_messages: bool) -> None:
     outcome = report.outcome
-    show(_field("run", report.id, "bold"), "  ", status_text(report.status))
+    show(field("run", report.id, "bold"), "  ", status_text(report.status))
     facts = {
         "agent": report.agent + (f", version {report.version}" if report.version else ""),
         "created": local_time(report.created_at),
         "parent": report.parent_run_id,
+        "schedule": report.schedule,
         "session": report.session_id,
         "user": report.user_id,
         "budgets": ", ".join(report.budgets),
@@ -75,15 +93,15 @@ def show_report(report: RunReport, with_messages: bool) -> None:
     }
     for label, fact in facts.items():
         if fact:
-            show(_field(label, fact))
+            show(field(label, fact))
     if outcome and outcome.status == "succeeded":
         output = outcome.output
-        show(_field("output", output if isinstance(output, str) else indented(output)))
+        show(field("output", output if isinstance(output, str) else indented(output)))
     if outcome and outcome.error:
-        show(_field("error", f"{outcome.error.code}: {outcome.error.message}", "red"))
+        show(field("error", f"{outcome.error.code}: {outcome.error.message}", "red"))
     if outcome and outcome.unconfirmed_micros:
         unsure = format_usd(outcome.unconfirmed_micros)
-        show(_field("cost", f"{format_usd(outcome.cost_micros)}, of which {unsure} is unconfirmed"))
+        show(field("cost", f"{format_usd(outcome.cost_micros)}, of which {unsure} is unconfirmed"))
     show()
     show_tree(report)
     if remarks := list(_remarks(report)):
@@ -114,7 +132,11 @@ def _rows(report: RunReport, stem: str) -> Iterator[list[Piece]]:
             yield from _rows(child, stem + ("   " if is_last else "│  "))
         else:
             name = styled(branch, (f"{step.kind} ", "dim"), brief(step.name, 60))
-            spent = cost(step.cost_micros, step.unconfirmed) if step.ended_at else ""
+            spent = (
+                cost(step.cost_micros, step.unconfirmed)
+                if step.ended_at and not step.awaited
+                else ""
+            )
             yield [name, status_text(step.status), _took(step), tokens(step.usage), spent]
 
 
@@ -132,26 +154,30 @@ def _remarks(report: RunReport) -> Iterator[Text]:
     for step in report.steps:
         said = errors.get(step.call_id or "") if step.status == "error" and step.call_id else None
         if problem := step.traceback or step.error or said:
-            yield _field("failure", f"{step.kind} {step.name}: {problem.rstrip()}", "red")
+            yield field("failure", f"{step.kind} {step.name}: {problem.rstrip()}", "red")
         if step.late_result is not None:
-            yield _field("late", f"{step.name} returned {step.late_result}", "yellow")
+            yield field("late", f"{step.name} returned {step.late_result}", "yellow")
+    for one in report.waiting_for:
+        if one.kind != "delegate":
+            yield field("waits for", awaited(one), "yellow")
     for decision in report.decisions:
-        yield _field("decision", _decided(decision))
+        yield field("decision", _decided(decision))
     for approval_id in report.pending_approvals:
-        yield _field("pending", f"{approval_id}: see `stepwell approvals list`", "yellow")
+        yield field("pending", f"{approval_id}: see `stepwell approvals list`", "yellow")
     for child in report.children:
         error = child.outcome and child.outcome.error
         ending = f": {error.code}: {error.message}" if error else ""
-        yield _field("child", f"{child.id} is {child.agent}{ending}")
+        yield field("child", f"{child.id} is {child.agent}{ending}")
         yield from _remarks(child)
 
 
 def _decided(decision: Decision) -> str:
     edit = "" if decision.input is None else f", as {to_json(decision.input)}"
     reason = f": {decision.reason}" if decision.reason else ""
-    verdict = f"{PAST_TENSE[decision.action]} by {decision.actor}"
+    voters = [vote.actor for vote in decision.votes if decision.action in ("approve", "retry")]
+    verdict = f"{PAST_TENSE[decision.action]} by {', '.join(voters) or decision.actor}"
     return f"{decision.approval_id} {verdict}{edit}{reason}"
 
 
-def _field(label: str, text: str, style: str = "") -> Text:
+def field(label: str, text: str, style: str = "") -> Text:
     return labelled(label.ljust(LABEL_WIDTH), text, style)

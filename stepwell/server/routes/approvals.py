@@ -8,6 +8,7 @@ from stepwell.server.backend import TheBackend, TheClient
 from stepwell.server.errors import documented
 from stepwell.server.requests import (
     AgentName,
+    Answer,
     Consent,
     Cursor,
     Label,
@@ -60,12 +61,17 @@ def get_progress(_: Reader, backend: TheBackend, id: str) -> object:
 async def approve(
     caller: Approver, client: TheClient, id: str, body: Consent | None = None
 ) -> object:
-    """Let the call run, with the model's input or with an edited one."""
+    """Let the call run, or vote for it, with the listed input or with an edited one."""
     body = body or Consent()
     decision = await client.approvals.approve(
-        id, actor=caller.name, input=body.input, seen=body.seen
+        id,
+        actor=caller.name,
+        input=body.input,
+        reason=body.reason,
+        groups=caller.groups,
+        seen=body.seen,
     )
-    caller.did(f"approved {id}")
+    caller.did(f"{'voted for' if decision.votes_missing else 'approved'} {id}")
     return decision
 
 
@@ -73,12 +79,22 @@ async def approve(
 async def reject(
     caller: Approver, client: TheClient, id: str, body: Rejection | None = None
 ) -> object:
-    """Refuse the call. The model is told, and goes on."""
+    """Refuse the call, or decline the question. The model is told, and goes on."""
     body = body or Rejection()
     decision = await client.approvals.reject(
-        id, actor=caller.name, reason=body.reason, seen=body.seen
+        id, actor=caller.name, reason=body.reason, groups=caller.groups, seen=body.seen
     )
     caller.did(f"rejected {id}")
+    return decision
+
+
+@router.post("/{id}/answer", response_model=replies.Decision, responses=_REFUSALS)
+async def answer(caller: Approver, client: TheClient, id: str, body: Answer) -> object:
+    """Answer a question. An answer that doesn't fit is refused, and the question stays."""
+    decision = await client.approvals.answer(
+        id, actor=caller.name, answer=body.answer, seen=body.seen
+    )
+    caller.did(f"answered {id}")
     return decision
 
 
@@ -86,7 +102,12 @@ async def reject(
 async def resolve(caller: Approver, client: TheClient, id: str, body: Settlement) -> object:
     """Settle a call in doubt: supply its result, have it run again, or end the run."""
     decision = await client.approvals.resolve(
-        id, actor=caller.name, action=body.action, result=body.result, seen=body.seen
+        id,
+        actor=caller.name,
+        action=body.action,
+        result=body.result,
+        groups=caller.groups,
+        seen=body.seen,
     )
     caller.did(f"resolved {id}: {body.action}")
     return decision

@@ -21,7 +21,8 @@ async def list_budgets(
 ) -> object:
     """List budgets by name, and the last call that each refused if it still wouldn't fit."""
     page = await backend.client.budgets.list().page(cursor, limit)
-    left = {one.name: one.limit_micros - one.spent_micros for one in page.items}
+    blocking = [one for one in page.items if one.when_spent == "block"]
+    left = {one.name: one.limit_micros - one.spent_micros for one in blocking}
     latest = await asyncio.to_thread(latest_refusals, backend.store, left)
     refusals = {name: one for name, one in latest.items() if one.ceiling_micros > left[name]}
     return {"items": page.items, "next": page.next, "refusals": refusals}
@@ -40,6 +41,16 @@ async def set_budget(
     caller: Admin, client: TheClient, name: LabelInPath, body: BudgetTerms
 ) -> object:
     """Create a budget, or change its limit and period. What it has spent stays."""
-    budget = await client.budgets.set(name, body.limit_micros, body.period)
+    budget = await client.budgets.set(
+        name, body.limit_micros, body.period, when_spent=body.when_spent
+    )
     caller.did(f"set budget {name!r} to {body.limit_micros} micros, period {body.period or 'none'}")
     return budget
+
+
+@router.delete("/{name:any_text}", response_model=replies.Deleted, responses=documented(404, 409))
+async def delete_budget(caller: Admin, client: TheClient, name: LabelInPath) -> object:
+    """Delete a budget with what it has spent, unless a live run or a schedule names it."""
+    if deleted := await client.budgets.delete(name):
+        caller.did(f"deleted budget {name!r}")
+    return {"deleted": deleted}

@@ -38,7 +38,7 @@ def get_fleet(_: Reader, backend: TheBackend) -> object:
 
 @router.get("/me", response_model=replies.Caller)
 async def get_caller(caller: Anyone) -> object:
-    """Read the name and the roles of the token that asks."""
+    """Read the name, roles and groups of the token that asks."""
     return caller
 
 

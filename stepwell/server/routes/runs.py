@@ -5,17 +5,15 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Path, Request, Response
+from fastapi import APIRouter, Path, Request, Response
 
 from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
 from stepwell.server.backend import TheBackend, TheClient
 from stepwell.server.errors import documented
-from stepwell.server.requests import AgentName, Cursor, Label, PageSize, Submission
+from stepwell.server.requests import AgentName, Cursor, IdempotencyKey, Label, PageSize, Submission
 from stepwell.server.tokens import Reader, Submitter
 from stepwell_broker.runs.short_ids import find_runs
-from stepwell_broker.submit.requests import MAX_LABEL
-from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.records.outcomes import Status
 
 router = APIRouter(prefix="/runs", tags=["runs"])
@@ -29,27 +27,22 @@ short_ids = APIRouter(prefix="/short-ids", tags=["runs"])
     responses=documented(400, 404, 409, 413, 415, 429),
 )
 async def submit_run(
-    _: Submitter,
+    caller: Submitter,
     client: TheClient,
     body: Submission,
     request: Request,
     response: Response,
-    idempotency_key: Annotated[
-        str | None, Header(alias="Idempotency-Key", min_length=1, max_length=MAX_LABEL)
-    ] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> object:
     """Queue a run. The same `Idempotency-Key`, for one agent and user, gives the same run."""
-    with _callers_trace(request):
+    with _callers_trace(request), caller.submitting():
         run = await client.submit(
             body.agent,
             body.input,
-            session_id=body.session_id,
             idempotency_key=idempotency_key,
-            user_id=body.user_id,
-            budgets=body.budgets,
-            limits=Limits(**body.limits.model_dump()) if body.limits else None,
-            permissions=body.permissions,
+            start_at=body.start_at,
             headers=body.headers,
+            **body.options(),
         )
     response.headers["Location"] = f"/v1/runs/{run.id}"
     return run

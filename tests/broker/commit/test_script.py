@@ -17,6 +17,7 @@ from stepwell_broker.admission.refusals import MustWait, OverBudget
 from stepwell_broker.commit import writes as w
 from stepwell_broker.commit.script import (
     NO_FENCE,
+    Commit,
     Fence,
     Fenced,
     Repeated,
@@ -56,7 +57,7 @@ def space(space):
 
 def commit(space, *writes, checks=(), fence=NO_FENCE, revision=7, run=None):
     run = decode_run(run or state())
-    return write_run(space.store, run, revision, revision + 1, fence, checks, writes)
+    return write_run(space.store, Commit(run, revision, revision + 1, fence, checks, writes))
 
 
 def check_writes(space, writes, changes, checks=()):

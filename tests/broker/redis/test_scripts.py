@@ -13,7 +13,7 @@ from stepwell_broker.redis.connections import Connections
 from stepwell_broker.redis.keys import Keys
 from stepwell_broker.redis.pages import read_index
 from stepwell_broker.redis.scripts import Script
-from stepwell_shared.records.waitlists import Account, Breaker, RateLimit, Waitlist
+from stepwell_shared.records.waitlists import Account, Breaker, RateLimit, SpentBudget, Waitlist
 from tests.support.keyspace import RUN, Scores
 from tests.support.lua import BROKER, FILES, SCRIPTS
 from tests.support.redis_server import RedisServer
@@ -63,6 +63,7 @@ def test_each_script_is_run_from_the_folder_that_it_lies_in():
 def test_a_waitlist_is_found_again_from_its_key_whatever_its_name():
     name = "a:b %3A waiting"
     waitlists = [Account("budget", name), Account("run", RUN), RateLimit(name), Breaker(name, name)]
+    waitlists += [SpentBudget(name), SpentBudget("spent"), Account("budget", "spent")]
     assert {type(one) for one in waitlists} == set(get_args(Waitlist))
     assert [KEYS.waitlist_at(KEYS.waitlist(one)) for one in waitlists] == waitlists
 

@@ -1,20 +1,38 @@
 """Workers, people and timers that act on a tree of runs in a random order, until it is at rest."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from stepwell_shared import ids
 from stepwell_shared.definitions.limits import Bounds, StopCondition, lowest
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.delegation import child_result
 from stepwell_shared.machine.state import Call, Rules, RunSpec, Session
+from stepwell_shared.machine.waits.results import result_of
+from stepwell_shared.records.approvals import ApprovalRule
 from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.records.outcomes import RunError
-from stepwell_shared.records.waitlists import RateLimit
+from stepwell_shared.records.waitlists import RateLimit, SpentBudget
+from stepwell_shared.records.waits import WaitRequest
 from tests.shared.machine.world import World
 
 ROOT = "run_" + "0" * 20
 # Each tool is named for its row of the failure table.
 HAZARDS = ("harmless", "idempotent", "undeclared", "write")
+ACTIONS = {
+    "approval": ["approve"] * 6 + ["reject"],
+    "doubt": ["result", "retry", "retry", "end"],
+    "question": ["answer"] * 3 + ["reject"],
+}
+# Under this rule only ben and eva count: ana is the runs' user, and tom is in no group.
+RULE = ApprovalRule(2, "finance", allow_submitter=False)
+GROUPS = {"ana": ("finance",), "ben": ("finance",), "eva": ("finance",), "tom": ()}
+WAITS = (
+    WaitRequest("notification", "news", "id", seconds=30),
+    WaitRequest("notification", "news", "id"),
+    WaitRequest("question", "Which?", seconds=30),
+    WaitRequest("sleep", seconds=1),
+    WaitRequest("sleep", until=10**13),
+)
 MOST_ACTIONS = 20_000
 
 
@@ -24,12 +42,14 @@ class Play:
     def __init__(self, random):
         self.random = random
         session = random.choice([None, Session("a", "s"), Session("a", "s", external=True)])
-        self.world = World(RunSpec(ROOT, "a", session=session))
+        start_at = random.choice([None, None, 1_005_000])
+        self.world = World(RunSpec(ROOT, "a", "ana", session, start_at=start_at))
         self.trouble = random.choice([0, 0.03, 0.15, 0.4])
         # Where people are slow, approvals expire.
         self.attention = random.choice([1, 1, 0.02])
         self.starts, self.retries, self.seen = Counter(), Counter(), set()
         self.unapproved, self.unknown, self.running = set(), set(), set()
+        self.done, self.voters = set(), defaultdict(set)
 
     def to_the_end(self):
         for _ in range(MOST_ACTIONS):
@@ -51,6 +71,7 @@ class Play:
         # People are not counted on: with only them left to act, a run is stuck.
         if choices:
             choices += [(self.attention, self._decide, one) for one in world.pending.values()]
+            choices += [(self.attention, world.notify, *one) for one in world.topic_waiters]
             choices += [(self.trouble / 8, self._cancel), (self.trouble / 4, self._come_late)]
         return choices
 
@@ -90,11 +111,19 @@ class Play:
 
     def _decide(self, approval):
         call = run_id, name = ids.place_of_approval(approval.id)
-        actions = {"approval": ["approve"] * 3 + ["reject"], "doubt": ["result", "retry", "end"]}
-        action = self.random.choice(actions[approval.kind])
+        action = self.random.choice(ACTIONS[approval.kind])
         edit = {"edited": True} if action == "approve" and self._chance(0.3) else None
-        self._commit(run_id, f.Decided(approval.id, name, action, "ana", input=edit, result="x"))
-        match self.world.decisions[approval.id].action:
+        actor, request_id = self.random.choice([*GROUPS]), str(self.random.random())
+        details = {"input": edit, "result": "x", "groups": GROUPS[actor]}
+        self._commit(run_id, f.Decided(approval.id, name, action, actor, request_id, **details))
+        if action in ("approve", "retry") and actor in ("ben", "eva"):
+            self.voters[call] = {actor} if edit else self.voters[call] | {actor}
+        if (decision := self.world.decisions.get(approval.id)) is None:
+            return
+        voters = self.voters.pop(call, set())
+        if approval.approvers and decision.action in ("approve", "retry"):
+            assert voters == {"ben", "eva"}, "a call was let run without both of its approvers"
+        match decision.action:
             case "approve":
                 self.unapproved.discard(call)
             case "retry":
@@ -110,10 +139,9 @@ class Play:
             self._commit(run_id, fact)
         elif not step.started and self._chance(self.trouble / 2):
             halt = f.Halt("GUARD_BLOCKED", "blocked")
-            for_a_permit = step.kind == "model" and self._chance(0.5)
-            wait = (
-                f.Deferred(name, waitlist=RateLimit("p")) if for_a_permit else f.Deferred(name, 1)
-            )
+            waitlists = {"model": [RateLimit("p"), SpentBudget("b")], "tool": [SpentBudget("b")]}
+            waitlist = self.random.choice([None, *waitlists.get(step.kind, ())])
+            wait = f.Deferred(name, 0 if waitlist else 1, waitlist)
             self._commit(run_id, halt if self._chance(0.1) else wait)
         elif step.started and self._chance(self.trouble / 2):
             self._forget_start((run_id, name))
@@ -135,6 +163,7 @@ class Play:
 
     def _rules(self, run):
         limits = {"max_iterations": 4, "max_tool_calls": 14, "max_depth": 2, "approval_timeout": 60}
+        limits["max_wait"] = self.random.choice([0.1, 90])
         switches = ("guards_results", "streams", "tells_of_approvals", "tells_of_finish")
         return Rules(
             bounds=Bounds(**lowest(limits, run.spec.limits)),
@@ -158,17 +187,20 @@ class Play:
             else:
                 if unapproved := self._chance(0.3):
                     self.unapproved.add((run.spec.id, name))
-                vetted.append(f.VettedCall(Call(tool, side_by_side=tool == "harmless"), unapproved))
+                rule = RULE if self._chance(0.3) else None
+                call = Call(tool, side_by_side=tool == "harmless", approvers=rule)
+                vetted.append(f.VettedCall(call, unapproved))
         return f.BatchVetted(Message("assistant", calls=tuple(asked)), tuple(vetted))
 
     def _tool(self, run, name, step):
         call, hazard = (run.spec.id, name), step.subject
+        rule = run.calls[name].approvers
         if not step.started:
             if run.calls[name].edited and not run.calls[name].uncertain and self._chance(0.3):
                 self.unapproved.add(call)
-                return [f.AskAgain(name, "the edit is invalid")]
+                return [f.AskAgain(name, "the edit is invalid", approvers=rule)]
             self._note_start(run, call, hazard)
-            return [f.ToolStarted(name, hazard, ceiling=self.random.choice([0, 10]))]
+            return [f.ToolStarted(name, hazard, "1", self.random.choice([0, 10]), rule)]
         if self._chance(self.trouble + 0.1):
             how = self.random.choice(["raised", "timed out"])
             if (hazard, how) != ("undeclared", "raised"):
@@ -176,6 +208,11 @@ class Play:
             else:
                 self._know(call)
             return [f.ToolBroke(name, how, "broke", self._bill(step), "trace")]
+        if self._chance(0.25):
+            self._know(call)
+            self.done.add(call)
+            request = self.random.choice(WAITS)
+            return [f.WaitReturned(name, request, self._bill(step), self._chance(0.5))]
         code = "TOOL_FAILED" if self._chance(0.1) else None
         if code and run.calls[name].tries > 1:
             # A refusal tells nothing of the tries before it.
@@ -195,6 +232,7 @@ class Play:
     def _note_start(self, run, call, hazard):
         assert run.ending is None, "an ending run went on"
         assert call not in self.unapproved, "a call started without its approval"
+        assert call not in self.done, "a tool that had returned a wait ran again"
         self.starts[call] += 1
         tries = 3 if hazard in ("harmless", "idempotent") else 1
         assert self.starts[call] <= tries * (1 + self.retries[call]), "a call was repeated"
@@ -210,6 +248,10 @@ class Play:
         kept = self.world.runs[run.spec.id].kept["result", name]
         if run.calls[name].delegate:
             return [child_result(name, str(kept["value"]), kept["failed"])]
+        if wait := run.calls[name].settling:
+            if kept["status"] == "ok" and self._chance(0.4):
+                return [f.WaitResultRefused(name, WaitRequest(wait.kind), "it doesn't fit")]
+            return [result_of(name, kept["status"], kept["value"])]
         if self._chance(0.4):
             self.unknown.add((run.spec.id, name))
             return [f.AskAgain(name, "that result is invalid")]

@@ -1,5 +1,6 @@
 """What must hold of a tree of runs, in whatever order things happen to it."""
 
+from collections import Counter
 from random import Random
 from typing import get_args
 
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from stepwell_shared.machine import calls, endings
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
-from stepwell_shared.machine.waits import approvals
+from stepwell_shared.machine.waits import approvals, votes
 from stepwell_shared.records.outcomes import FINAL_STATUSES
 from tests.shared.machine.play import Play
 
@@ -18,6 +19,7 @@ from tests.shared.machine.play import Play
 def check(random):
     play = Play(random).to_the_end()
     assert not play.world.pending, "an approval was left in the queue"
+    assert not play.world.topic_waiters, "a wait was left on its topic"
     for stored in play.world.runs.values():
         check_its_end(stored)
         check_its_history(stored.messages)
@@ -33,9 +35,12 @@ def check_its_end(stored):
     assert (outcome.error is None) == (outcome.status in ("succeeded", "stopped"))
     assert stored.events[-1][0] == "run.completed"
     assert stored.counts["retired"] == 1
-    assert stored.counts["turns ended"] == (1 if spec.session else 0)
+    assert stored.counts["turns ended"] == bool(spec.session and not stored.run.awaits_its_start)
     assert len(spec.ancestors) <= 2
     assert "result" not in {slot for slot, _ in stored.kept}, "an unguarded result was kept"
+    assert not {"wait", "votes"} & {slot for slot, _ in stored.kept}
+    told = Counter(type for type, _ in stored.events)
+    assert told["wait.started"] == told["wait.completed"] == stored.run.tool_waits
 
 
 def check_its_history(messages):
@@ -110,7 +115,15 @@ def keep_quiet_about_doubts(patch):
 
 
 def never_tell_the_parent(patch):
-    patch.setattr(endings, "_tell_parent", lambda draft, signal: None)
+    patch.setattr(Draft, "tell_parent", lambda draft, signal: None)
+
+
+def count_one_vote_as_all(patch):
+    patch.setattr(votes, "missing", lambda call: 0)
+
+
+def let_anybody_vote(patch):
+    patch.setattr(votes, "refusal", lambda run, fact: None)
 
 
 @pytest.mark.parametrize(
@@ -121,6 +134,8 @@ def never_tell_the_parent(patch):
         (drop_calls_without_a_result, "a call has no result"),
         (keep_quiet_about_doubts, "wrong about a doubt"),
         (never_tell_the_parent, "a run never ended"),
+        (count_one_vote_as_all, "without both of its approvers"),
+        (let_anybody_vote, "without both of its approvers"),
     ],
 )
 def test_the_checks_catch_a_broken_machine(monkeypatch, mutate, complaint):

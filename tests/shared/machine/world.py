@@ -36,6 +36,7 @@ class World:
     def __init__(self, spec):
         self.now = 1_000_000
         self.runs, self.signals, self.pending, self.decisions = {}, {}, {}, {}
+        self.topic_waiters = {}
         self.root = self._create(spec)
 
     def commit(self, run_id, *facts):
@@ -62,6 +63,13 @@ class World:
         self.now = max(self.now, due or 0)
         self.commit(run_id, decode_signal(to_json(signal)))
 
+    def notify(self, run_id, wait_id):
+        """As the script does it: the signal takes the place of the wait's timer."""
+        step, wait = self.topic_waiters.pop((run_id, wait_id))
+        assert (run_id, wait_id) in self.signals, "a wait had no timer"
+        if self.now < wait.expires_at:
+            self.signals[run_id, wait_id] = (f.Notified(step, wait_id, "news"), None)
+
     def deliver_all_that_are_due(self):
         while due := [key for key, (_, at) in self.signals.items() if (at or 0) <= self.now]:
             self.deliver(*due[0])
@@ -70,6 +78,8 @@ class World:
         assert spec.id not in self.runs, "a child was created twice"
         run = new_run(spec)
         self.runs[spec.id] = Stored(run, dict(run.steps))
+        if spec.start_at:
+            self.signals[spec.id, "start"] = (f.StartDue(), spec.start_at)
         return self.runs[spec.id]
 
     def _apply(self, stored, effect):
@@ -111,6 +121,16 @@ class World:
             case e.ResolveApproval(decision):
                 del self.pending[decision.approval_id]
                 self.decisions[decision.approval_id] = decision
+            case e.JoinTopic(step, wait):
+                assert stored.run.ending is None, "an ending run could use up a notification"
+                self.topic_waiters[run_id, wait.id] = (step, wait)
+            case e.LeaveTopic(_, wait):
+                self.topic_waiters.pop((run_id, wait.id), None)
+            case e.TakeTurn(step):
+                stored.steps["m1"] = step
+                stored.counts["turns taken"] += 1
+            case e.LeaveScheduleLine():
+                stored.counts["lines left"] += 1
             case e.Finish(outcome):
                 assert stored.outcome is None, "a run ended twice"
                 assert all(child.outcome for child in stored.children), "a child outlived its run"

@@ -27,6 +27,7 @@ from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.definitions.context import StepContext
 from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.errors import StepwellError, ToolError
+from stepwell_shared.records.waits import WaitRequest
 from stepwell_shared.values import BadValue, printable
 from stepwell_workers.isolation import protocol as p
 from stepwell_workers.project.discovery import discover
@@ -130,6 +131,8 @@ class _Child:
                 result = self._loop.run_until_complete(closing_async_connections(result))
         except BaseException as error:
             return describe(error)
+        if isinstance(result, WaitRequest):
+            return p.Waits(result)
         try:
             stored = with_any_text(lambda one: tool.output.dump(tool.output.validate(one)), result)
             return p.Returned(bounded(stored, request.most_bytes))

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from stepwell_shared.records.waits import WaitRequest
 from stepwell_workers.user_code.tool_calls import Raised
 
 
@@ -62,6 +63,10 @@ class Returned(Message, frozen=True):
     stored: Any
 
 
+class Waits(Message, frozen=True):
+    request: WaitRequest
+
+
 class Invalid(Message, frozen=True):
     """The call returned, and its result is a BadValue."""
 
@@ -74,7 +79,7 @@ class TooLate(Message, frozen=True):
 
 
 Request = Load | Invoke | Cancel
-Ending = Returned | Invalid | Raised | TooLate
+Ending = Returned | Waits | Invalid | Raised | TooLate
 Reply = Loaded | Cost | Log | Ending
 
 

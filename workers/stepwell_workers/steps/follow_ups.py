@@ -26,7 +26,7 @@ def do_hook_step(work: Work) -> None:
     if work.name == FINISH_STEP:
         outcome = events.read_outcome(work.store, work.spec.id)
         if not lease.step.failures:
-            tracing.record_run(work.store, work.spec, outcome)
+            tracing.record_run(work.store, lease.run, outcome)
         given = lease.input()
         event = work.event("on_finish", input=given, output=outcome.output, outcome=outcome)
     else:

@@ -8,6 +8,7 @@ import traceback
 from stepwell_broker.faults import fault_point
 from stepwell_broker.leases.holder import Leases
 from stepwell_broker.leases.lease import Lease, LeaseLost, PutBack
+from stepwell_broker.redis.connections import ScriptFailed
 from stepwell_broker.redis.store import Store
 from stepwell_broker.sessions.opening import open_sessions
 from stepwell_shared.errors import StepwellError
@@ -91,7 +92,7 @@ class StepRunner:
         except Unserved as unserved:
             self._requeue(lease, unserved.needs)
         except Exception as error:
-            is_expected = isinstance(error, StepwellError)
+            is_expected = isinstance(error, StepwellError) and not isinstance(error, ScriptFailed)
             if lease.step.kind in FOLLOW_UPS:
                 log.warning("The step failed: %r", error, exc_info=not is_expected)
                 lease.finish(f.FollowUpFailed(lease.name))
@@ -128,7 +129,7 @@ class StepRunner:
         except Halted as halted:
             work.finish(f.Halt(halted.code, halted.message))
         except StepwellError as error:
-            if kind == StepKind.HOOK or lease.run.steps[lease.name].started:
+            if kind == StepKind.HOOK or isinstance(error, ScriptFailed) or work.has_begun:
                 raise
             # Such as a session store that is away. The run's deadline bounds the wait.
             log.warning("The step will be tried again: %s", error.message)

@@ -1,4 +1,4 @@
-"""Guards, blocking hooks and `needs_approval`. All fail closed."""
+"""Guards, blocking hooks, `needs_approval` and `approvers`. All fail closed."""
 
 import copy
 import logging
@@ -10,7 +10,9 @@ from pydantic import PydanticUserError
 
 from stepwell_shared.definitions.guards import GUARD_TIMEOUT, Allow, Block, Guard, Rewrite
 from stepwell_shared.definitions.tools import Tool
+from stepwell_shared.definitions.waits import Approvers
 from stepwell_shared.errors import StepwellError
+from stepwell_shared.records.approvals import ApprovalRule
 from stepwell_shared.values import BadValue, Shape, plain, printable, to_json
 from stepwell_workers.steps.work import Halted, Work
 from stepwell_workers.telemetry.secrets import scrub, scrub_value
@@ -107,6 +109,25 @@ def needs_approval(tool: Tool[..., Any], value: Any) -> bool:
     except Exception:
         log.exception("needs_approval of tool %s failed, so the call needs approval", tool.name)
         return True
+
+
+class NoRule(Exception):
+    """A tool's `approvers` function failed, so nobody knows who may let the call run."""
+
+
+def approval_rule(tool: Tool[..., Any], value: Any) -> ApprovalRule | None:
+    if (option := tool.approvers) is None:
+        return None
+    if isinstance(option, Approvers):
+        return ApprovalRule(**vars(option))
+    what = f"approvers of tool {tool.name!r}"
+    try:
+        if isinstance(found := threads.call_briefly(lambda: option(value), what), Approvers):
+            return ApprovalRule(**vars(found), depends_on_input=True)
+        log.error("The function %s returned a %s, not Approvers(...)", what, type(found).__name__)
+    except Exception:
+        log.exception("The function %s failed, so the call does not run", what)
+    raise NoRule("The call did not run: the rule for who approves it failed on this input.")
 
 
 def unquoted(problem: BadValue, shape: Shape[Any]) -> str:

@@ -5,7 +5,7 @@ from stepwell_broker.admission.refusals import MustWait, OverBudget
 from stepwell_broker.commit.script import Refusal
 from stepwell_shared.machine.facts import Deferred
 from stepwell_shared.money import format_usd
-from stepwell_shared.records.waitlists import Account
+from stepwell_shared.records.waitlists import Account, SpentBudget
 from stepwell_workers.steps.work import Halted, Work
 
 
@@ -31,10 +31,14 @@ def check_affordable(work: Work, what: str, ceiling: int, unsettled: int) -> Non
 def wait_or_halt(work: Work, what: str, ceiling: int, refusal: Refusal) -> None:
     if isinstance(refusal, OverBudget):
         raise _exceeded(work, what, ceiling, refusal)
-    assert isinstance(refusal, MustWait) and isinstance(refusal.waitlist, Account)
-    account = refusal.waitlist
-    awaited = f"other calls to free {format_usd(ceiling)} of what {_name(work, account)} may spend"
-    work.finish(Deferred(work.name, waitlist=account, need=ceiling, waits_for=awaited))
+    assert isinstance(refusal, MustWait)
+    waitlist, need = refusal.waitlist, format_usd(ceiling)
+    if isinstance(waitlist, SpentBudget):
+        awaited = f"budget {waitlist.name!r}, which is spent, to have {need} again"
+    else:
+        assert isinstance(waitlist, Account)
+        awaited = f"other calls to free {need} of what {_name(work, waitlist)} may spend"
+    work.finish(Deferred(work.name, waitlist=waitlist, need=ceiling, waits_for=awaited))
 
 
 def _name(work: Work, account: Account) -> str:

@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, TraceFlags
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from stepwell_broker.runs.reports import StepReport
 from stepwell_shared.definitions.models import ModelError
 from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.records.outcomes import Outcome
@@ -111,6 +112,19 @@ class Spans:
         if outcome.error:
             _fail(span, outcome.error.code)
         span.end()
+
+    def wait(self, spec: RunSpec, step: StepReport) -> None:
+        assert step.awaited and step.ended_at
+        span = self._steps.start_span(
+            f"wait {step.name}",
+            _under(self._run_span(spec, spec.id)),
+            attributes=_attributes(spec, "wait"),
+            start_time=round(step.started_at.timestamp() * 1e9),
+        )
+        span.set_attributes(
+            {"stepwell.wait.kind": step.awaited.kind, "stepwell.wait.status": step.status}
+        )
+        span.end(round(step.ended_at.timestamp() * 1e9))
 
     @staticmethod
     def add_usage(span: Span, usage: Usage) -> None:

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import created_at
+from stepwell_broker.runs.reports import read_waits
 from stepwell_shared.definitions.models import ModelReply
 from stepwell_shared.errors import invalid_config
-from stepwell_shared.machine.state import RunSpec
+from stepwell_shared.machine.state import Run, RunSpec
 from stepwell_shared.records.outcomes import Outcome
 
 if TYPE_CHECKING:
@@ -77,6 +78,8 @@ def tool_call(spec: RunSpec, tool: str, call_id: str) -> AbstractContextManager[
     return _spans.step(spec, "execute_tool", tool, attributes)
 
 
-def record_run(store: Store, spec: RunSpec, outcome: Outcome[Any]) -> None:
+def record_run(store: Store, run: Run, outcome: Outcome[Any]) -> None:
     if _spans:
-        _spans.run(spec, outcome, created_at(store, spec.id))
+        _spans.run(run.spec, outcome, created_at(store, run.spec.id))
+        for wait in read_waits(store, run.spec.id) if run.tool_waits else ():
+            _spans.wait(run.spec, wait)

@@ -10,9 +10,11 @@ from msgspec import Struct
 
 from stepwell_shared.definitions.context import Context
 from stepwell_shared.definitions.tools import Tool
+from stepwell_shared.definitions.waits import Wait
 from stepwell_shared.errors import ToolError
 from stepwell_shared.values import BadValue, printable, size_of
 from stepwell_workers.user_code.escaping import escaped
+from stepwell_workers.user_code.wait_requests import request_for
 
 T = TypeVar("T")
 
@@ -27,7 +29,11 @@ class Raised(Struct, frozen=True, tag=True):
 
 
 def invoke(tool: Tool[..., Any], value: Any, ctx: Context, most_bytes: int) -> Any:
+    """Call a tool. A `Wait` comes back as a `WaitRequest`, whose making runs users' code too."""
+
     def read(result: Any) -> Any:
+        if isinstance(result, Wait):
+            return request_for(result)
         # An iterator does its work as it is read, which must be within the tool's timeout.
         return list(islice(result, most_bytes)) if isinstance(result, Iterator) else result
 

@@ -20,18 +20,17 @@ local function periods(at)
 end
 
 local function read_account(key)
-  local head = redis.call('HMGET', key, 'limit', 'period', 'v')
+  local head = redis.call('HMGET', key, 'limit', 'period', 'v', 'when_spent')
   local suffix = periods(now)[head[2] or 'all'] or ''
   local sums = redis.call('HMGET', key, 'spent' .. suffix, 'reserved' .. suffix)
   return {limit = tonumber(head[1]) or 0, period = head[2] or 'all', format = head[3],
+    waits = head[4] == 'wait',
     spent = tonumber(sums[1]) or 0, reserved = tonumber(sums[2]) or 0}
 end
 
--- Waiters for money are scored by their need: wake those that fit, and those that never will.
-function admit.budget(key, most)
-  local money, waiters = read_account(key), keys.waiters(key)
-  local left = money.limit - money.spent
-  local ids = redis.call('ZRANGEBYSCORE', waiters, '(' .. whole(left), '+inf', 'LIMIT', 0, most)
+-- Waiters for money are scored by their need. This adds to `ids` those that fit.
+local function admit_that_fit(key, money, ids, most)
+  local waiters, left = keys.waiters(key), money.limit - money.spent
   local room = left - money.reserved
   local smallest = redis.call('ZRANGE', waiters, 0, 0, 'WITHSCORES')[2]
   if room < tonumber(smallest) then return ids end
@@ -47,18 +46,50 @@ function admit.budget(key, most)
   end
   return ids
 end
+
+-- Those that never will fit are woken too, to be blocked or paused.
+function admit.budget(key, most)
+  local money = read_account(key)
+  local left = '(' .. whole(money.limit - money.spent)
+  local ids = redis.call('ZRANGEBYSCORE', keys.waiters(key), left, '+inf', 'LIMIT', 0, most)
+  return admit_that_fit(key, money, ids, most)
+end
 admit.run = admit.budget
 
+local function budget_behind(spent) return read_account(string.match(spent, '^(.*):')) end
+
+function admit.spent(key, most)
+  local money = budget_behind(key)
+  return money.waits and admit_that_fit(key, money, {}, most) or first_waiters(key, most)
+end
+
+-- While nobody fits, only a new period or a new limit helps, and setting one asks for a look.
+function rests_until.spent(key)
+  local money = budget_behind(key)
+  local smallest = redis.call('ZRANGE', keys.waiters(key), 0, 0, 'WITHSCORES')[2]
+  if money.waits and smallest and tonumber(smallest) > money.limit - money.spent then
+    return now - now % 86400000 + 86400000
+  end
+end
+
+local function count_paused(budget)
+  return redis.call('ZCARD', keys.waiters(keys.spent(budget))) + count_woken(keys.spent(budget))
+end
+
 function checks.afford(_, amount, accounts)
-  local wait
+  local pause, wait
   for _, account in ipairs(accounts) do
     local money = read_account(account.key)
     local limit = account.limit or money.limit
     if is_newer(money.format) then return {'newer'} end
-    if money.spent + amount > limit then return {'over budget', account.key, limit, money.spent} end
-    if money.spent + money.reserved + amount > limit then wait = {'wait', account.key} end
+    if money.spent + amount > limit then
+      if not money.waits then return {'over budget', account.key, limit, money.spent} end
+      pause = {'wait', keys.spent(account.key)}
+    elseif money.spent + money.reserved + amount > limit then
+      wait = {'wait', account.key}
+    end
   end
-  return wait
+  return pause or wait
 end
 
 -- Nothing reads a period that is over, and a budget must not grow by a field a day.

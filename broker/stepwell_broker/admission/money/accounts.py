@@ -16,6 +16,7 @@ from stepwell_shared.records.waitlists import Account
 
 Period = Literal["day", "month"] | None
 
+_PERIODS: dict[bytes, Period] = {b"day": "day", b"month": "month"}
 _BALANCES = Script("admission/money/balances")
 
 
@@ -54,6 +55,8 @@ class Balance(Struct, frozen=True):
     period: Period
     spent: int
     reserved: int
+    waits_when_spent: bool = False
+    paused: int = 0
 
 
 def accounts_of(keys: Keys, run: Run) -> list[AccountKey]:
@@ -63,8 +66,10 @@ def accounts_of(keys: Keys, run: Run) -> list[AccountKey]:
 
 def read_balances(store: Store, account_keys: Sequence[str]) -> list[Balance]:
     return [
-        Balance(format, limit, None if period == b"all" else period.decode(), spent, reserved)
-        for format, limit, period, spent, reserved in store.run(_BALANCES, *account_keys)
+        Balance(format, limit, _PERIODS.get(period), spent, reserved, bool(waits), paused)
+        for format, limit, period, spent, reserved, waits, paused in store.run(
+            _BALANCES, *account_keys
+        )
     ]
 
 
@@ -75,11 +80,11 @@ def over_budget(keys: Keys, account_key: str, limit: int, spent: int) -> OverBud
 
 
 def shortfall(store: Store, run: Run, amount: int) -> OverBudget | None:
-    """Say which account could never pay `amount`, without reserving anything."""
+    """Say which account would refuse `amount` for good, without reserving anything."""
     accounts = accounts_of(store.keys, run)
     balances = read_balances(store, [account.key for account in accounts])
     for account, balance in zip(accounts, balances, strict=True):
         limit = balance.limit if account.limit is None else account.limit
-        if balance.spent + amount > limit:
+        if balance.spent + amount > limit and not balance.waits_when_spent:
             return over_budget(store.keys, account.key, limit, balance.spent)
     return None

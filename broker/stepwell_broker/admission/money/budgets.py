@@ -1,6 +1,7 @@
 """Named budgets."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Struct
 
@@ -11,6 +12,8 @@ from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError, suggest
+
+WhenSpent = Literal["block", "wait"]
 
 _SET_BUDGET = Script("admission/money/set_budget")
 
@@ -28,15 +31,22 @@ class Budget(Struct, frozen=True):
     """The ceilings of the calls under way, which are held until they settle."""
     period: Period
     """How often spending starts again from 0, in UTC. None is never."""
+    when_spent: WhenSpent = "block"
+    """Whether a run that it can't pay for is blocked, or waits for a higher limit or new period."""
+    waiting: int = 0
+    """How many calls are paused because it is spent."""
 
 
-def set_budget(store: Store, name: str, limit: int, period: Period) -> Budget:
-    reply = store.run(_SET_BUDGET, store.keys.budget(name), name, limit, period or "all")
+def set_budget(
+    store: Store, name: str, limit: int, period: Period, when_spent: WhenSpent | None = None
+) -> Budget:
+    key = store.keys.budget(name)
+    reply = store.run(_SET_BUDGET, key, name, limit, period or "all", when_spent or "")
     if reply == b"newer":
         raise newer_format(f"budget {name!r}")
-    now, sent, spent, reserved = reply
+    now, sent, spent, reserved, waits, paused = reply
     publish(store, now, sent)
-    return Budget(name, limit, spent, reserved, period)
+    return Budget(name, limit, spent, reserved, period, "wait" if waits else "block", paused)
 
 
 def get_budget(store: Store, name: str) -> Budget:
@@ -69,5 +79,7 @@ def _read(store: Store, names: Sequence[str]) -> list[Budget]:
         if not one.format:
             raise no_such_budget(store, name)
         check_format(one.format, f"budget {name!r}")
-        budgets.append(Budget(name, one.limit, one.spent, one.reserved, one.period))
+        when_spent: WhenSpent = "wait" if one.waits_when_spent else "block"
+        sums = one.limit, one.spent, one.reserved
+        budgets.append(Budget(name, *sums, one.period, when_spent, one.paused))
     return budgets

@@ -1,30 +1,83 @@
 """Calls that are parked until something settles them. They hold no step, and so no worker.
 
-`parking` has what all waits share. Each kind has a module that begins and settles it, and is told
-from here of the two ends that any wait can come to.
+`parking` has what all waits share, `pending` what those for a person do, and `results` what those
+that a tool returns do. Each kind has a module that begins and settles it, and is told from here of
+the two ends that any wait can come to.
 """
 
 from typing import Protocol
 
+from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
-from stepwell_shared.machine.facts import WaitExpired
-from stepwell_shared.machine.state import Wait, WaitKind
-from stepwell_shared.machine.waits import approvals, parking
+from stepwell_shared.machine.state import OpenWait, WaitKind
+from stepwell_shared.machine.waits import (
+    approvals,
+    notifications,
+    parking,
+    questions,
+    results,
+    sleeps,
+)
+from stepwell_shared.records.waits import ToolWaitKind, WaitRequest
 
 
 class Kind(Protocol):
-    def expire(self, draft: Draft, name: str, wait: Wait) -> None:
+    def expire(self, draft: Draft, name: str, wait: OpenWait) -> None:
         """The deadline came first: unpark the call, and say how it goes on."""
 
-    def withdraw(self, draft: Draft, name: str, wait: Wait) -> None:
+    def withdraw(self, draft: Draft, name: str, wait: OpenWait) -> None:
         """The run is ending: unpark the call, which is then closed."""
 
 
+class ToolKind(Kind, Protocol):
+    def begin(
+        self, draft: Draft, name: str, wait: OpenWait, request: WaitRequest, problem: str | None
+    ) -> None:
+        """Park the call. `problem` says why, if it is parked again."""
+
+
+TOOL_KINDS: dict[ToolWaitKind, ToolKind] = {
+    "notification": notifications,
+    "question": questions,
+    "sleep": sleeps,
+}
 KINDS: dict[WaitKind, Kind] = {"approval": approvals, "doubt": approvals}
+KINDS.update(TOOL_KINDS.items())
 
 
-def expire(draft: Draft, signal: WaitExpired) -> None:
-    if wait := parking.open_wait(draft, signal.step, signal.wait_id):
+def begin(draft: Draft, fact: f.WaitReturned) -> None:
+    draft.emit_call_end(fact.step, "ok", fact.bill)
+    draft.set_call(fact.step, uncertain=False)
+    if draft.run.ending:
+        # Or it would use up a notification that it can't act on.
+        draft.fail_call(fact.step, results.RUN_ENDED)
+        return
+    wait = results.new_wait(draft, fact)
+    TOOL_KINDS[fact.request.kind].begin(draft, fact.step, wait, fact.request, None)
+
+
+def go_on(draft: Draft, fact: f.WaitResultRefused) -> None:
+    if wait := results.reopen(draft, fact):
+        TOOL_KINDS[fact.request.kind].begin(draft, fact.step, wait, fact.request, fact.problem)
+
+
+def decide(draft: Draft, fact: f.Decided) -> None:
+    if (wait := parking.open_wait(draft, fact.step, fact.approval_id)) is None:
+        return
+    if draft.now >= wait.expires_at:
+        # The timer may be late, with no dispatcher running. The wait is over all the same.
+        KINDS[wait.kind].expire(draft, fact.step, wait)
+    else:
+        (questions if wait.kind == "question" else approvals).decide(draft, wait, fact)
+
+
+def expire(draft: Draft, signal: f.WaitExpired) -> None:
+    if (wait := parking.open_wait(draft, signal.step, signal.wait_id)) is None:
+        return
+    if draft.now < wait.expires_at:
+        # Whoever came to deliver a notification may find the timer that followed it.
+        parking.set_timer(draft, signal.step, wait)
+    else:
         KINDS[wait.kind].expire(draft, signal.step, wait)
 
 

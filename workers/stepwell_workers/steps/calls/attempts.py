@@ -18,10 +18,12 @@ from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.errors import StepwellError, ToolError
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Hazard
+from stepwell_shared.records.waits import WaitRequest
 from stepwell_shared.values import BadValue
 from stepwell_workers.isolation import protocol
 from stepwell_workers.isolation.process import Ended, ToolProcess
 from stepwell_workers.steps.calls import results
+from stepwell_workers.steps.calls.waits import in_words, wait_returned
 from stepwell_workers.steps.work import Halted, Work
 from stepwell_workers.supervisor.scoreboard import tool_label
 from stepwell_workers.telemetry import tracing
@@ -39,7 +41,8 @@ log = logging.getLogger(__name__)
 
 _DONE_BUT_UNUSABLE = "The call was carried out, so don't repeat it, but its result is unusable"
 
-Report = f.CallReturned | f.ToolBroke | f.NotStarted
+Result = f.CallReturned | f.WaitReturned
+Report = Result | f.ToolBroke | f.NotStarted
 
 
 class _Attempt:
@@ -58,12 +61,13 @@ class _Attempt:
         try:
             self._work.finish(fact)
         except LeaseLost:
-            if isinstance(fact, f.CallReturned):
-                self._keep_late(fact.content)
+            if isinstance(fact, Result):
+                self._keep_late(fact)
             raise
 
-    def _keep_late(self, content: str) -> None:
+    def _keep_late(self, fact: Result) -> None:
         if not self._harmless:
+            content = fact.content if isinstance(fact, f.CallReturned) else in_words(fact.request)
             log.warning("Tool %s returned after the run had stopped waiting", self._tool.name)
             with suppress(StepwellError):
                 commit(self._work.store, self._work.spec.id, f.LateResult(self._work.name, content))
@@ -92,8 +96,10 @@ class _Attempt:
     def _content_of(self, result: Any) -> str:
         raise NotImplementedError
 
-    def _returned(self, result: Any) -> f.CallReturned:
+    def _returned(self, result: Any) -> Result:
         work, bill = self._work, self._bill(self._tool.max_call_cost_micros)
+        if isinstance(result, WaitRequest):
+            return wait_returned(work, result, bill)
         try:
             content = self._content_of(result)
         except BadValue as problem:
@@ -154,14 +160,14 @@ class InTheWorker(_Attempt):
             lambda one: results.content_of(self._work, shape, shape.validate(one)), result
         )
 
-    def _checked_in_time(self, result: Any) -> f.CallReturned:
-        if self._is_plain(result):
+    def _checked_in_time(self, result: Any) -> Result:
+        if isinstance(result, WaitRequest) or self._is_plain(result):
             return self._returned(result)
         # Any object may run users' code as it is read, whatever the declared type.
         allowed = self._tool.timeout + GUARD_TIMEOUT * (1 + len(self._work.agent.output_guards))
         what = f"the check of the result of tool {self._tool.name!r}"
         try:
-            fact: f.CallReturned = threads.call(
+            fact: Result = threads.call(
                 lambda: self._returned(result), allowed, Cancellation(), what
             )
         except Overdue:
@@ -179,7 +185,7 @@ class InTheWorker(_Attempt):
 
     def _returned_late(self, result: Any) -> None:
         if not self._harmless:
-            self._keep_late(self._checked_in_time(result).content)
+            self._keep_late(self._checked_in_time(result))
 
 
 def _described_in_time(error: Exception) -> Raised:
@@ -232,6 +238,8 @@ class InAProcess(_Attempt):
         match ending:
             case protocol.Returned(stored):
                 return self._returned(stored)
+            case protocol.Waits(request):
+                return self._returned(request)
             case protocol.Invalid(words, faults):
                 invalid = BadValue(words)
                 invalid.faults = faults

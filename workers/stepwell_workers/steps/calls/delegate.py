@@ -5,6 +5,7 @@ from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.delegation import TOO_MANY, child_result
 from stepwell_shared.values import BadValue
 from stepwell_workers.steps.calls import results
+from stepwell_workers.steps.calls.waits import check_settlement
 from stepwell_workers.steps.screening import run_hook
 from stepwell_workers.steps.work import Unserved, Work
 
@@ -30,9 +31,11 @@ def do_delegate_step(work: Work) -> None:
 
 
 def do_collect_step(work: Work) -> None:
-    """Guard a child's answer, or check the result that an operator gave for a call in doubt."""
+    """Check a child's answer, what settled a wait, or an operator's result for a call in doubt."""
     call, given = work.lease.run.calls[work.name], work.lease.result()
-    if call.delegate:
+    if call.settling:
+        work.finish(check_settlement(work))
+    elif call.delegate:
         try:
             content = results.content_of(work, results.ANYTHING, given["value"])
         except BadValue as problem:

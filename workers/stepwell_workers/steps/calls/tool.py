@@ -7,12 +7,14 @@ from typing import Any
 from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Call, Hazard
+from stepwell_shared.machine.waits import votes
+from stepwell_shared.records.approvals import ApprovalRule
 from stepwell_shared.values import BadValue
 from stepwell_workers.isolation.pool import ProcessPool, Unloadable
 from stepwell_workers.isolation.process import ToolProcess
 from stepwell_workers.steps import spending
 from stepwell_workers.steps.calls.attempts import InAProcess, InTheWorker
-from stepwell_workers.steps.screening import needs_approval, run_hook
+from stepwell_workers.steps.screening import NoRule, approval_rule, needs_approval, run_hook
 from stepwell_workers.steps.work import Halted, Unserved, Work
 from stepwell_workers.supervisor import scoreboard
 from stepwell_workers.supervisor.scoreboard import tool_label
@@ -66,28 +68,44 @@ def _check_and_call(work: Work, tool: AnyTool, process: ToolProcess | None) -> N
     call, hazard = work.lease.run.calls[work.name], _hazard(tool)
     try:
         value = tool.parameters.input.load(work.lease.input())
+        rule = approval_rule(tool, value)
     except BadValue as problem:
         work.finish(_misfit(work, call, f"Invalid arguments: {problem}"))
         return
-    # The batch may have been vetted under other code.
-    if not call.approved and (
-        tool.needs_approval is True
-        or (tool.version != call.version and needs_approval(tool, value))
-    ):
-        work.finish(f.AskAgain(work.name, None, tool.version))
+    except NoRule as problem:
+        work.finish(_misfit(work, call, str(problem)))
+        return
+    if request := _missing_approval(work, tool, value, rule):
+        work.finish(request)
         return
     run_hook(work, "before_tool_call", tool=tool.name, input=value)
 
     what, ceiling = f"a call to tool {tool.name!r}", tool.max_call_cost_micros
     spending.require_a_cap(work, what, ceiling)
     # Recorded before the tool starts: if this worker dies, the next one must not run it again.
-    if refusal := work.begin(f.ToolStarted(work.name, hazard, tool.version, ceiling)):
+    if refusal := work.begin(f.ToolStarted(work.name, hazard, tool.version, ceiling, rule)):
         spending.wait_or_halt(work, what, ceiling, refusal)
         return
     if process:
         InAProcess(work, tool, hazard).make(process)
     else:
         InTheWorker(work, tool, hazard).make(value)
+
+
+def _missing_approval(
+    work: Work, tool: AnyTool, value: Any, rule: ApprovalRule | None
+) -> f.AskAgain | None:
+    """The batch may have been vetted under other code, and an approver may have edited the call."""
+    call = work.lease.run.calls[work.name]
+    if call.approved:
+        # A later try runs on the first one's approval, or on the votes for a doubt's retry.
+        is_first_try = not (call.tries or call.uncertain)
+        return votes.review(work.lease.run, work.name, rule) if rule and is_first_try else None
+    if tool.needs_approval is True or (
+        tool.version != call.version and needs_approval(tool, value)
+    ):
+        return f.AskAgain(work.name, None, tool.version, rule)
+    return None
 
 
 def _deployed(work: Work, call: Call) -> AnyTool:
@@ -111,5 +129,5 @@ def _misfit(work: Work, call: Call, problem: str) -> f.Fact:
     if call.uncertain:
         return f.Halt("DEFINITION_CHANGED", f"tool {call.tool!r} no longer takes this input.")
     if call.edited:
-        return f.AskAgain(work.name, problem)
+        return f.AskAgain(work.name, problem, approvers=call.approvers)
     return f.CallReturned(work.name, problem, code="INVALID_INPUT", is_error=True)

@@ -19,7 +19,14 @@ from stepwell_workers.providers.wrappings import bare_answer
 from stepwell_workers.steps import spending
 from stepwell_workers.steps.model.history import check_storable
 from stepwell_workers.steps.model.repairs import with_text_parsed
-from stepwell_workers.steps.screening import guard, needs_approval, run_hook, unquoted
+from stepwell_workers.steps.screening import (
+    NoRule,
+    approval_rule,
+    guard,
+    needs_approval,
+    run_hook,
+    unquoted,
+)
 from stepwell_workers.steps.work import Halted, Work
 
 
@@ -126,8 +133,14 @@ def _vet(work: Work, asked: ToolCall) -> f.VettedCall:
     except BadValue as problem:
         error = RunError("INVALID_INPUT", f"Invalid arguments: {problem}")
         return f.VettedCall(Call(asked.name), error=error)
+    try:
+        rule = approval_rule(tool, value)
+    except NoRule as problem:
+        return f.VettedCall(Call(asked.name), error=RunError("TOOL_FAILED", str(problem)))
     side_by_side = parallel and tool.effects in ("none", "read")
-    call = Call(tool.name, tool.version, None, tool.queue or DEFAULT_QUEUE, side_by_side)
+    call = Call(
+        tool.name, tool.version, None, tool.queue or DEFAULT_QUEUE, side_by_side, approvers=rule
+    )
     return f.VettedCall(call, needs_approval=needs_approval(tool, value))
 
 

@@ -1,0 +1,1 @@
+"""Runs that are submitted at set times. The dispatcher fires their ticks."""

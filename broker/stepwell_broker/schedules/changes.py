@@ -1,0 +1,85 @@
+"""Setting, pausing and deleting a schedule, and firing its tick."""
+
+import secrets
+
+from msgspec.structs import replace
+
+from stepwell_broker.queue.messages import publish
+from stepwell_broker.redis.formats import newer_format
+from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.store import Store
+from stepwell_broker.runs.records import first_records
+from stepwell_broker.schedules.records import Plan, no_such_schedule, read_stored
+from stepwell_broker.schedules.timing import Timing
+from stepwell_broker.submit.submissions import batch_for, refusal_in
+from stepwell_shared.ids import new_run_id
+from stepwell_shared.values import to_json
+
+# Under overlap="queue". Past it ticks are skipped, or a slow agent would fill the whole queue.
+MOST_IN_LINE = 100
+
+_SET = Script("schedules/set_schedule")
+_PAUSE = Script("schedules/pause_schedule")
+_DELETE = Script("schedules/delete_schedule")
+_TICK = Script("schedules/tick")
+
+
+def set_schedule(store: Store, name: str, plan: Plan, input: str, timing: Timing) -> None:
+    keys, now = store.keys, store.now()
+    plan = replace(plan, spec=replace(plan.spec, schedule=name))
+    record = (_new_revision(), to_json(plan), input, to_json(timing), next(timing.ticks(now, now)))
+    budgets = to_json([keys.budget(budget) for budget in plan.spec.budgets])
+    match reply := store.run(_SET, keys.schedule(name), name, *record, budgets):
+        case [b"ok"]:
+            return
+        case [b"newer"]:
+            raise newer_format(f"schedule {name!r}")
+    raise refusal_in(store, plan.spec, reply)
+
+
+def set_paused(store: Store, name: str, is_paused: bool) -> None:
+    """The ticks of a pause are not made up for."""
+    key = store.keys.schedule(name)
+    while stored := read_stored(store, key):
+        tick = "" if is_paused else next(stored.timing.ticks(store.read_clock(), stored.next_tick))
+        if store.run(_PAUSE, key, stored.revision, _new_revision(), tick) == b"ok":
+            return
+    raise no_such_schedule(store, name)
+
+
+def delete_schedule(store: Store, name: str) -> bool:
+    if (reply := store.run(_DELETE, store.keys.schedule(name), name)) == b"newer":
+        raise newer_format(f"schedule {name!r}")
+    return bool(reply)
+
+
+def fire_tick(store: Store, key: str, now: int) -> None:
+    """Start one run for all the ticks that are due by `now`, unless somebody else has."""
+    stored = read_stored(store, key)
+    if stored is None or stored.is_paused or stored.next_tick > now:
+        return
+    spec, overlap = stored.plan.spec, stored.plan.overlap
+    # A session's turns are a line already.
+    in_line = overlap == "skip" or (overlap == "queue" and not spec.session)
+    spec = replace(spec, id=new_run_id(), in_schedule_line=in_line)
+    batch = batch_for(store, spec, [stored.input], {})
+    batch.line = key if in_line else None
+    line = batch.line or (batch.session and overlap == "queue" and batch.session.key)
+    live = (
+        store.keys.session_turns(line) if line else "",
+        1 if overlap == "skip" else MOST_IN_LINE,
+    )
+    advance = (stored.revision, _new_revision(), next(stored.timing.ticks(now, stored.next_tick)))
+    state, record = first_records(spec)
+    run = (spec.id, state, stored.input, record)
+    match reply := store.run(_TICK, key, *advance, *live, to_json(batch), *run, patience=0):
+        case [b"ok", written_at, sent]:
+            publish(store, written_at, sent)
+        case [b"stale"]:
+            pass
+        case _:
+            raise refusal_in(store, spec, reply)
+
+
+def _new_revision() -> str:
+    return secrets.token_hex(8)

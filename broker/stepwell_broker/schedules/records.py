@@ -1,0 +1,177 @@
+"""Schedules as they are stored, and as people read them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import islice
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from stepwell_broker.redis.formats import check_format
+from stepwell_broker.redis.pages import Page
+from stepwell_broker.redis.store import Store
+from stepwell_broker.schedules.timing import Timing
+from stepwell_shared.errors import StepwellError, suggest
+from stepwell_shared.machine.state import RunSpec
+from stepwell_shared.records.outcomes import Status, moment
+
+Overlap = Literal["skip", "queue", "allow"]
+
+TIMES_SHOWN = 5
+_FIELDS = ("v", "rev", "plan", "input", "timing", "next", "paused", "skipped")
+
+
+class Plan(Struct, frozen=True):
+    """Each run is `spec` with an id of its own."""
+
+    spec: RunSpec
+    overlap: Overlap
+
+
+class Stored(Struct, frozen=True):
+    revision: str
+    plan: Plan
+    input: str
+    timing: Timing
+    next_tick: int
+    is_paused: bool
+    skipped: int
+
+
+class ScheduledRun(Struct, frozen=True):
+    """A run that a schedule started."""
+
+    id: str
+    """What `client.run` takes."""
+    at: datetime
+    """The tick that it is for, in UTC. After an outage, the first that was missed."""
+    status: Status | None
+    """Where it stands. None once it is past its retention."""
+
+
+class Schedule(Struct, frozen=True):
+    """Runs that are submitted at set times."""
+
+    name: str
+    """What `client.schedules` calls it."""
+    agent: str
+    """The name of the agent that it submits to."""
+    input: Any
+    """Each run's input, as plain JSON."""
+    cron: str | None
+    """Its cron expression. None if it has `every`."""
+    every: float | None
+    """The seconds between its ticks. None if it has `cron`."""
+    timezone: str
+    """The zone in which `cron` is read."""
+    overlap: Overlap
+    """What a tick does while an earlier run is live: "skip", "queue" behind it, or "allow" both."""
+    paused: bool
+    """Whether it is paused."""
+    next_times: list[datetime]
+    """Its next five ticks, in UTC, or none while it is paused. One in the past is overdue."""
+    last_runs: list[ScheduledRun]
+    """Its last ten runs, newest first."""
+    skipped: int
+    """How many ticks have started no run, because of `overlap`."""
+    user_id: str | None
+    """Each run's user."""
+    session_id: str | None
+    """The session that each run is a turn of."""
+    budgets: tuple[str, ...]
+    """The names of the budgets that each run spends from."""
+    limits: dict[str, Any]
+    """The limits that each run is submitted with, by name."""
+    permissions: tuple[str, ...] | None
+    """What each run is narrowed to. None narrows nothing."""
+
+
+def read_stored(store: Store, key: str) -> Stored | None:
+    return _decoded(store.call("HMGET", key, *_FIELDS))
+
+
+def get_schedule(store: Store, name: str) -> Schedule:
+    for schedule in _read(store, [name]):
+        return schedule
+    raise no_such_schedule(store, name)
+
+
+def list_schedules(store: Store, cursor: str | None, limit: int) -> Page[Schedule]:
+    names = _names(store, cursor, limit + 1)
+    return Page(_read(store, names[:limit]), names[limit - 1] if len(names) > limit else None)
+
+
+def longest_overdue(store: Store) -> float:
+    """Return the seconds for which a tick has been due, among the schedules that are next."""
+    keys = store.call("ZRANGE", store.keys.due_schedules, 0, 99)
+    ticks = store.pipeline([("HGET", key, "next") for key in keys])
+    now = store.read_clock()
+    return max([0, *(now - int(tick) for tick in ticks if tick)]) / 1000
+
+
+def no_such_schedule(store: Store, name: str) -> StepwellError:
+    nearest = suggest(name, _names(store, None, 1000))
+    return StepwellError("NOT_FOUND", f"there is no schedule {name!r}.{nearest}")
+
+
+def _names(store: Store, after: str | None, count: int) -> list[str]:
+    start = "-" if after is None else f"({after}"
+    names = store.call("ZRANGEBYLEX", store.keys.schedules, start, "+", "LIMIT", 0, count)
+    return [name.decode() for name in names]
+
+
+def _decoded(row: Sequence[Any]) -> Stored | None:
+    format, revision, plan, input, timing, tick, paused, skipped = row
+    if format is None:
+        return None
+    check_format(format, "a schedule")
+    return Stored(
+        revision.decode(),
+        msgspec.json.decode(plan, type=Plan),
+        input.decode(),
+        msgspec.json.decode(timing, type=Timing),
+        int(tick),
+        paused is not None,
+        int(skipped or 0),
+    )
+
+
+def _read(store: Store, names: Sequence[str]) -> list[Schedule]:
+    keys = [store.keys.schedule(name) for name in names]
+    rows = store.pipeline([("HMGET", key, *_FIELDS) for key in keys])
+    lists = store.pipeline([("LRANGE", store.keys.schedule_runs(key), 0, -1) for key in keys])
+    ticks = [[entry.decode().split() for entry in entries] for entries in lists]
+    asked = [("HGET", store.keys.run(run_id), "status") for some in ticks for _, run_id in some]
+    statuses = iter([status and status.decode() for status in store.pipeline(asked)])
+    runs = [
+        [ScheduledRun(id, moment(int(at)), next(statuses)) for at, id in some] for some in ticks
+    ]
+    return [
+        _shown(name, stored, last_runs, store.now())
+        for name, row, last_runs in zip(names, rows, runs, strict=True)
+        if (stored := _decoded(row))
+    ]
+
+
+def _shown(name: str, stored: Stored, last_runs: list[ScheduledRun], now: int) -> Schedule:
+    spec, timing, first = stored.plan.spec, stored.timing, stored.next_tick
+    ticks = [first, *islice(timing.ticks(max(first, now), first), TIMES_SHOWN - 1)]
+    return Schedule(
+        name=name,
+        agent=spec.agent,
+        input=msgspec.json.decode(stored.input),
+        cron=timing.cron,
+        every=timing.every,
+        timezone=timing.timezone,
+        overlap=stored.plan.overlap,
+        paused=stored.is_paused,
+        next_times=[] if stored.is_paused else [moment(tick) for tick in ticks],
+        last_runs=last_runs,
+        skipped=stored.skipped,
+        user_id=spec.user_id,
+        session_id=spec.session.id if spec.session else None,
+        budgets=spec.budgets,
+        limits=spec.limits,
+        permissions=spec.grants,
+    )

@@ -1,0 +1,50 @@
+"""Deleting a budget, which nothing that was submitted may still need."""
+
+from stepwell_broker.redis.formats import check_format, newer_format
+from stepwell_broker.redis.pages import read_index
+from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.store import Store
+from stepwell_broker.runs.records import decode_run
+from stepwell_shared.errors import StepwellError
+from stepwell_shared.values import to_json
+
+_RUNS_AT_ONCE = 250
+
+_DELETE = Script("submit/delete_budget")
+
+
+def delete_budget(store: Store, name: str) -> bool:
+    """Return whether there was one. No run pays to be counted, so the live ones are searched."""
+    key = store.keys.budget(name)
+    format, named_by = store.call("HMGET", key, "v", "named_by")
+    if format is None:
+        return False
+    if run_id := _live_run_of(store, name):
+        raise _in_use(name, f"run {run_id}, which has not ended. Cancel it, or wait")
+    match store.run(_DELETE, key, name, named_by or ""):
+        case [b"schedule", schedule]:
+            raise _in_use(name, f"schedule {schedule.decode()!r}. Change or delete that first")
+        case [b"named"]:
+            raise _in_use(name, "a run that was submitted just now. Stop submitting with it")
+        case [b"newer"]:
+            raise newer_format(f"budget {name!r}")
+    return True
+
+
+def _live_run_of(store: Store, budget: str) -> str | None:
+    keys, spelt, cursor = store.keys, to_json(budget).encode(), None
+    live = [keys.runs("queued"), keys.runs("running"), keys.runs("waiting")]
+    while True:
+        page = read_index(store, live, "newest", cursor, _RUNS_AT_ONCE)
+        rows = store.pipeline([("HMGET", keys.run(one), "v", "state") for one in page.items])
+        for format, state in rows:
+            if state and spelt in state:
+                check_format(format, "a live run")
+                if budget in (run := decode_run(state)).spec.budgets and not run.ended:
+                    return run.spec.id
+        if (cursor := page.next) is None:
+            return None
+
+
+def _in_use(name: str, user: str) -> StepwellError:
+    return StepwellError("CONFLICT", f"budget {name!r} is named by {user}.")

@@ -1,0 +1,104 @@
+"""What the waits that tools return share: a bound, and a settlement that is the call's result."""
+
+from typing import Any, Literal
+
+from stepwell_shared import ids
+from stepwell_shared.machine import effects as e
+from stepwell_shared.machine import facts as f
+from stepwell_shared.machine.draft import Draft
+from stepwell_shared.machine.state import OpenWait, Phase, Step, StepKind
+from stepwell_shared.records.outcomes import moment
+from stepwell_shared.values import as_text, size_of
+
+# "over" is the end of a sleep. Only "ok" has a value from outside, and the others Stepwell's words.
+Settled = Literal["ok", "over", "rejected", "expired"]
+
+RUN_ENDED = "This call was carried out, but the run ended while it waited."
+_SUBJECT_SHOWN = 200
+
+
+def new_wait(draft: Draft, fact: f.WaitReturned) -> OpenWait:
+    name, request, call = fact.step, fact.request, draft.run.calls[fact.step]
+    bound = draft.now + round(draft.rules.bounds.max_wait * 1000)
+    if request.seconds is not None:
+        wanted = draft.now + round(request.seconds * 1000)
+    else:
+        wanted = bound + 1 if request.until is None else max(request.until, draft.now)
+    wait = OpenWait(
+        ids.wait_id(name, call.waits_begun + 1),
+        request.kind,
+        min(wanted, bound),
+        draft.now,
+        request.subject[:_SUBJECT_SHOWN],
+        request.topic_id,
+        is_bounded=wanted > bound,
+        is_checked=fact.is_checked,
+    )
+    if request.kind == "question" or request.output_schema is not None:
+        draft.do(e.Keep("wait", name, request))
+    draft.set(tool_waits=draft.run.tool_waits + 1)
+    until = moment(wait.expires_at)
+    _emit(draft, "wait.started", name, kind=wait.kind, subject=wait.subject, until=until)
+    return wait
+
+
+def settle(draft: Draft, name: str, wait: OpenWait, status: Settled, value: Any) -> None:
+    """Give an unparked call its result, at once unless a worker must see it first."""
+    call = draft.set_call(name, settling=wait)
+    is_large = size_of(value) > draft.rules.bounds.max_output_bytes
+    if call.edited or (status == "ok" and (wait.is_checked or is_large)):
+        draft.do(e.Keep("result", name, {"status": status, "value": value}))
+        draft.set_call(name, phase=Phase.COLLECTING)
+        draft.enqueue(name, Step(StepKind.COLLECT, call.tool))
+    else:
+        close(draft, result_of(name, status, as_text(value)))
+
+
+def result_of(name: str, status: Settled, content: str) -> f.CallReturned:
+    code: Literal["TIMEOUT"] | None = "TIMEOUT" if status == "expired" else None
+    return f.CallReturned(name, content, code=code, is_error=status in ("rejected", "expired"))
+
+
+def time_out(draft: Draft, name: str, wait: OpenWait) -> None:
+    limit = f"{(wait.expires_at - wait.began) / 1000:,.10g} s"
+    if wait.is_bounded:
+        limit += " (Limits.max_wait)"
+    problem = {
+        "notification": f"No notification came in {limit}.",
+        "question": f"Nobody answered in {limit}.",
+        "sleep": f"The wait was cut short after {limit}.",
+    }[wait.kind]
+    if draft.run.calls[name].hazard != "harmless":
+        problem += " The call itself was carried out, so don't repeat it."
+    settle(draft, name, wait, "expired", f"The wait timed out. {problem}")
+
+
+def reopen(draft: Draft, fact: f.WaitResultRefused) -> OpenWait | None:
+    """Return the wait to go on with, unless its time ran out while the worker checked."""
+    name, wait = fact.step, draft.run.calls[fact.step].settling
+    assert wait
+    _emit(draft, "wait.refused", name, error=fact.problem)
+    draft.do(e.Discard("result", name))
+    draft.set_call(name, settling=None)
+    if draft.now < wait.expires_at:
+        return wait
+    time_out(draft, name, wait)
+    return None
+
+
+def close(draft: Draft, result: f.CallReturned, status: str | None = None) -> None:
+    if status is None:
+        status = "expired" if result.code else "rejected" if result.is_error else "ok"
+    _emit(draft, "wait.completed", result.step, status=status)
+    draft.do(e.Discard("wait", result.step))
+    draft.close_call(result)
+
+
+def abandon(draft: Draft, name: str, wait: OpenWait) -> None:
+    draft.set_call(name, settling=wait)
+    close(draft, f.CallReturned(name, RUN_ENDED, is_error=True), "cancelled")
+
+
+def _emit(draft: Draft, type: str, name: str, **data: object) -> None:
+    call_id, tool = ids.call_id(draft.id, name), draft.run.calls[name].tool
+    draft.emit(type, step=name, call_id=call_id, tool=tool, **data)
