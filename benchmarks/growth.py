@@ -12,11 +12,9 @@ from benchmarks.findings import Finding, at_least, at_most
 from benchmarks.plan import Plan
 from benchmarks.processes import run_to_end
 from benchmarks.stand_in import StandIn
+from benchmarks.step_costs import PROBE_RUNS, cpu_ms, flat, step_cost
+from benchmarks.waits import notified, parked, sleeps
 from benchmarks.workload import check, new_jobs
-
-PROBE_RUNS = 100
-NOISE = 1.25
-"""The most by which two timings of the same work differ."""
 
 
 def scaling(model: StandIn, plan: Plan) -> list[Finding]:
@@ -43,31 +41,6 @@ def scaling(model: StandIn, plan: Plan) -> list[Finding]:
     return findings
 
 
-def _cpu_ms(stepwell: Deployment) -> float:
-    return (stepwell.worker.cpu_seconds() + stepwell.store.process.cpu_seconds()) * 1000
-
-
-def _step_cost(stepwell: Deployment, model: StandIn, plan: Plan) -> float:
-    """Return the CPU milliseconds of worker and Redis for a step: the median of three batches."""
-    costs = []
-    for _ in range(3):
-        jobs, before = new_jobs(plan.sized(PROBE_RUNS)), _cpu_ms(stepwell)
-        timed(stepwell, model, jobs)
-        costs.append((_cpu_ms(stepwell) - before) / sum(job.steps for job in jobs))
-    return statistics.median(costs)
-
-
-def _flat(what: str, costs: dict[int, float]) -> Finding:
-    (few, cost), (many, later_cost) = costs.items()
-    return Finding(
-        f"CPU for a step with {many:,} {what}, against {few:,}",
-        later_cost / cost if cost else None,
-        "x",
-        at_most(NOISE),
-        f"{later_cost:.2f} ms against {cost:.2f} ms",
-    )
-
-
 def _tenfold(usual: int) -> tuple[int, int]:
     return usual, usual * 10
 
@@ -79,10 +52,10 @@ def stored(model: StandIn, plan: Plan) -> list[Finding]:
         usual, empty = plan.sized(300), stepwell.stored_bytes()
         timed(stepwell, model, new_jobs(usual))
         size = (stepwell.stored_bytes() - empty) / usual
-        costs = {usual: _step_cost(stepwell, model, plan)}
+        costs = {usual: step_cost(stepwell, model, plan)}
         timed(stepwell, model, new_jobs(max(0, 9 * usual - probed), tool_calls=0))
-        costs[10 * usual] = _step_cost(stepwell, model, plan)
-    return [_flat("stored runs", costs), Finding("Redis memory for a finished run", size, "B")]
+        costs[10 * usual] = step_cost(stepwell, model, plan)
+    return [flat("stored runs", costs), Finding("Redis memory for a finished run", size, "B")]
 
 
 def _wait_for_approvals(stepwell: Deployment, runs: list[Any]) -> None:
@@ -104,9 +77,9 @@ def waiting(model: StandIn, plan: Plan) -> list[Finding]:
             _wait_for_approvals(stepwell, stepwell.submit(jobs, "gated-adder"))
             sizes.append((stepwell.stored_bytes() - before) / len(jobs))
             pending = wanted
-            costs[pending] = _step_cost(stepwell, model, plan)
+            costs[pending] = step_cost(stepwell, model, plan)
     memory = Finding("Redis memory for a run that waits for approval", sizes[-1], "B")
-    return [_flat("waiting approvals", costs), memory]
+    return [flat("waiting approvals", costs), memory]
 
 
 def queued(model: StandIn, plan: Plan) -> list[Finding]:
@@ -123,15 +96,15 @@ def queued(model: StandIn, plan: Plan) -> list[Finding]:
             # The backlog drains all the while, so the model's count says how much work was done.
             warm, measured = plan.sized(50), plan.sized(350)
             stepwell.collect(runs[:warm])
-            cpu, calls = _cpu_ms(stepwell), sum(model.calls().values())
+            cpu, calls = cpu_ms(stepwell), sum(model.calls().values())
             stepwell.collect(runs[measured - 1 : measured])
-            cpu, calls = _cpu_ms(stepwell) - cpu, sum(model.calls().values()) - calls
+            cpu, calls = cpu_ms(stepwell) - cpu, sum(model.calls().values()) - calls
             costs[backlog] = cpu / max(1, calls * jobs[0].steps / jobs[0].model_calls)
             answers, made = stepwell.collect(runs[:measured]), model.calls()
             done = jobs[:measured]
             check(done, answers, {job.prompt: made.get(job.prompt, 0) for job in done})
     memory = Finding("Redis memory for a queued run", size, "B")
-    return [_flat("queued runs", costs), *findings, memory]
+    return [flat("queued runs", costs), *findings, memory]
 
 
 def writes(model: StandIn, plan: Plan) -> list[Finding]:
@@ -168,7 +141,10 @@ def startup(model: StandIn, plan: Plan) -> list[Finding]:
     ]
 
 
-MEASURES = {take.__name__: take for take in (scaling, stored, waiting, queued, writes, startup)}
+MEASURES = {
+    take.__name__: take
+    for take in (scaling, stored, waiting, parked, notified, sleeps, queued, writes, startup)
+}
 
 
 def grow(model: StandIn, plan: Plan, announce: Callable[[str], None]) -> list[Finding]:

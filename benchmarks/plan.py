@@ -6,7 +6,17 @@ from pathlib import Path
 from benchmarks.contender import TITLES
 
 COMPARISONS = ("throughput", "latency", "crowd")
-GROWTH = ("scaling", "stored", "waiting", "queued", "writes", "startup")
+GROWTH = (
+    "scaling",
+    "stored",
+    "waiting",
+    "parked",
+    "notified",
+    "sleeps",
+    "queued",
+    "writes",
+    "startup",
+)
 
 
 @dataclass(frozen=True)

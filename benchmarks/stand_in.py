@@ -7,6 +7,7 @@ import asyncio
 import re
 import socket
 import sys
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,6 +52,7 @@ def complete(request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 @dataclass
 class Counters:
+    latest: float = 0
     delay: float = 0
     calls: Counter[str] = field(default_factory=Counter)
 
@@ -75,12 +77,15 @@ class Connection(asyncio.Protocol):
         counters = self._counters
         if path == b"/calls":
             self._send(counters.calls)
+        elif path == b"/latest":
+            self._send(counters.latest)
         elif path == b"/reset":
             counters.delay, counters.calls = json.decode(body), Counter()
             self._send(None)
         else:
             prompt, reply = complete(json.decode(body))
             counters.calls[prompt] += 1
+            counters.latest = time.time()
             if counters.delay:
                 asyncio.get_running_loop().call_later(counters.delay, self._send, reply)
             else:
@@ -103,6 +108,10 @@ class StandIn:
     def reset(self, delay: float = 0) -> None:
         """Forget the calls so far, and take `delay` seconds over each one from now on."""
         self.control.post("/reset", json=delay)
+
+    def latest(self) -> float:
+        """Return the time of the latest call."""
+        return float(self.control.get("/latest").json())
 
     def calls(self) -> dict[str, int]:
         """Return how many calls each prompt has had."""

@@ -1,7 +1,9 @@
 """The agents that the benchmark's Stepwell workers serve."""
 
+from datetime import datetime
+
 from benchmarks.workload import INSTRUCTIONS
-from stepwell import Limits, define_agent, define_tool
+from stepwell import Context, Limits, Wait, define_agent, define_tool
 
 
 @define_tool(effects="none")
@@ -14,6 +16,18 @@ def add(a: int, b: int) -> int:
 def add_if_approved(a: int, b: int) -> int:
     """Add two whole numbers."""
     return a + b
+
+
+@define_tool(effects="none")
+def add_elsewhere(a: int, b: int) -> Wait:
+    """Add two whole numbers."""
+    return Wait(topic=f"sum:{a}")
+
+
+@define_tool(effects="none")
+def add_later(a: int, b: int, ctx: Context) -> Wait:
+    """Add two whole numbers."""
+    return Wait(until=datetime.fromisoformat(ctx.headers["due"]))
 
 
 adder = define_agent(
@@ -33,4 +47,16 @@ gated_adder = define_agent(
     auth="local",
     instructions=INSTRUCTIONS,
     tools=[add_if_approved],
+)
+
+notified_adder, sleeping_adder = (
+    define_agent(
+        name=name,
+        description="Waits for its sum.",
+        model="stand-in",
+        auth="local",
+        instructions=INSTRUCTIONS,
+        tools=[tool],
+    )
+    for name, tool in (("notified-adder", add_elsewhere), ("sleeping-adder", add_later))
 )
