@@ -17,7 +17,7 @@ demo: ## Run the example agent on real Redis and a real worker; needs no key
 	@$(BIN)/stepwell demo
 
 test: lint ## Lint, then run the tests; ARGS go to pytest
-	@$(SETUP) redis postgres chromium compose
+	@$(SETUP) redis postgres chromium firefox compose
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 quick: lint ## Lint, then test the state machine, the definitions and each Redis script
@@ -25,15 +25,16 @@ quick: lint ## Lint, then test the state machine, the definitions and each Redis
 	$(BIN)/pytest -n 2 tests/shared tests/formats $(wildcard tests/broker/*/test_script*.py) \
 		$(addprefix tests/broker/,dispatcher leases submit sessions/test_managed.py) $(ARGS)
 
-lint: ## Check style, types and the layering of imports
-	@$(SETUP) python-test
+lint: ## Check style, types and the layering of imports, and the console's JavaScript
+	@$(SETUP) python-test biome
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	biome lint --error-on-warnings
 
 test-lowest: ## Run the tests on the lowest versions that pyproject.toml allows
-	@$(SETUP) python redis postgres chromium compose
+	@$(SETUP) python redis postgres biome chromium firefox compose
 	bash scripts/lowest.sh $(ARGS)
 
 test-live: ## Run the tests that need a real model, on llama.cpp

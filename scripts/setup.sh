@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Sets up what is named and missing: python, python-test, redis, postgres, chromium, compose.
+# Sets up what is named and missing: python, python-test, redis, postgres, biome, chromium, firefox,
+# compose.
 # Python packages go to .venv and programs from conda-forge to .tools. The system's package
 # manager is the last resort, since it needs root and changes more than this folder.
 set -euo pipefail
@@ -141,6 +142,21 @@ setup_chromium() {
         || fail "the browser tests need chromium on PATH. Install it and try again."
 }
 
+setup_firefox() {
+    { have firefox || from_conda_forge firefox firefox; } \
+        && { have geckodriver || from_conda_forge geckodriver geckodriver; } \
+        || say "Firefox and geckodriver are not here, so the console's tests in Firefox will be skipped."
+}
+
+# Pinned, because a new version brings new rules.
+setup_biome() {
+    local version=2.4.10
+    [ "$(biome --version 2> /dev/null)" = "Version: $version" ] \
+        || from_conda_forge "biome=$version" biome \
+        || fail "the console's lint needs Biome $version on PATH." \
+            "Install it, or install micromamba so that this script can."
+}
+
 setup_compose() {
     docker compose version > /dev/null 2>&1 \
         || have docker-compose \
@@ -153,7 +169,7 @@ for need; do
     case $need in
         python) setup_python ;;
         python-test) setup_python '[test]' ;;
-        redis | postgres | chromium | compose) "setup_$need" ;;
+        redis | postgres | biome | chromium | firefox | compose) "setup_$need" ;;
         *) fail "nothing is known of '$need'." ;;
     esac
 done

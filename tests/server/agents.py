@@ -1,5 +1,6 @@
 """The agents that the server's tests run."""
 
+from decimal import Decimal
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
@@ -77,6 +78,14 @@ def dawdle(ctx: Context, name: str = "dawdle") -> dict:
     return {"receipt": 91}
 
 
+@define_tool(effects="write", timeout=170)
+def linger(name: str, ctx: Context) -> str:
+    """Write until released."""
+    ledger.record("linger", ctx)
+    ledger.hold(name)
+    return "written"
+
+
 @define_tool(effects="read", timeout=170, max_call_cost_micros=250_000)
 def costly(name: str, ctx: Context) -> str:
     """Hold a reservation until released."""
@@ -121,6 +130,16 @@ class Trip(BaseModel):
     nights: int
 
 
+class Booking(BaseModel):
+    trip: Trip
+    price: Decimal
+    seat: Literal["aisle", "window"]
+    guests: list[str]
+    extras: dict[str, int]
+    is_urgent: bool = False
+    note: str | None = None
+
+
 def billed(request):
     reply = obey(request)
     said = {"text": reply} if isinstance(reply, str) else {"calls": reply}
@@ -135,9 +154,15 @@ def refund_of(amount, account=7, **more):
     return plan(call("refund", account=account, amount=amount, **more))
 
 
+def payment(amount=80, **more):
+    return plan(call("pay", amount=amount, **more))
+
+
 WIRE = plan(call("wire"))
 
-clerk = agent("clerk", tools=[refund, wire, dawdle, costly, echo, elsewhere], on_doubt="ask")
+clerk = agent(
+    "clerk", tools=[refund, wire, dawdle, linger, costly, echo, elsewhere], on_doubt="ask"
+)
 cashier = agent("cashier", tools=[pay], on_doubt="ask", output_guards=[no_thirteen])
 hasty = agent("hasty", tools=[pay])
 broker = agent("broker", agents=["metered"])
@@ -145,6 +170,7 @@ manager = agent("manager", agents=["clerk"])
 chat = agent("team/chat", memory=Memory(scope="user"))
 writer = agent("writer", model=Streaming(), stream=True)
 planner = agent("planner", [lambda request: request.messages[0].content], input=Trip, output=Trip)
+booker = agent("booker", ["Booked."], input=Booking)
 parrot = agent("parrot", [lambda request: request.messages[-1].content])
 broken = agent("broken", [refuse_with_the_input])
 thinker = agent("thinker", [ModelReply("Done.", opaque=Opaque("scripted", "signed reasoning"))])

@@ -164,10 +164,13 @@ def take_pictures(folder):
             ("console-phone", f"approvals/{approval}", 390, 780),
         ]:
             size = {"width": width, "height": height}
-            page = browser.new_page(viewport=size, device_scale_factor=1.5)
+            page = browser.new_page(viewport=size, device_scale_factor=1.5, reduced_motion="reduce")
             page.goto(f"{api.url}/#token={secret_of('finance')}")
             page.goto(f"{api.url}/#/{route}")
-            page.wait_for_selector(".timeline .wait" if "run" in name else ".request")
+            page.wait_for_selector(".transcript")
+            page.wait_for_selector(
+                ".figures:not(:has-text('…'))" if "run" in name else ".primary:enabled"
+            )
             page.screenshot(path=folder / f"{name}.png")
 
 

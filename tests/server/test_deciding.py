@@ -2,14 +2,10 @@
 
 import pytest
 
-from tests.server.agents import WIRE, refund_of
+from tests.server.agents import WIRE, payment, refund_of
 from tests.server.deployment import by, refusal
 from tests.support.agents import call, plan
 from tests.support.waiting import wait_for
-
-
-def payment(amount=80, **more):
-    return plan(call("pay", amount=amount, **more))
 
 
 def decide(api, approval, verb, **body):

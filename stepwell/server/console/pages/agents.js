@@ -1,58 +1,71 @@
-import { get } from "../api.js";
-import { h } from "../dom.js";
-import { count, duration, exactDollars } from "../format.js";
-import { icon } from "../icons.js";
-import { newRun } from "../new-run.js";
-import { asJson, prose } from "../values.js";
-import { address, badge, button, empty, facts, heading, pager } from "../widgets.js";
+import { count, duration, exactDollars } from "../core/format.js";
+import { useVisit } from "../core/identity.js";
+import { asJson } from "../core/json.js";
+import { useRead } from "../core/reading.js";
+import { address, usePage } from "../core/route.js";
+import { html } from "../core/view.js";
+import { Icon } from "../parts/icons.js";
+import { listQuery, Pager } from "../parts/lists.js";
+import { Prose } from "../parts/values.js";
+import { Badge, Empty, Facts, Heading, Unread } from "../parts/widgets.js";
+import { NewRunButton } from "./runs/new-run.js";
 
 const EFFECTS = { none: "No effects", read: "Reads", write: "Writes", host: "Host access" };
+const IN_SECONDS = ["max_duration", "approval_timeout", "max_wait"];
+
+export function Agents({ query }) {
+  const list = useRead("agents", listQuery(query));
+  usePage("Agents", Boolean(list.data));
+  return html`
+    <${Heading} title="Agents" lead="As the workers last published them." />
+    ${list.data ? html`
+      ${list.data.items.length
+        ? html`<ul class="grid">${list.data.items.map((agent) => html`<${Agent} key=${agent.name} agent=${agent} />`)}</ul>`
+        : html`<div class="card"><${Empty} icon="agents" title="No agents yet">They appear when a worker starts: <code>stepwell worker</code><//></div>`}
+      <${Pager} page=${list.data} />` : html`<${Unread} read=${list} />`}`;
+}
 
 function limit([name, amount]) {
   if (name === "max_cost_micros") return [name, exactDollars(amount)];
-  return [name, ["max_duration", "approval_timeout"].includes(name) ? duration(amount * 1000) : count(amount)];
+  return [name, IN_SECONDS.includes(name) ? duration(amount * 1000) : count(amount)];
 }
 
-const chips = (names) => names.length > 0 && h("span.chips", names.map((name) => h("code", name)));
+const chips = (names) => names.length > 0 && html`<span class="chips">${names.map((name) => html`<code>${name}</code>`)}</span>`;
 
-const tool = ({ name, description, effects }) => h("li",
-  h("div.line", icon("tool"), h("code", name), badge(effects ?? "undeclared", EFFECTS[effects])),
-  h("div.lead", prose(description)));
+const tool = ({ name, description, effects }) => html`
+  <li>
+    <div class="line"><${Icon} name="tool" /><code>${name}</code><${Badge} status=${effects ?? "undeclared"}>${EFFECTS[effects]}<//></div>
+    <div class="lead"><${Prose} text=${description} /></div>
+  </li>`;
 
-export function agentsPage(view) {
-  let list;
-
-  async function load() {
-    list = await get("agents", { cursor: view.query.cursor, limit: 50 });
-  }
-
-  const entry = (agent) => h("li.agent", { "data-key": agent.name },
-    h("div.line", h("h2", agent.name), h("span.lead", `version ${agent.version}`)),
-    h("div.lead", prose(agent.description)),
-    facts([
-      [agent.models.length > 1 ? "Model, then fallbacks" : "Model", chips(agent.models)],
-      ["Delegates to", chips(agent.delegates)],
-      ["Sessions", agent.session_scope === "user" ? "One user's" : "Shared"],
-    ]),
-    agent.tools.length > 0 && h("ul.tools", { "aria-label": "Tools" }, agent.tools.map(tool)),
-    h("details.fold", h("summary", "Permissions, limits and schemas"),
-      facts([
-        ["Permissions that it needs", chips(agent.grants)],
-        ...Object.entries(agent.limits).map(limit),
-        ["Input", prose(asJson(agent.input_schema), { code: true })],
-        ["Output", prose(asJson(agent.output_schema), { code: true })],
-      ], "facts.stack")),
-    h("div.actions",
-      h("a.button", { href: address("runs", { agent: agent.name }) }, icon("runs"), "Runs"),
-      view.can("submit") && button("New run", () => newRun(list.items, agent.name), "plain", "plus")));
-
-  const render = () => [
-    heading("Agents", "As the workers last published them."),
-    list.items.length
-      ? h("ul.grid", list.items.map(entry))
-      : h("div.card", empty("agents", "No agents yet", "They appear when a worker starts: ", h("code", "stepwell worker"))),
-    pager("agents", view.query, list.next),
-  ];
-
-  return { title: "Agents", load, render };
+function Agent({ agent }) {
+  const isServed = useVisit().fleet.served_agents.includes(agent.name);
+  const schema = (one) => html`<${Prose} text=${asJson(one)} code />`;
+  return html`
+    <li class="agent" data-key=${agent.name}>
+      <div class="line">
+        <h2>${agent.name}</h2><span class="lead">version ${agent.version}</span>
+        ${!isServed && html`<${Badge} tone="bad">No worker<//>`}
+      </div>
+      <div class="lead"><${Prose} text=${agent.description} /></div>
+      <${Facts} pairs=${[
+        [agent.models.length > 1 ? "Model, then fallbacks" : "Model", chips(agent.models)],
+        ["Delegates to", chips(agent.delegates)],
+        ["Sessions", agent.session_scope === "user" ? "One user's" : "Shared"],
+      ]} />
+      ${agent.tools.length > 0 && html`<ul class="tools" aria-label="Tools">${agent.tools.map(tool)}</ul>`}
+      <details class="fold">
+        <summary>Permissions, limits and schemas</summary>
+        <${Facts} kind="facts stack" pairs=${[
+          ["Permissions that it needs", chips(agent.grants)],
+          ...Object.entries(agent.limits).map(limit),
+          ["Input", schema(agent.input_schema)],
+          ["Output", schema(agent.output_schema)],
+        ]} />
+      </details>
+      <div class="actions">
+        <a class="button" href=${address("runs", { agent: agent.name })}><${Icon} name="runs" />Runs</a>
+        ${isServed && html`<${NewRunButton} agent=${agent.name} />`}
+      </div>
+    </li>`;
 }

@@ -1,68 +1,99 @@
-import { get, path, send } from "../api.js";
-import { ask, field } from "../dialogs.js";
-import { h } from "../dom.js";
-import { dollars, exactDollars, parseDollars } from "../format.js";
-import { spelt } from "../values.js";
-import { badge, button, empty, heading, pager, select, toast } from "../widgets.js";
+import { path } from "../core/api.js";
+import { dollars, exactDollars, parseDollars } from "../core/format.js";
+import { useVisit } from "../core/identity.js";
+import { about, expected, Problem } from "../core/problem.js";
+import { useRead } from "../core/reading.js";
+import { usePage } from "../core/route.js";
+import { html, useState } from "../core/view.js";
+import { Dialog } from "../forms/dialog.js";
+import { binder, SelectField, TextField } from "../forms/fields.js";
+import { listQuery, Pager } from "../parts/lists.js";
+import { toast } from "../parts/toasts.js";
+import { spelt } from "../parts/values.js";
+import { Badge, Button, Empty, Heading, RunLink, Unread } from "../parts/widgets.js";
 
 const PERIODS = [["", "Never"], ["day", "Every day, at midnight UTC"], ["month", "Every month, on the 1st (UTC)"]];
 const SPANS = { day: "today", month: "this month" };
 const NEARLY = 0.8;
 
-export function budgetsPage(view) {
-  let list;
+export function Budgets({ query }) {
+  const { can } = useVisit();
+  const list = useRead("budgets", listQuery(query));
+  const [editing, setEditing] = useState(null);
+  usePage("Budgets", Boolean(list.data));
+  const refusals = new Map(Object.entries(list.data?.refusals ?? {}));
+  const entry = (budget) => html`
+    <${Budget} key=${budget.name} budget=${budget} refusal=${refusals.get(budget.name)}
+      onChange=${can("admin") && (() => setEditing({ budget }))} />`;
+  return html`
+    <${Heading} title="Budgets" lead="Money is reserved before each call, and settled after it.">
+      ${can("admin") && html`<${Button} kind="primary" icon="plus" onClick=${() => setEditing({})}>New budget<//>`}
+    <//>
+    ${list.data ? html`
+      ${list.data.items.length ? html`<ul class="grid">${list.data.items.map(entry)}</ul>` : html`
+        <div class="card"><${Empty} icon="budgets" title="No budgets yet">A budget caps what all the runs that name it may spend.<//></div>`}
+      <${Pager} page=${list.data} />` : html`<${Unread} read=${list} />`}
+    ${editing && html`<${Terms} budget=${editing.budget} onSaved=${list.refresh} onClose=${() => setEditing(null)} />`}`;
+}
 
-  async function load() {
-    list = await get("budgets", { cursor: view.query.cursor, limit: 50 });
+function stateOf({ limit_micros: limit, spent_micros: spent, reserved_micros: reserved }, refusal) {
+  if (spent >= limit) return ["bad", "Used up"];
+  if (refusal) return ["bad", "Refusing calls"];
+  return spent + reserved >= NEARLY * limit ? ["warn", "Running low"] : ["accent"];
+}
+
+function Budget({ budget, refusal, onChange }) {
+  const { name, limit_micros: limit, spent_micros: spent, reserved_micros: reserved } = budget;
+  const width = (micros) => ({ width: `${(100 * micros) / Math.max(limit, spent + reserved, 1)}%` });
+  const [tone, state] = stateOf(budget, refusal);
+  return html`
+    <li class="budget ${tone}" data-key=${name}>
+      <div class="line">
+        <h2>${spelt(name)}</h2>
+        ${state && html`<${Badge} tone=${tone}>${state}<//>`}
+        <p class="amount"><strong>${dollars(spent)}</strong> of ${exactDollars(limit)} ${SPANS[budget.period] ?? "in all"}</p>
+      </div>
+      <div class="meter" role="img" aria-label=${`${dollars(spent)} spent and ${dollars(reserved)} reserved, of ${exactDollars(limit)}`}>
+        <span class="spent" style=${width(spent)} /><span class="reserved" style=${width(reserved)} />
+      </div>
+      <div class="line legend">
+        <span><i class="spent" />${dollars(spent)} spent</span>
+        <span><i class="reserved" />${dollars(reserved)} reserved</span>
+        <span><i />${dollars(Math.max(0, limit - spent - reserved))} left</span>
+        ${onChange && html`<${Button} kind="link" onClick=${onChange}>Change<//>`}
+      </div>
+      ${refusal && html`
+        <p class="problem">
+          It blocked <${RunLink} id=${refusal.run_id} />, whose call may cost ${dollars(refusal.ceiling_micros)}: more than is left.
+        </p>`}
+    </li>`;
+}
+
+function Terms({ budget, onSaved, onClose }) {
+  const { api } = useVisit();
+  const [typed, setTyped] = useState({
+    name: budget?.name ?? "",
+    limit: budget ? exactDollars(budget.limit_micros).slice(1) : "",
+    period: budget?.period ?? "",
+  });
+  const bind = binder(typed, setTyped);
+  const isFree = (route) => api.get(route).then(() => false, (error) => expected(error).status === 404 || Promise.reject(error));
+
+  async function act() {
+    const name = budget?.name ?? typed.name.trim();
+    if (!name) throw new Problem("Give it a name.", { field: "name" });
+    const route = path`budgets/${name}`;
+    const terms = { limit_micros: about("limit", () => parseDollars(typed.limit)), period: typed.period || null };
+    if (!budget && !(await isFree(route))) throw new Problem("A budget has this name already. Change it in the list.", { field: "name" });
+    await api.send("PUT", route, terms);
+    toast(`The limit is now ${exactDollars(terms.limit_micros)}.`);
+    onSaved();
   }
-
-  function edit(budget) {
-    const name = h("input", { required: true, value: budget?.name, disabled: Boolean(budget), placeholder: "tenant:acme" });
-    const limit = h("input", { required: true, inputmode: "decimal", value: budget && exactDollars(budget.limit_micros).slice(1) });
-    const period = select({}, PERIODS, budget?.period);
-    ask({
-      title: budget ? "Change budget" : "New budget",
-      lead: "It holds at once, across all workers. What a budget has spent stays.",
-      body: [field("Name", name), field("Limit, in US dollars", limit), field("Starts afresh", period)],
-      verb: "Save",
-      async act() {
-        const route = path`budgets/${budget?.name ?? name.value.trim()}`;
-        const terms = { limit_micros: parseDollars(limit.value), period: period.value || null };
-        if (!budget && await get(route).catch(() => null)) throw new Error("A budget has this name already. Change it in the list.");
-        await send("PUT", route, terms);
-        toast("The budget is saved.");
-        view.refresh();
-      },
-    });
-  }
-
-  function row(budget) {
-    const { limit_micros: limit, spent_micros: spent, reserved_micros: reserved } = budget;
-    const width = (micros) => ({ width: `${(100 * micros) / Math.max(limit, spent + reserved, 1)}%` });
-    const tone = spent >= limit ? "bad" : spent + reserved >= NEARLY * limit ? "warn" : "accent";
-    const amounts = `${dollars(spent)} spent and ${dollars(reserved)} reserved, of ${exactDollars(limit)}`;
-    return h(`li.budget.${tone}`, { "data-key": budget.name },
-      h("div.line",
-        h("h2", spelt(budget.name)),
-        { bad: badge("failed", "Used up"), warn: badge("waiting", "Running low") }[tone],
-        h("p.amount", h("strong", dollars(spent)), ` of ${exactDollars(limit)} ${SPANS[budget.period] ?? "in all"}`)),
-      h("div.meter", { role: "img", "aria-label": amounts },
-        h("span.spent", { style: width(spent) }), h("span.reserved", { style: width(reserved) })),
-      h("div.line.legend",
-        h("span", h("i.spent"), `${dollars(spent)} spent`),
-        h("span", h("i.reserved"), `${dollars(reserved)} reserved`),
-        h("span", h("i"), `${dollars(Math.max(0, limit - spent - reserved))} left`),
-        view.can("admin") && button("Change", () => edit(budget), "link")));
-  }
-
-  const render = () => [
-    heading("Budgets", "Money is reserved before each call, and settled after it.",
-      view.can("admin") && button("New budget", () => edit(), "primary", "plus")),
-    list.items.length
-      ? h("ul.grid", list.items.map(row))
-      : h("div.card", empty("budgets", "No budgets yet", "A budget caps what all the runs that name it may spend.")),
-    pager("budgets", view.query, list.next),
-  ];
-
-  return { title: "Budgets", load, render };
+  return html`
+    <${Dialog} title=${budget ? "Change budget" : "New budget"} verb="Save" act=${act} onClose=${onClose}
+      lead="It holds at once, across all workers. What a budget has spent stays.">
+      <${TextField} ...${bind("name")} label="Name" disabled=${Boolean(budget)} placeholder="tenant:acme" autocapitalize="off" />
+      <${TextField} ...${bind("limit")} label="Limit, in US dollars" inputmode="decimal" placeholder="25.00" />
+      <${SelectField} ...${bind("period")} label="Starts afresh" options=${PERIODS} />
+    <//>`;
 }

@@ -1,33 +1,34 @@
-import { get, token } from "../api.js";
-import { field } from "../dialogs.js";
-import { h } from "../dom.js";
+import { useAction } from "../core/acting.js";
+import { signIn } from "../core/identity.js";
+import { html, useEffect, useState } from "../core/view.js";
+import { binder, Checkbox, TextField } from "../forms/fields.js";
 
-export function signInPage(why, onSignedIn) {
-  const secret = h("input", { type: "password", required: true, autocomplete: "current-password" });
-  const remember = h("input", { type: "checkbox" });
-  const problem = h("p.problem", { role: "alert" }, why);
+export function SignIn({ isChecking, why }) {
+  const [typed, setTyped] = useState({ secret: "", remember: false });
+  const { isSending, problem, run } = useAction();
+  const bind = binder(typed, setTyped);
+  useEffect(() => {
+    document.title = "Sign in · Stepwell";
+    document.querySelector(".sign-in input")?.focus();
+  }, [isChecking]);
 
-  async function onsubmit(event) {
+  function onSubmit(event) {
     event.preventDefault();
-    const given = secret.value.trim();
-    try {
-      if (!/^[!-~]+$/.test(given)) throw new Error("A token has only ASCII characters, and no spaces.");
-      const me = await get("me", {}, { secret: given });
-      if (!me.roles.includes("read")) throw new Error("The console needs a token with the role “read”.");
-      token.set(given, remember.checked);
-      onSignedIn();
-    } catch (error) {
-      problem.textContent = error.message;
-    }
+    run(() => signIn(typed.secret.trim(), typed.remember));
   }
 
-  return h("main.sign-in", { "data-key": "sign-in" },
-    h("form.card", { onsubmit },
-      h("img", { src: "console/logo.svg", alt: "" }),
-      h("h1", "Sign in to Stepwell"),
-      h("p.lead", "Your decisions bear your token's name."),
-      field("Token", secret, ["With none configured, ", h("code", "stepwell serve"), " prints one."]),
-      h("label.choice", remember, "Stay signed in on this device"),
-      problem,
-      h("button.button.primary", "Sign in")));
+  if (isChecking) return html`<main class="sign-in"><p class="lead" role="status">${why ?? "Signing in…"}</p></main>`;
+  return html`
+    <main class="sign-in">
+      <form class="card" onSubmit=${onSubmit}>
+        <img src="console/logo.svg" alt="" />
+        <h1>Sign in to Stepwell</h1>
+        <p class="lead">Your decisions bear your token's name.</p>
+        <${TextField} ...${bind("secret")} label="Token" type="password" required autocomplete="current-password"
+          hint=${html`With none configured, <code>stepwell serve</code> prints one.`} />
+        <${Checkbox} ...${bind("remember")}>Stay signed in on this device<//>
+        ${(problem || why) && html`<p class="problem" role="alert">${problem?.message ?? why}</p>`}
+        <button class="button primary" disabled=${isSending}>Sign in</button>
+      </form>
+    </main>`;
 }

@@ -1,0 +1,81 @@
+import { path } from "../../core/api.js";
+import { count, dollars, shortId, sum, tokens, words } from "../../core/format.js";
+import { useVisit } from "../../core/identity.js";
+import { useRead } from "../../core/reading.js";
+import { address, usePage } from "../../core/route.js";
+import { html } from "../../core/view.js";
+import { AgentFilter, Filters, filtered, listQuery, Pager, Table, TextFilter } from "../../parts/lists.js";
+import { spelt } from "../../parts/values.js";
+import { Badge, Empty, Heading, RunLink, runAddress, Unread, When } from "../../parts/widgets.js";
+import { isStranded, MissingWorkers } from "../../parts/workers.js";
+import { NewRunButton } from "./new-run.js";
+
+const FILTERS = ["agent", "status", "user_id"];
+const START_OF_AN_ID = /^(?:run_)?([0-9a-f]{4,20})$/;
+
+export function RunStatus({ run }) {
+  const { fleet } = useVisit();
+  if (isStranded(fleet, run)) return html`<${Badge} tone="bad">No worker<//>`;
+  return run.is_ending ? html`<${Badge} status="waiting">Ending<//>` : html`<${Badge} status=${run.status} />`;
+}
+
+const COLUMNS = [
+  ["Agent", "main", (run) => html`<${RunLink} id=${run.id}>${run.agent}<//>${run.parent_run_id && html`<small class="child">delegate</small>`}`],
+  ["Status", "status", (run) => html`<${RunStatus} run=${run} />`],
+  ["Run", "id dim", (run) => html`<code title=${run.id}>${shortId(run.id)}</code>`],
+  ["User", "user clip", (run) => run.user_id && html`<a href=${filtered({ user_id: run.user_id, id: null })}>${spelt(run.user_id)}</a>`],
+  ["Tokens", "extra number", (run) => count(tokens(run.usage))],
+  ["Cost", "cost number", (run) => dollars(run.cost_micros)],
+  ["Submitted", "when number dim", (run) => html`<${When} at=${run.created_at} />`],
+];
+
+const RunTable = ({ runs }) => html`
+  <div class="card rows"><${Table} columns=${COLUMNS} rows=${runs} keyOf=${(run) => run.id} link=${(run) => runAddress(run.id)} /></div>`;
+
+export function Runs({ query }) {
+  usePage("Runs", false);
+  return html`
+    <${Heading} title="Runs" lead="Newest first, delegates included."><${NewRunButton} agent=${query.agent} kind="primary" /><//>
+    <${Filters}>
+      <${TextFilter} name="id" label="Run id, or its start" />
+      ${!query.id && html`<${TextFilter} name="user_id" label="User" /><${AgentFilter} />`}
+    <//>
+    ${query.id ? html`<${Found} id=${query.id} />` : html`<${Listed} query=${query} />`}`;
+}
+
+/** It looks through the ids of all runs, so it does that once. */
+function Found({ id }) {
+  const start = START_OF_AN_ID.exec(id.toLowerCase())?.[1];
+  const found = useRead(start && path`short-ids/run_${start}`, {}, { every: () => null });
+  const nothing = (advice) => html`<div class="card"><${Empty} icon="runs" title="No run has this id">${advice}<//></div>`;
+  if (!start) return nothing("Give at least four digits of an id, such as run_0fad1f9d.");
+  if (!found.data) return html`<${Unread} read=${found} />`;
+  return found.data.items.length ? html`<${RunTable} runs=${found.data.items} />` : nothing("A run is deleted after its retention.");
+}
+
+function Listed({ query }) {
+  const list = useRead("runs", listQuery(query, ...FILTERS));
+  usePage("Runs", Boolean(list.data));
+  const nothing = FILTERS.some((name) => query[name])
+    ? html`<${Empty} icon="runs" title="No run matches"><a href=${address("runs")}>Show all runs</a><//>`
+    : html`<${Empty} icon="runs" title="No runs yet">Submit one with <code>stepwell submit</code> or <code>POST /v1/runs</code>.<//>`;
+  return html`
+    <div class="stack alerts"><${MissingWorkers} /></div>
+    <${Statuses} query=${query} />
+    ${list.data ? html`
+      ${list.data.items.length ? html`<${RunTable} runs=${list.data.items} />` : html`<div class="card">${nothing}</div>`}
+      <${Pager} page=${list.data} />` : html`<${Unread} read=${list} />`}`;
+}
+
+function Statuses({ query }) {
+  const { runs } = useVisit().fleet;
+  // The counts are the whole fleet's, so they would mislead under a filter.
+  const isCounted = !query.agent && !query.user_id;
+  return html`
+    <nav class="tabs" aria-label="Status">
+      ${[[undefined, sum(Object.values(runs))], ...Object.entries(runs)].map(([status, number]) => html`
+        <a href=${filtered({ status })} aria-current=${status === query.status ? "true" : undefined}>
+          ${words(status ?? "all")}${isCounted && number > 0 && html`<span>${count(number)}</span>`}
+        </a>`)}
+    </nav>`;
+}

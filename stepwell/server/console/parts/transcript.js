@@ -1,0 +1,74 @@
+// A conversation, with each tool call beside its decisions and its result.
+
+import { address } from "../core/route.js";
+import { html } from "../core/view.js";
+import { callOf, stepOf, verdict } from "./calls.js";
+import { Icon } from "./icons.js";
+import { Content, Prose, spelt, Value } from "./values.js";
+import { Badge, RunLink, When } from "./widgets.js";
+
+/** `run` adds what only a run knows. `asked` is the id of a call that is shown in full elsewhere. */
+export function Transcript({ messages, agent, user, run, draft, asked }) {
+  const results = new Map(messages.map((message) => [message.call_id, message]));
+  const calls = new Set(messages.flatMap((message) => message.calls.map((call) => call.id)));
+  const asker = run?.parent_run_id ? "Parent run" : (run?.user_id ?? user ?? "User");
+  const known = run && {
+    steps: new Map(run.steps.map((step) => [step.id, step])),
+    pending: new Map(run.pending_approvals.map((id) => [callOf(id), id])),
+    decisions: Map.groupBy(run.decisions, (decision) => callOf(decision.approval_id)),
+  };
+  const toolCall = (call) => html`
+    <${ToolCall} key=${call.id} call=${call} result=${results.get(call.id)} isAsked=${call.id === asked}
+      step=${known?.steps.get(stepOf(call.id))} pending=${known?.pending.get(call.id)}
+      decisions=${known?.decisions.get(call.id) ?? []} />`;
+
+  const turns = [];
+  function say(kind, speaker, ...body) {
+    if (kind === "model" && turns.at(-1)?.kind === kind) turns.at(-1).body.push(body);
+    else turns.push({ kind, speaker, body });
+  }
+  for (const message of messages) {
+    const text = message.content && html`<${Content} text=${message.content} />`;
+    if (message.role === "assistant") say("model", agent, text, message.calls.map(toolCall));
+    else if (message.role === "user") say("user", message.is_error ? "Stepwell" : asker, text);
+    // A page of a session may begin between a call and its result.
+    else if (!calls.has(message.call_id)) say("tool", message.name, text);
+  }
+  if (draft != null) say("model", agent, html`<div class="draft"><${Prose} text=${draft} whole /></div>`);
+  return html`
+    <ol class="transcript">
+      ${turns.map(({ kind, speaker, body }) => html`
+        <li class="turn ${kind}">
+          <span class="avatar"><${Icon} name=${kind} /></span>
+          <div class="said"><h3>${spelt(speaker)}</h3>${body}</div>
+        </li>`)}
+    </ol>`;
+}
+
+function ToolCall({ call, result, step, pending, decisions, isAsked }) {
+  const status = step?.status ?? (result ? (result.is_error ? "error" : "ok") : "queued");
+  const waits = html`<${Badge} status="waiting">${isAsked ? "This request" : "Needs a decision"}<//>`;
+  const hasInput = !(isAsked && pending) && JSON.stringify(call.arguments) !== "{}";
+  return html`
+    <div class="call ${pending ? "pending" : ""}">
+      <header>
+        <${Icon} name=${step?.child_run_id ? "delegate" : "tool"} />
+        <code>${spelt(call.name)}</code>
+        ${step?.child_run_id && html`<${RunLink} id=${step.child_run_id}>Open its run<//>`}
+        ${pending && (isAsked ? waits : html`<a href=${address(`approvals/${pending}`)}>${waits}</a>`)}
+        ${!pending && html`<${Badge} status=${status}>${status === "ok" ? "Done" : undefined}<//>`}
+      </header>
+      ${hasInput && html`<div class="part"><${Value} of=${call.arguments} /></div>`}
+      ${decisions.map((decision) => html`
+        <div class="part decision">
+          <p><strong>${verdict(decision)}</strong>${decision.input && ", with this input"} · <${When} at=${decision.at} /></p>
+          ${decision.input && html`<${Value} of=${decision.input} />`}
+        </div>`)}
+      ${result && html`<${Part} title=${result.is_error ? "Error" : "Result"} text=${result.content} />`}
+      ${step?.late_result != null && html`<${Part} title="Result that came late" text=${step.late_result} />`}
+      ${step?.traceback && html`
+        <details class="part fold"><summary>Traceback</summary><${Prose} text=${step.traceback} code whole /></details>`}
+    </div>`;
+}
+
+const Part = ({ title, text }) => html`<div class="part result"><h4>${title}</h4><${Content} text=${text} /></div>`;

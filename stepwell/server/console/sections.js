@@ -1,0 +1,39 @@
+// The console's pages. To add one, write a component that takes { id, query }, and list it here.
+
+import { count } from "./core/format.js";
+import { html } from "./core/view.js";
+import { Agents } from "./pages/agents.js";
+import { Inbox } from "./pages/approvals/inbox.js";
+import { Budgets } from "./pages/budgets.js";
+import { Fleet } from "./pages/fleet.js";
+import { Runs } from "./pages/runs/list.js";
+import { RunPage } from "./pages/runs/run.js";
+import { Sessions } from "./pages/sessions/list.js";
+import { SessionPage } from "./pages/sessions/session.js";
+
+export const HOME = "approvals";
+
+const pending = ({ pending_approvals: number }) => number > 0 && html`<span class="counter">${count(number)}</span>`;
+
+const trouble = ({ workers, queues }) => (!workers.length || queues.some((queue) => queue.depth && !queue.workers))
+  && html`<span class="counter bad" title="A worker is missing">!</span>`;
+
+// The key makes another run's page a new one, with nothing left of the last.
+const RunOrRuns = ({ id, query }) => (id ? html`<${RunPage} key=${id} id=${id} />` : html`<${Runs} query=${query} />`);
+
+const Session = ({ query }) =>
+  html`<${SessionPage} key=${JSON.stringify([query.agent, query.id, query.user_id])} query=${query} />`;
+
+/** In the sidebar's order. `name` is the start of the address, and the icon. `mark` is given the fleet. */
+export const SECTIONS = [
+  { name: "approvals", label: "Approvals", Page: Inbox, mark: pending },
+  { name: "runs", label: "Runs", Page: RunOrRuns },
+  { name: "sessions", label: "Sessions", Page: Sessions },
+  { name: "budgets", label: "Budgets", Page: Budgets },
+  { name: "agents", label: "Agents", Page: Agents },
+  { name: "fleet", label: "Fleet", Page: Fleet, mark: trouble },
+];
+
+const UNLISTED = [{ name: "session", under: "sessions", Page: Session }];
+
+export const PAGES = new Map([...SECTIONS, ...UNLISTED].map((page) => [page.name, page]));
