@@ -74,7 +74,7 @@ def waiting(model: StandIn, plan: Plan) -> list[Finding]:
         pending = 0
         for wanted in _tenfold(plan.sized(300)):
             jobs, before = new_jobs(wanted - pending), stepwell.stored_bytes()
-            _wait_for_approvals(stepwell, stepwell.submit(jobs, "gated-adder"))
+            _wait_for_approvals(stepwell, stepwell.submit(jobs, "approved-adder"))
             sizes.append((stepwell.stored_bytes() - before) / len(jobs))
             pending = wanted
             costs[pending] = step_cost(stepwell, model, plan)

@@ -40,8 +40,8 @@ adder = define_agent(
     limits=Limits(max_iterations=30),
 )
 
-gated_adder = define_agent(
-    name="gated-adder",
+approved_adder = define_agent(
+    name="approved-adder",
     description="Adds numbers once a person agrees.",
     model="stand-in",
     auth="local",

@@ -18,7 +18,7 @@ class Backend:
     """
 
     def __init__(self, settings: Settings, flower_url: str | None) -> None:
-        self.store = Store(settings, patience=0)
+        self.store = Store(settings, retry_for=0)
         try:
             ping(self.store)
             self.client = AsyncClient(self.store.url)

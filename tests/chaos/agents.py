@@ -89,7 +89,11 @@ talker = _agent("talker", stream=True, memory=Memory(max_session_messages=12))
 
 def _spring_ambush(point, facts):
     """Freeze at the worst moment: holding a write's lease, just before recording its start."""
-    if point == "committing" and isinstance(facts[-1], ToolStarted) and facts[-1].hazard == "write":
+    if (
+        point == "committing"
+        and isinstance(facts[-1], ToolStarted)
+        and facts[-1].retry_safety == "write"
+    ):
         with suppress(FileNotFoundError):
             Path(os.environ[FOLDER], AMBUSH).unlink()
             tell("ambushed", pid=worker_pid(), run_id=current_step.get().partition(":")[0])

@@ -125,14 +125,14 @@ class _Producer:
 
     def run(self, harming, progress):
         news, heard_at, schedules = None, time.monotonic(), self._fleet.client.schedules
-        self._insist(self._set_the_schedule)
+        self._retrying(self._set_the_schedule)
         while time.monotonic() - heard_at < STUCK_AFTER and not harming.done():
-            counts = self._insist(count_runs, self._fleet.store)
+            counts = self._retrying(count_runs, self._fleet.store)
             live = counts["queued"] + counts["running"] + counts["waiting"]
             # A short trial goes on until it has met every kind of fault.
             wanted = max(self._options.runs - len(self.jobs), not self._monkey.has_done_all())
-            if not wanted and not self._insist(self._note_ticks).paused:
-                self._insist(schedules.pause, SCHEDULE)
+            if not wanted and not self._retrying(self._note_ticks).paused:
+                self._retrying(schedules.pause, SCHEDULE)
                 continue
             if not live and not wanted:
                 return
@@ -143,14 +143,14 @@ class _Producer:
             self._submit_all([next(self._unsubmitted) for _ in range(room)])
             while self._monkey.hostile_jobs:
                 self._submit_all([self._monkey.hostile_jobs.popleft()])
-            self._insist(self._decide)
+            self._retrying(self._decide)
             self._settle_waits()
-            self._insist(self._note_ticks)
-            self._insist(self._watch)
+            self._retrying(self._note_ticks)
+            self._retrying(self._watch)
             progress(len(self.jobs))
             time.sleep(0.1)
 
-    def _insist(self, action, *arguments):
+    def _retrying(self, action, *arguments):
         give_up_at = time.monotonic() + STUCK_AFTER
         while True:
             try:
@@ -173,7 +173,7 @@ class _Producer:
         in_order = defaultdict(list)
         for job in jobs:
             in_order[job.session or job.name].append(job)
-        submit = partial(self._insist, self._submit)
+        submit = partial(self._retrying, self._submit)
         self._each(lambda turns: list(map(submit, turns)), in_order.values())
         for job in jobs:
             self.jobs[job.name] = job
@@ -186,7 +186,7 @@ class _Producer:
             if len(self._recent) > self._options.window / 2:
                 earlier = self._recent.popleft()
                 if earlier.is_cancelled:
-                    self._insist(earlier.run.cancel)
+                    self._retrying(earlier.run.cancel)
 
     def _submit(self, job):
         options = {"session_id": job.session, "budgets": [job.tenant]}
@@ -204,7 +204,7 @@ class _Producer:
 
     def _decide(self):
         pending = list(self._fleet.client.approvals.list())
-        self._each(partial(self._insist, self._decide_one), pending)
+        self._each(partial(self._retrying, self._decide_one), pending)
 
     def _decide_one(self, approval):
         approvals = self._fleet.client.approvals
@@ -236,8 +236,8 @@ class _Producer:
     def _settle_waits(self):
         """Half of what is due at each turn, so that some come before their wait and some after."""
         due = [self._unnotified.popleft() for _ in range((len(self._unnotified) + 1) // 2)]
-        self._each(partial(self._insist, self._notify), due)
-        self._pausing = [job for job in self._pausing if not self._insist(self._pay_up, job)]
+        self._each(partial(self._retrying, self._notify), due)
+        self._pausing = [job for job in self._pausing if not self._retrying(self._pay_up, job)]
 
     def _notify(self, job):
         # The first doesn't fit, and must be used up without ending the wait.

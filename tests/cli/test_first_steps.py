@@ -15,7 +15,7 @@ from tests.cli.shell import Terminal, as_json, processes_in, refusal, stepwell
 from tests.support.redis_server import free_port
 from tests.support.waiting import wait_for
 
-GATED = """
+NEEDS_APPROVAL = """
 from stepwell import ToolCall, define_agent, define_tool
 from stepwell.testing import scripted_model
 
@@ -105,14 +105,14 @@ def test_an_unreachable_redis_is_named_without_its_password(project):
 
 
 def test_an_agent_that_was_deleted_is_refused_though_redis_remembers_it(project):
-    (file := project / "agents/sender.py").write_text(GATED)
+    (file := project / "agents/sender.py").write_text(NEEDS_APPROVAL)
     stepwell(project, "submit", "sender", "go")
     file.unlink()
     assert "this project has no agent 'sender'" in refusal(project, "run", "sender", "go")
 
 
 def test_a_run_outlives_its_worker_and_reaches_a_tool_on_another_queue(project):
-    (project / "agents/sender.py").write_text(GATED)
+    (project / "agents/sender.py").write_text(NEEDS_APPROVAL)
     with Terminal(project, "run", "sender", "go") as terminal:
         terminal.expect("wants to call")
         for process in processes_in(project):
@@ -127,7 +127,7 @@ def test_a_run_outlives_its_worker_and_reaches_a_tool_on_another_queue(project):
     ("stop", "status"), [(signal.SIGINT, "cancelled"), (signal.SIGKILL, "waiting")]
 )
 def test_however_run_is_stopped_it_leaves_nothing_running(project, stop, status):
-    (project / "agents/sender.py").write_text(GATED.replace(', queue="special"', ""))
+    (project / "agents/sender.py").write_text(NEEDS_APPROVAL.replace(', queue="special"', ""))
     with Terminal(project, "run", "sender", "go") as terminal:
         terminal.expect("Approve?")
         # The command, a worker and its supervisor, Redis and its keeper.

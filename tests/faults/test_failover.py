@@ -68,7 +68,7 @@ def promoted(redis, replica):
 
 
 def impatient(fleet):
-    fleet.client._store.connections.patience = 0
+    fleet.client._store.connections.retry_for = 0
     return fleet.client
 
 
@@ -274,7 +274,7 @@ def test_a_submit_that_was_stored_and_failed_is_safe_to_repeat(counted, monkeypa
     for _ in range(2):
         refused(client.submit, "clerk", "keyed", idempotency_key="ticket-1")
     monkeypatch.setattr(client._store, "require_replicas", replica.thaw)
-    client._store.connections.patience = PATIENCE
+    client._store.connections.retry_for = PATIENCE
 
     again = client.submit("clerk", "keyed", idempotency_key="ticket-1")
 

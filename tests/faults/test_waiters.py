@@ -231,7 +231,7 @@ class TestSharedWaits:
             runs = fleet.client.submit_many("echo", ["hi"] * 10)
             with waiting(fleet, fleet.client, runs, old.raw):
                 old.freeze()
-                fleet.client._store.connections.patience = PATIENCE
+                fleet.client._store.connections.retry_for = PATIENCE
                 for run in runs:
                     run.cancel()
 

@@ -78,8 +78,8 @@ def _leave_runs_in_every_state(fleet):
         return runs[name]
 
     submit("finished", SUM, session_id="s1", idempotency_key="ticket-1").result(60)
-    gated = plan(call("agent_clerk", prompt=plan(call("refund", amount=80))))
-    fleet.approvals(submit("waiting", gated, session_id="s1"))
+    unapproved = plan(call("agent_clerk", prompt=plan(call("refund", amount=80))))
+    fleet.approvals(submit("waiting", unapproved, session_id="s1"))
     submit("next turn", SUM, session_id="s1")
     fleet.wait_for_entries("ship", submit("in a write", plan(call("ship"))))
     fleet.wait_for_entries("lookup", submit("in a read", plan(call("lookup"))))

@@ -9,7 +9,7 @@ from tests.support.waiting import PATIENCE
 
 
 @define_tool(effects="none", needs_approval=True)
-def gated() -> str:
+def unapproved() -> str:
     """Need approval."""
     return "approved"
 
@@ -55,7 +55,11 @@ def no_secrets(event, ctx):
 
 
 def talker(name, **memory):
-    options = {"tools": [gated, fill], "input_guards": [no_rudeness], "memory": Memory(**memory)}
+    options = {
+        "tools": [unapproved, fill],
+        "input_guards": [no_rudeness],
+        "memory": Memory(**memory),
+    }
     return agent(name, model=Recalling(), **options)
 
 
@@ -65,7 +69,7 @@ forgetful = talker("forgetful", max_session_messages=6)
 narrow = agent("narrow", model=Narrow(), tools=[fill], hooks=Hooks(before_model_call=no_secrets))
 fleeting = talker("fleeting", ttl=0.7)
 
-GATED = plan(call("gated"))
+NEEDS_APPROVAL = plan(call("unapproved"))
 
 
 class Talk:

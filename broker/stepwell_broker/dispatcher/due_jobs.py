@@ -7,6 +7,6 @@ _SCRIPT = Script("dispatcher/due_jobs")
 
 
 def due_jobs(store: Store) -> list[str]:
-    now, names = store.run(_SCRIPT, store.lease_ms, store.resend_grace_ms, patience=0)
+    now, names = store.run(_SCRIPT, store.lease_ms, store.resend_grace_ms, retry_for=0)
     store.set_clock(now)
     return [name.decode() for name in names]

@@ -16,7 +16,7 @@ _complain = Complaint(logging.getLogger(__name__), "A schedule's tick is overdue
 
 def fire_schedules(store: Store) -> bool:
     """Do one batch, and say whether more may be due."""
-    now, due, more = store.run(_SCRIPT, store.resend_grace_ms, patience=0)
+    now, due, more = store.run(_SCRIPT, store.resend_grace_ms, retry_for=0)
     store.set_clock(now)
     for key in due:
         try:

@@ -19,7 +19,7 @@ _SCRIPT = Script("dispatcher/fire_timers")
 
 def fire_timers(store: Store) -> bool:
     """Do one batch, and say whether more may be due."""
-    now, due, more = store.run(_SCRIPT, store.resend_grace_ms, patience=0)
+    now, due, more = store.run(_SCRIPT, store.resend_grace_ms, retry_for=0)
     store.set_clock(now)
     signals = [SignalId(*signal.decode().split(":", 1)) for signal in due]
     for start in range(0, len(signals), _TOGETHER):

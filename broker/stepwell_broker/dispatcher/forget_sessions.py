@@ -8,4 +8,4 @@ _SCRIPT = Script("dispatcher/forget_sessions")
 
 def forget_sessions(store: Store) -> bool:
     """Do one batch, and say whether more may be due."""
-    return bool(store.run(_SCRIPT, patience=0))
+    return bool(store.run(_SCRIPT, retry_for=0))

@@ -8,4 +8,4 @@ _SCRIPT = Script("dispatcher/purge_runs")
 
 def purge_runs(store: Store) -> bool:
     """Do one batch, and say whether more may be due."""
-    return bool(store.run(_SCRIPT, store.lease_ms, patience=0))
+    return bool(store.run(_SCRIPT, store.lease_ms, retry_for=0))

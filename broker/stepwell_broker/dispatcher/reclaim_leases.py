@@ -8,4 +8,4 @@ _SCRIPT = Script("dispatcher/reclaim_leases")
 
 def reclaim_leases(store: Store, is_first_round: bool = False) -> bool:
     """Do one batch, and say whether any run was sent a signal, which is then due."""
-    return bool(store.run(_SCRIPT, store.lease_ms, int(is_first_round), patience=0))
+    return bool(store.run(_SCRIPT, store.lease_ms, int(is_first_round), retry_for=0))

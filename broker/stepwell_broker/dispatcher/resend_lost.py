@@ -12,6 +12,6 @@ _SCRIPT = Script("dispatcher/resend_lost")
 
 def resend_lost(store: Store) -> bool:
     """Do one batch, and say whether any step was lost, which may then be due."""
-    if resent := store.run(_SCRIPT, store.resend_grace_ms, patience=0):
+    if resent := store.run(_SCRIPT, store.resend_grace_ms, retry_for=0):
         log.info("Resending %d lost steps", resent)
     return bool(resent)

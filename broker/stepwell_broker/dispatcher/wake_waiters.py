@@ -9,6 +9,6 @@ _SCRIPT = Script("dispatcher/wake_waiters")
 
 def wake_waiters(store: Store) -> bool:
     """Do one batch, and say whether more may be due."""
-    now, sent, more = store.run(_SCRIPT, patience=0)
+    now, sent, more = store.run(_SCRIPT, retry_for=0)
     publish(store, now, sent)
     return bool(more)

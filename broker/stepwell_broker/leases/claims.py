@@ -37,7 +37,7 @@ class Renewal(NamedTuple):
     rate_limit: str = ""
 
 
-class Standing(IntEnum):
+class LeaseStatus(IntEnum):
     LOST = 0
     HELD = 1
     RUN_IS_ENDING = 2
@@ -58,7 +58,7 @@ def claim_step(store: Store, step_id: str, token: str, lane: str, sent_at: int) 
     return Claim(snapshot, msgspec.json.decode(headers or "{}"), input, result, transcript)
 
 
-def renew_leases(store: Store, renewals: Iterable[Renewal]) -> list[Standing]:
+def renew_leases(store: Store, renewals: Iterable[Renewal]) -> list[LeaseStatus]:
     return _renew(store, store.lease_ms, renewals)
 
 
@@ -67,8 +67,8 @@ def expire_leases(store: Store, renewals: Iterable[Renewal]) -> None:
     _renew(store, 0, renewals)
 
 
-def _renew(store: Store, lease_ms: int, renewals: Iterable[Renewal]) -> list[Standing]:
-    left, standings = iter(renewals), list[Standing]()
+def _renew(store: Store, lease_ms: int, renewals: Iterable[Renewal]) -> list[LeaseStatus]:
+    left, statuses = iter(renewals), list[LeaseStatus]()
     while parts := [part for renewal in islice(left, RENEWALS_IN_A_SCRIPT) for part in renewal]:
-        standings += map(Standing, store.run(_RENEW, lease_ms, *parts))
-    return standings
+        statuses += map(LeaseStatus, store.run(_RENEW, lease_ms, *parts))
+    return statuses

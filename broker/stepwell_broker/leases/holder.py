@@ -6,7 +6,7 @@ import secrets
 import threading
 import time
 
-from stepwell_broker.leases.claims import Renewal, Standing, claim_step, renew_leases
+from stepwell_broker.leases.claims import LeaseStatus, Renewal, claim_step, renew_leases
 from stepwell_broker.leases.lease import Lease
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError
@@ -68,8 +68,8 @@ class Leases:
             Renewal(one.id, one.token, one.permit.held_under if one.permit else "")
             for one in leases
         ]
-        for lease, standing in zip(leases, renew_leases(self._store, renewals), strict=True):
-            if standing is Standing.LOST:
+        for lease, status in zip(leases, renew_leases(self._store, renewals), strict=True):
+            if status is LeaseStatus.LOST:
                 lease.mark_lost()
-            elif standing is Standing.RUN_IS_ENDING:
+            elif status is LeaseStatus.RUN_IS_ENDING:
                 lease.interrupted.cancel()

@@ -49,7 +49,7 @@ def _must_be_replicated(fact: Fact) -> bool:
     """A call that is free and harmless may be made again by a master that never heard of it."""
     match fact:
         case ToolStarted():
-            return fact.hazard != "harmless" or fact.ceiling > 0
+            return fact.retry_safety != "harmless" or fact.ceiling > 0
         case ModelStarted():
             return fact.ceiling > 0
     return False
@@ -112,8 +112,8 @@ class Lease:
         """Commit what came of the step."""
         # A new master that has the claim may still lack a start that nobody waited for.
         start, self._unreplicated_start = self._unreplicated_start, ()
-        verdict = self.permit.verdict if self.permit else ()
-        return self._end(lambda: facts if self._has_started else [*start, *facts], verdict)
+        end_writes = self.permit.end_writes if self.permit else ()
+        return self._end(lambda: facts if self._has_started else [*start, *facts], end_writes)
 
     def require_replication(self) -> None:
         """Make sure that no failover can take back what led to this step, or put it back."""
@@ -129,7 +129,7 @@ class Lease:
         return self.name in self.run.steps and self.run.steps[self.name].started
 
     def _begin(self, store: Store, facts: Sequence[Fact]) -> Refusal | None:
-        checks, writes = (self.permit.checks, self.permit.taking) if self.permit else ([], [])
+        checks, writes = (self.permit.checks, self.permit.start_writes) if self.permit else ([], [])
         while isinstance(result := self._try(store, facts, checks, writes), Stale):
             # Only this lease can have started the step, in a try that it didn't hear back from.
             if self._has_started:
@@ -179,10 +179,12 @@ class Lease:
                     continue
             return result
 
-    def _is_held(self, patience: float | None = None) -> bool:
+    def _is_held(self, retry_for: float | None = None) -> bool:
         """Say whether the lease is ours, on this master and on any that may succeed it."""
         key, field = self.store.keys.run(self.run.spec.id), f"lease:{self.name}"
-        return bool(self.store.replicated(patience).call("HGET", key, field) == self.token.encode())
+        return bool(
+            self.store.replicated(retry_for).call("HGET", key, field) == self.token.encode()
+        )
 
     def _try(
         self, store: Store, facts: Sequence[Fact], checks: Sequence[Check], writes: Sequence[Write]

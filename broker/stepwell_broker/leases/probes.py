@@ -20,10 +20,10 @@ _STEP = "probe"
 _LIFE_MS = 120_000
 
 
-def probe(store: Store, queues: Iterable[str], patience: float) -> dict[str, Reach]:
-    """Send a step to each queue, and say how far each has got within `patience` seconds."""
+def probe(store: Store, queues: Iterable[str], retry_for: float) -> dict[str, Reach]:
+    """Send a step to each queue, and say how far each has got within `retry_for` seconds."""
     run_ids = {queue: _send(store, queue) for queue in queues}
-    give_up_at = time.monotonic() + patience
+    give_up_at = time.monotonic() + retry_for
     while True:
         reached = {queue: _reach(store, run_id) for queue, run_id in run_ids.items()}
         if set(reached.values()) <= {"committed"} or time.monotonic() > give_up_at:

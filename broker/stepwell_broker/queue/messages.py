@@ -52,7 +52,7 @@ def publish_each(store: Store, replies: Sequence[tuple[int, Sequence[bytes]]]) -
     if not pushes:
         return
     try:
-        store.connections.send(pushes, patience=0)
+        store.connections.send(pushes, retry_for=0)
     except StepwellError as error:
         # A message is only a hint.
         _complain(error.message)

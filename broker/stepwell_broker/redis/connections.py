@@ -81,10 +81,10 @@ class _Pool:
 class Connections:
     """A stack of redis-py connections. Its client class would double the cost of a command."""
 
-    def __init__(self, url: str, patience: float) -> None:
+    def __init__(self, url: str, retry_for: float) -> None:
         self.url = url
         self.endpoint = endpoint_of(url)
-        self.patience = patience
+        self.retry_for = retry_for
         self.has_connected = False
         # Once the password and the rights were seen to do, a denial is a change that may be undone.
         self.outlasts_denials = False
@@ -97,12 +97,12 @@ class Connections:
     def send(
         self,
         commands: Sequence[Command],
-        patience: float | None = None,
+        retry_for: float | None = None,
         replication: Replication | None = None,
     ) -> list[Any]:
         """Send commands in one round trip, and return their replies."""
-        patience = self.patience if patience is None else patience
-        give_up_at, pause = time.monotonic() + patience, 0.0
+        retry_for = self.retry_for if retry_for is None else retry_for
+        give_up_at, pause = time.monotonic() + retry_for, 0.0
         while True:
             try:
                 try:
@@ -117,7 +117,7 @@ class Connections:
                     raise self.explain(error) from None
                 if not pause and not is_behind:
                     # Always one more try: an idle connection may have died with the last server.
-                    give_up_at = time.monotonic() + patience
+                    give_up_at = time.monotonic() + retry_for
                     self.close()
                 elif time.monotonic() >= give_up_at:
                     raise self.explain(error) from None

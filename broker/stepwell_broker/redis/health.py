@@ -65,7 +65,7 @@ def topology(store: Store) -> Topology:
 def time_replication(store: Store) -> float:
     """Return how many seconds a wait for the replicas takes. Raise UNAVAILABLE if it fails."""
     began = time.monotonic()
-    store.replicated(patience=1).call("PING")
+    store.replicated(retry_for=1).call("PING")
     return time.monotonic() - began
 
 

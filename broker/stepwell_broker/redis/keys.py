@@ -98,7 +98,7 @@ class Keys:
         """List of Celery's messages."""
         return f"{self.celery}{lane}"
 
-    def once(self, agent: str, user_id: str | None, idempotency_key: str) -> str:
+    def idempotency(self, agent: str, user_id: str | None, idempotency_key: str) -> str:
         """String: the run that an idempotency key gave, and a digest of its input."""
         scoped = to_json([agent, user_id, idempotency_key]).encode()
         return f"{self.prefix}once:{hashlib.sha256(scoped).hexdigest()[:40]}"

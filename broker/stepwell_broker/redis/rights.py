@@ -38,7 +38,7 @@ def missing_rights(store: Store) -> list[str]:
     if not store.waits_for_replicas:
         del uses["wait"], uses["mark"]
     uses["celery"] = f"llen {store.keys.celery_list('any')}"
-    verdicts = zip(uses, store.run(_REFUSED, *uses.values(), patience=0), strict=True)
+    verdicts = zip(uses, store.run(_REFUSED, *uses.values(), retry_for=0), strict=True)
     refused = {name for name, is_refused in verdicts if is_refused}
 
     # Redis doesn't say whether it is the command that it refuses, or its key or channel.

@@ -18,8 +18,8 @@ from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.redis_urls import check_redis_url
 from stepwell_shared.settings import Settings
 
-PRODUCER_PATIENCE = 15
-WORKER_PATIENCE = 300
+PRODUCER_RETRY_SECONDS = 15
+WORKER_RETRY_SECONDS = 300
 
 T = TypeVar("T")
 
@@ -33,12 +33,12 @@ class _Clock:
 class Store:
     """With no URL given or configured, it joins the project's private Redis until it is closed.
 
-    `patience` is for how many seconds a command is resent while Redis is away. Other packages only
+    `retry_for` is for how many seconds a command is resent while Redis is away. Other packages only
     hand a store to the broker's functions: its keys and commands are for the broker alone.
     """
 
     def __init__(
-        self, settings: Settings, url: str | None = None, patience: float = PRODUCER_PATIENCE
+        self, settings: Settings, url: str | None = None, retry_for: float = PRODUCER_RETRY_SECONDS
     ) -> None:
         self.settings = settings
         self.keys = Keys(settings.namespace)
@@ -63,12 +63,12 @@ class Store:
             self._private.start()
             url = self._private.url
         self.url: str = url
-        self.connections = Connections(url, patience)
+        self.connections = Connections(url, retry_for)
         self._clock = _Clock()
         self._replication = self._choose_replication()
         # These two are set in the copies that `replicated` makes.
         self._awaited: Replication | None = None
-        self._patience: float | None = None
+        self._retry_for: float | None = None
 
     def _choose_replication(self) -> Replication | None:
         replicas, sentinels = self.settings.replicas, self.connections.endpoint.sentinels
@@ -83,12 +83,12 @@ class Store:
     def waits_for_replicas(self) -> bool:
         return self._replication is not None
 
-    def replicated(self, patience: float | None = None) -> "Store":
+    def replicated(self, retry_for: float | None = None) -> "Store":
         """Return this store, with replies that come only once no failover can take them back."""
         if self._replication is None:
             return self
         store = copy.copy(self)
-        store._awaited, store._patience = self._replication, patience
+        store._awaited, store._retry_for = self._replication, retry_for
         return store
 
     def read_replicated(
@@ -108,20 +108,20 @@ class Store:
                 raise
         return read(self.replicated())
 
-    def require_replicas(self, patience: float | None = None) -> None:
+    def require_replicas(self, retry_for: float | None = None) -> None:
         """Raise if a write would not be replicated, while there is still nothing to take back."""
         if self._replication and not self._replication.is_presumed_well:
-            self.connections.send([], patience, self._replication)
+            self.connections.send([], retry_for, self._replication)
 
     def count_replicas(self) -> None:
         """Keep up the record of how long a replica has been gone, where one is needed."""
         if self._replication and isinstance(rule := self._replication.rule, Counted):
-            report = master_report(self._send([REPORT], patience=0)[0])
-            rule.note_shortfall(lambda commands: self._send(commands, patience=0), report)
+            report = master_report(self._send([REPORT], retry_for=0)[0])
+            rule.note_shortfall(lambda commands: self._send(commands, retry_for=0), report)
 
-    def _send(self, commands: Sequence[Command], patience: float | None = None) -> list[Any]:
-        patience = self._patience if patience is None else patience
-        return self.connections.send(commands, patience, self._awaited)
+    def _send(self, commands: Sequence[Command], retry_for: float | None = None) -> list[Any]:
+        retry_for = self._retry_for if retry_for is None else retry_for
+        return self.connections.send(commands, retry_for, self._awaited)
 
     def call(self, *command: str | bytes | int | float) -> Any:
         return self._send([command])[0]
@@ -134,13 +134,13 @@ class Store:
         return replies
 
     def run(
-        self, script: Script, *args: str | bytes | int | float, patience: float | None = None
+        self, script: Script, *args: str | bytes | int | float, retry_for: float | None = None
     ) -> Any:
         rest = (0, self.keys.prefix, *args)
         try:
-            return self._send([("EVALSHA", script.sha, *rest)], patience)[0]
+            return self._send([("EVALSHA", script.sha, *rest)], retry_for)[0]
         except NoScriptError:
-            return self._send([("EVAL", script.source, *rest)], patience)[0]
+            return self._send([("EVAL", script.source, *rest)], retry_for)[0]
 
     def run_each(self, script: Script, calls: Sequence[Command]) -> list[Any]:
         """Run a script once for each list of arguments, in one round trip."""
@@ -160,7 +160,7 @@ class Store:
         return self.read_clock() if self._clock.offset is None else self._estimate()
 
     def read_clock(self) -> int:
-        seconds, micros = self.connections.send([("TIME",)], self._patience)[0]
+        seconds, micros = self.connections.send([("TIME",)], self._retry_for)[0]
         self.set_clock(int(seconds) * 1000 + int(micros) // 1000)
         return self._estimate()
 
@@ -168,7 +168,7 @@ class Store:
         return round((self._clock.offset or 0) + time.monotonic() * 1000)
 
     def give_up_on_outages(self) -> None:
-        self.connections.patience = 0
+        self.connections.retry_for = 0
 
     def close(self) -> None:
         self.connections.close()

@@ -51,8 +51,8 @@ class Catalogue:
             "NOT_FOUND", f"no worker has published an agent {name!r}.{suggest(name, known)}"
         )
 
-    def require(self, name: str, patience: float = 0) -> AgentInfo:
-        give_up_at = time.monotonic() + patience
+    def require(self, name: str, retry_for: float = 0) -> AgentInfo:
+        give_up_at = time.monotonic() + retry_for
         while (agent := self.find(name)) is None:
             if time.monotonic() >= give_up_at:
                 raise StepwellError(

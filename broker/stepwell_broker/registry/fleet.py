@@ -47,9 +47,9 @@ def extend_listing(store: Store, worker_id: str) -> bool:
     return bool(known)
 
 
-def withdraw(store: Store, worker_id: str) -> None:
+def deregister(store: Store, worker_id: str) -> None:
     commands = [("DEL", store.keys.worker(worker_id)), ("ZREM", store.keys.workers, worker_id)]
-    store.connections.send(commands, patience=0)
+    store.connections.send(commands, retry_for=0)
 
 
 def live_workers(store: Store) -> list[WorkerInfo]:

@@ -73,7 +73,7 @@ def read_replicated(store: Store, run_id: str, after: int) -> Entries:
     A new master would give the numbers of the events that it lacks to others.
     """
     try:
-        reply, exists = store.replicated(patience=0).pipeline(look(store, run_id, after))
+        reply, exists = store.replicated(retry_for=0).pipeline(look(store, run_id, after))
     except Outage:
         return [], None
     return found(run_id, reply, exists)

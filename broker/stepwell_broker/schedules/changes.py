@@ -11,7 +11,7 @@ from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import first_records
 from stepwell_broker.schedules.records import Plan, no_such_schedule, read_stored
 from stepwell_broker.schedules.timing import Timing
-from stepwell_broker.submit.submissions import batch_for, refusal_in
+from stepwell_broker.submit.submissions import refusal_in, submission_for
 from stepwell_shared.ids import new_run_id
 from stepwell_shared.values import to_json
 
@@ -62,9 +62,9 @@ def fire_tick(store: Store, key: str, now: int) -> None:
     # A session's turns are a line already.
     in_line = overlap == "skip" or (overlap == "queue" and not spec.session)
     spec = replace(spec, id=new_run_id(), in_schedule_line=in_line)
-    batch = batch_for(store, spec, [stored.input], {})
-    batch.line = key if in_line else None
-    line = batch.line or (batch.session and overlap == "queue" and batch.session.key)
+    submission = submission_for(store, spec, [stored.input], {})
+    submission.line = key if in_line else None
+    line = submission.line or (submission.session and overlap == "queue" and submission.session.key)
     live = (
         store.keys.session_turns(line) if line else "",
         1 if overlap == "skip" else MOST_IN_LINE,
@@ -72,7 +72,7 @@ def fire_tick(store: Store, key: str, now: int) -> None:
     advance = (stored.revision, _new_revision(), next(stored.timing.ticks(now, stored.next_tick)))
     state, record = first_records(spec)
     run = (spec.id, state, stored.input, record)
-    match reply := store.run(_TICK, key, *advance, *live, to_json(batch), *run, patience=0):
+    match reply := store.run(_TICK, key, *advance, *live, to_json(submission), *run, retry_for=0):
         case [b"ok", written_at, sent]:
             publish(store, written_at, sent)
         case [b"stale"]:

@@ -4,7 +4,8 @@
 -- @include redis/memory
 -- @include schedules/budgets
 local key, name, budgets = ARGV[2], ARGV[3], cjson.decode(ARGV[9])
-local format, timing, tick, paused = unpack(redis.call('HMGET', key, 'v', 'timing', 'next', 'paused'))
+local format, timing, tick, paused =
+  unpack(redis.call('HMGET', key, 'v', 'timing', 'next', 'paused'))
 if is_newer(format) then return {'newer'} end
 for position, budget in ipairs(budgets) do
   if redis.call('EXISTS', budget) == 0 then return {'no budget', position} end

@@ -6,7 +6,8 @@
 local function join_turns(run, session)
   if session.index then
     if redis.call('HSETNX', session.key, 'v', FORMAT) == 1 then
-      redis.call('HSET', session.key, 'id', session.id, 'created', whole(now), 'updated', whole(now))
+      redis.call('HSET', session.key, 'id', session.id, 'created', whole(now),
+        'updated', whole(now))
       redis.call('ZADD', session.index, redis.call('INCR', keys.sequence), session.key)
     end
     raise_format(session.key)

@@ -49,13 +49,13 @@ class _Start(Struct):
     at: str
 
 
-class _Once(Struct):
+class _IdempotencyKey(Struct):
     key: str
     digest: str
 
 
-class Batch(Struct, omit_defaults=True):
-    """What the runs of one submit share. Only a single run can have `session` or `once`.
+class Submission(Struct, omit_defaults=True):
+    """What the runs of one submit share. Only a single run can have `session` or `idempotency`.
 
     `labels` are the keys of their indexes. `line` is the key of a schedule whose runs take turns.
     """
@@ -67,7 +67,7 @@ class Batch(Struct, omit_defaults=True):
     labels: list[str] | None = None
     room: _Room | None = None
     session: Turn | None = None
-    once: _Once | None = None
+    idempotency: _IdempotencyKey | None = None
     start: _Start | None = None
     line: str | None = None
 
@@ -80,35 +80,37 @@ def submit(
     idempotency_key: str | None = None,
 ) -> list[str]:
     """Create a run like `spec` for each input, given as JSON, and return their ids."""
-    keys, batch = store.keys, batch_for(store, spec, inputs, headers)
+    keys, submission = store.keys, submission_for(store, spec, inputs, headers)
     if idempotency_key is not None:
         asked = [msgspec.json.decode(inputs[0]), spec.session and spec.session.id]
         digest = hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest()[:32]
-        batch.once = _Once(keys.once(spec.agent, spec.user_id, idempotency_key), digest)
+        submission.idempotency = _IdempotencyKey(
+            keys.idempotency(spec.agent, spec.user_id, idempotency_key), digest
+        )
 
     store.require_replicas()
     accepted: list[str] = []
-    largest = max(map(len, inputs), default=1) + len(batch.headers)
+    largest = max(map(len, inputs), default=1) + len(submission.headers)
     at_once = min(RUNS_IN_A_SCRIPT, BYTES_IN_A_SCRIPT // largest + 1)
     for start in range(0, len(inputs), at_once):
         try:
-            accepted += _write(store, spec, batch, inputs[start : start + at_once])
+            accepted += _write(store, spec, submission, inputs[start : start + at_once])
         except StepwellError as error:
             if not accepted:
                 raise
             progress = f"The first {len(accepted)} of {len(inputs)} inputs were accepted."
             raise StepwellError(error.code, f"{error.message} {progress}") from None
         # Room for all was checked with the first script, so that none is refused half way.
-        batch.room = None
+        submission.room = None
     return accepted
 
 
-def batch_for(
+def submission_for(
     store: Store, spec: RunSpec, inputs: Sequence[str], headers: Mapping[str, str]
-) -> Batch:
+) -> Submission:
     keys, headers_json = store.keys, to_json(headers) if headers else ""
     size = sum(len(one.encode()) + BYTES_FOR_A_RUN + len(headers_json) for one in inputs)
-    batch = Batch(
+    submission = Submission(
         agent=spec.agent,
         headers=headers_json,
         budgets=[keys.budget(name) for name in spec.budgets],
@@ -118,22 +120,22 @@ def batch_for(
         session=turn_of(keys, spec.session) if spec.session else None,
     )
     if spec.start_at is not None:
-        batch.start = _Start(START, to_json(StartDue()), str(spec.start_at))
-    return batch
+        submission.start = _Start(START, to_json(StartDue()), str(spec.start_at))
+    return submission
 
 
-def _write(store: Store, spec: RunSpec, batch: Batch, inputs: Sequence[str]) -> list[str]:
+def _write(store: Store, spec: RunSpec, submission: Submission, inputs: Sequence[str]) -> list[str]:
     run_ids = [new_run_id() for _ in inputs]
     args: list[str] = []
     for run_id, input in zip(run_ids, inputs, strict=True):
         state, record = first_records(replace(spec, id=run_id))
         args += (run_id, state, input, record)
     try:
-        reply = store.replicated().run(_SUBMIT, to_json(batch), *args)
+        reply = store.replicated().run(_SUBMIT, to_json(submission), *args)
     except NotReplicated:
         # A repeat finds a run that has a key. Any other it would run a second time.
-        if not batch.once:
-            _withdraw(store, run_ids)
+        if not submission.idempotency:
+            _cancel_unaccepted(store, run_ids)
         raise
     match reply:
         case [b"ok", now, sent]:
@@ -169,7 +171,7 @@ def refusal_in(store: Store, spec: RunSpec, reply: Any) -> StepwellError:
     return no_room(reply[0])
 
 
-def _withdraw(store: Store, run_ids: Sequence[str]) -> None:
+def _cancel_unaccepted(store: Store, run_ids: Sequence[str]) -> None:
     """Cancel runs that were stored and never accepted. Their writes wait for replicas too."""
     halt = Halt("CANCELLED", "its submit failed, because Redis's replicas were away.")
     with suppress(StepwellError):

@@ -1,7 +1,7 @@
 -- Give a notification to the oldest wait on its topic, or keep it. Safe to repeat.
 -- ARGV[2..] the topic's key, the receipt's key, for how many ms to keep that, a digest of the data,
---           this notification's id, its data, its ttl in ms, the most that a topic keeps, and in how
---           many ms the dispatcher is to deliver it if the caller doesn't
+--           this notification's id, its data, its ttl in ms, the most that a topic keeps, and in
+--           how many ms the dispatcher is to deliver it if the caller doesn't
 -- Returns   {'delivered', run, the signal's name} | {'kept'} | {'repeated', run or '', its id}
 --           | {'conflict'} | {'full'} | {'again'} | {'no memory'} | {'no info'}
 -- @include commit/topics

@@ -61,7 +61,7 @@ def _record(draft: Draft, fact: f.Fact) -> None:
         case f.CallReturned():
             calls.finish(draft, fact)
         case f.ToolBroke():
-            calls.break_off(draft, fact)
+            calls.fail_try(draft, fact)
         case f.LateResult():
             calls.keep_late_result(draft, fact)
         case f.AskAgain():

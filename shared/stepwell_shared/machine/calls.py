@@ -6,14 +6,14 @@ from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
-from stepwell_shared.machine.state import MAX_TRIES, Call, Hazard, Phase, Step, StepKind
+from stepwell_shared.machine.state import MAX_TRIES, Call, Phase, RetrySafety, Step, StepKind
 from stepwell_shared.machine.waits import approvals, results
 from stepwell_shared.records.outcomes import RunError
 
-Mishap = Literal["raised", "timed out", "lost its worker"]
-Remedy = Literal["tool error", "run again", "in doubt"]
+Failure = Literal["raised", "timed out", "lost its worker"]
+Recovery = Literal["tool error", "run again", "in doubt"]
 
-FAILURE_TABLE: dict[Hazard, dict[Mishap, Remedy]] = {
+FAILURE_TABLE: dict[RetrySafety, dict[Failure, Recovery]] = {
     "harmless": {"raised": "tool error", "timed out": "tool error", "lost its worker": "run again"},
     "idempotent": {"raised": "run again", "timed out": "run again", "lost its worker": "run again"},
     "undeclared": {"raised": "tool error", "timed out": "in doubt", "lost its worker": "in doubt"},
@@ -29,7 +29,9 @@ def enqueue(draft: Draft, name: str) -> None:
 
 def start(draft: Draft, fact: f.ToolStarted) -> None:
     tries = draft.run.calls[fact.step].tries + 1
-    draft.set_call(fact.step, hazard=fact.hazard, version=fact.version, approvers=fact.approvers)
+    draft.set_call(
+        fact.step, retry_safety=fact.retry_safety, version=fact.version, approvers=fact.approvers
+    )
     call = draft.set_call(fact.step, phase=Phase.STARTED, tries=tries)
     draft.begin(fact.step, fact.ceiling)
     call_id = ids.call_id(draft.id, fact.step)
@@ -59,30 +61,32 @@ def finish(draft: Draft, fact: f.CallReturned) -> None:
     draft.close_call(fact)
 
 
-def break_off(draft: Draft, fact: f.ToolBroke) -> None:
+def fail_try(draft: Draft, fact: f.ToolBroke) -> None:
     if fact.trace:
         draft.do(e.Keep("trace", fact.step, fact.trace))
     if fact.stalls_its_worker:
         _isolate(draft, fact.step)
-    mend(draft, fact.step, fact.how, fact.message, fact.bill)
+    follow_failure_table(draft, fact.step, fact.how, fact.message, fact.bill)
 
 
-def mend(draft: Draft, name: str, mishap: Mishap, message: str, bill: f.Bill) -> None:
+def follow_failure_table(
+    draft: Draft, name: str, failure_kind: Failure, message: str, bill: f.Bill
+) -> None:
     """Do what the failure table says for a started call that gave no result."""
     call, step = draft.run.calls[name], draft.run.steps[name]
-    remedy = FAILURE_TABLE[call.hazard][mishap]
-    harmless = call.hazard == "harmless"
-    if mishap == "lost its worker" and not step.internal_error:
+    recovery = FAILURE_TABLE[call.retry_safety][failure_kind]
+    harmless = call.retry_safety == "harmless"
+    if failure_kind == "lost its worker" and not step.internal_error:
         _isolate(draft, name)
-    if remedy == "tool error":
+    if recovery == "tool error":
         code: Literal["TIMEOUT", "TOOL_FAILED"]
-        code = "TIMEOUT" if mishap == "timed out" else "TOOL_FAILED"
+        code = "TIMEOUT" if failure_kind == "timed out" else "TOOL_FAILED"
         finish(draft, f.CallReturned(name, message, bill, code, is_error=True))
-    elif remedy == "run again" and call.tries < MAX_TRIES and step.lost_tries < MAX_TRIES:
+    elif recovery == "run again" and call.tries < MAX_TRIES and step.lost_tries < MAX_TRIES:
         draft.emit_call_end(name, "retrying", bill)
         draft.set_call(name, phase=Phase.QUEUED, uncertain=call.uncertain or not harmless)
         backoff = draft.rules.retry_delay * 2 ** (call.tries - 1)
-        draft.enqueue(name, step, 0 if mishap == "lost its worker" else backoff)
+        draft.enqueue(name, step, 0 if failure_kind == "lost its worker" else backoff)
     else:
         give_up(draft, name, message, bill, in_doubt=not harmless)
 

@@ -29,7 +29,9 @@ def wind_down(draft: Draft) -> None:
 
 def _abandon_call(draft: Draft, name: str) -> None:
     call = draft.run.calls[name]
-    if call.phase == Phase.DELEGATED or (call.phase == Phase.STARTED and call.hazard != "harmless"):
+    if call.phase == Phase.DELEGATED or (
+        call.phase == Phase.STARTED and call.retry_safety != "harmless"
+    ):
         return
     waits.withdraw(draft, name)
     if call.phase == Phase.STARTED:

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from stepwell_shared.definitions.models import Reason
 from stepwell_shared.errors import Code
-from stepwell_shared.machine.state import Call, Hazard, Rules
+from stepwell_shared.machine.state import Call, RetrySafety, Rules
 from stepwell_shared.records.approvals import Action, ApprovalRule
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import Outcome, RunError
@@ -93,7 +93,7 @@ class BatchVetted(Struct, frozen=True):
 
 class ToolStarted(Struct, frozen=True):
     step: str
-    hazard: Hazard
+    retry_safety: RetrySafety
     version: str = "1"
     ceiling: int = 0
     approvers: ApprovalRule | None = None

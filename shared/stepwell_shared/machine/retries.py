@@ -47,7 +47,7 @@ def _recover(draft: Draft, name: str, why: str) -> None:
     draft.set_step(name, lost_tries=draft.run.steps[name].lost_tries + 1)
     step = draft.run.steps[name]
     if step.kind == StepKind.TOOL and step.started:
-        calls.mend(draft, name, "lost its worker", why, f.Bill(None))
+        calls.follow_failure_table(draft, name, "lost its worker", why, f.Bill(None))
         return
     if step.kind == StepKind.MODEL and step.started:
         model_calls.emit_failure(draft, name, "unavailable", why, f.Bill(None))

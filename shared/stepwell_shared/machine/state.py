@@ -16,7 +16,7 @@ from stepwell_shared.settings import DEFAULT_QUEUE
 MAX_TRIES = 3
 
 # The rows of the failure table: what repeating a tool could do.
-Hazard = Literal["harmless", "idempotent", "undeclared", "write"]
+RetrySafety = Literal["harmless", "idempotent", "undeclared", "write"]
 WaitKind = Literal["approval", "doubt", ToolWaitKind]
 
 
@@ -175,7 +175,7 @@ class Call(Record, frozen=True):
     queue: str = DEFAULT_QUEUE
     side_by_side: bool = False
     phase: Phase = Phase.PLANNED
-    hazard: Hazard = "harmless"
+    retry_safety: RetrySafety = field(default="harmless", name="hazard")
     tries: int = 0
     uncertain: bool = False
     wait: OpenWait | None = field(default=None, name="question")

@@ -24,7 +24,7 @@ from stepwell_shared.settings import (
     read_env_file,
 )
 from stepwell_workers.project.discovery import find_agents
-from stepwell_workers.project.loading import Served, check_delegates
+from stepwell_workers.project.loading import LoadedAgent, check_delegates
 
 LONG_WAIT_SECONDS = 60
 
@@ -47,7 +47,7 @@ def examine() -> Iterator[Finding]:
     else:
         yield Finding("ok", "agents", "There is no agents/ here, so no key or price was checked.")
     try:
-        with closing(Store(settings, patience=0)) as store:
+        with closing(Store(settings, retry_for=0)) as store:
             yield from examine_redis(store)
             yield from _workers(store, agents)
     except StepwellError as error:
@@ -75,7 +75,7 @@ def _agents(settings: Settings, loaded: list[AgentInfo]) -> Iterator[Finding]:
     delegates = {one.name for agent in found.agents for one in agent.agents}
     for agent in found.agents:
         try:
-            served = Served(agent, settings, known)
+            served = LoadedAgent(agent, settings, known)
         except StepwellError as error:
             yield Finding("problem", "agents", error.message)
             continue

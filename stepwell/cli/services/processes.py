@@ -10,7 +10,7 @@ from stepwell.cli.connection import on_stop_signals
 from stepwell_broker.dispatcher.loop import Dispatcher
 from stepwell_broker.redis.connections import without_password
 from stepwell_broker.redis.rights import require_rights
-from stepwell_broker.redis.store import WORKER_PATIENCE, Store
+from stepwell_broker.redis.store import WORKER_RETRY_SECONDS, Store
 from stepwell_shared.settings import DEFAULT_QUEUE, load_settings
 from stepwell_workers.telemetry.logs import configure_logging
 
@@ -67,7 +67,7 @@ def worker(concurrency: int | None, queues: tuple[str, ...], log_level: str, as_
 def dispatcher(log_level: str, as_json: bool) -> None:
     """Fire timers and recover lost steps. Every worker does this too."""
     configure_logging(log_level.upper(), as_json)
-    with closing(Store(load_settings(), patience=WORKER_PATIENCE)) as store:
+    with closing(Store(load_settings(), retry_for=WORKER_RETRY_SECONDS)) as store:
         require_rights(store)
         loop = Dispatcher(store)
         with on_stop_signals(lambda *_: loop.stop()):

@@ -90,12 +90,12 @@ def test_every_budget_ends_within_its_limit_and_equal_to_the_cost_of_its_runs(ne
         budgets = fleet.client.budgets
         for name, limit in LIMITS.items():
             budgets.set(name, limit)
-        terms = [(draw.choice([*TEAMS]), draw.choice([None, 2500, 6000])) for _ in range(RUNS)]
+        accounts = [(draw.choice([*TEAMS]), draw.choice([None, 2500, 6000])) for _ in range(RUNS)]
         runs = [
             fleet.submit(
                 "worker", f"[{job}]", budgets=[team, "all"], limits=Limits(max_cost_micros=cap)
             )
-            for job, (team, cap) in enumerate(terms)
+            for job, (team, cap) in enumerate(accounts)
         ]
 
         def within_limits():
@@ -119,7 +119,7 @@ def test_every_budget_ends_within_its_limit_and_equal_to_the_cost_of_its_runs(ne
     for entry in fleet.ledger("searched"):
         truly[entry["job"]] += entry["cost"]
     charged, mishaps = Counter(), Counter()
-    for job, (run, outcome, (team, cap)) in enumerate(zip(runs, outcomes, terms, strict=True)):
+    for job, (run, outcome, (team, cap)) in enumerate(zip(runs, outcomes, accounts, strict=True)):
         steps, cost = list(steps_in(run.inspect())), outcome.cost_micros
         assert cost == sum(step.cost_micros for step in steps)
         assert cost - outcome.unconfirmed_micros <= truly[job] <= cost <= (cap or cost)

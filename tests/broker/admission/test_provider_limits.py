@@ -7,7 +7,7 @@ import pytest
 from stepwell import Allow, Hooks, Limits, Model, usd
 from tests.support import ledger
 from tests.support.agents import agent
-from tests.support.provider_agents import attempts, provider_table, wait_until_parked
+from tests.support.provider_agents import attempts, provider_table, wait_until_waitlisted
 from tests.support.provider_server import Failure, Reply
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -46,7 +46,7 @@ guarded = agent("guarded", model="single", auth="one", input_guards=[held_up])
 
 
 @pytest.fixture
-def gate(fleet):
+def rate_limit(fleet):
     return fleet.store.keys.rate_limit("one")
 
 
@@ -67,39 +67,39 @@ def test_no_more_calls_than_the_limit_are_ever_in_flight(fleet, provider):
     crowded = threading.Event()
     provider.script("crowd", lambda _: Reply(["ok", 0.01], wait=crowded))
     runs = fleet.client.submit_many("crowd", ["go"] * 60)
-    wait_until_parked(fleet, fleet.store.keys.rate_limit("three"), 57)
+    wait_until_waitlisted(fleet, fleet.store.keys.rate_limit("three"), 57)
     provider.wait_for("crowd", 3)
     crowded.set()
     assert {run.result(PATIENCE).output for run in runs} == {"ok"}
     assert (provider.peak["crowd"], len(provider.requests("crowd"))) == (3, 60)
 
 
-def test_waiting_calls_hold_no_worker(fleet, provider, gate):
+def test_waiting_calls_hold_no_worker(fleet, provider, rate_limit):
     _, answer = hold_the_slot(fleet, provider)
     more_than_the_fleets_slots = 40
     runs = fleet.client.submit_many("single", ["go"] * more_than_the_fleets_slots)
-    wait_until_parked(fleet, gate, len(runs))
+    wait_until_waitlisted(fleet, rate_limit, len(runs))
     provider.script("free", Reply("through"))
     assert fleet.run("free").output == "through"
     answer.set()
     assert {run.result(PATIENCE).status for run in runs} == {"succeeded"}
 
 
-def test_the_limit_is_the_providers_whichever_model_is_called(fleet, provider, gate):
+def test_the_limit_is_the_providers_whichever_model_is_called(fleet, provider, rate_limit):
     _, answer = hold_the_slot(fleet, provider)
     provider.script("sibling", Reply("ok"))
     run = fleet.submit("sibling")
-    wait_until_parked(fleet, gate)
+    wait_until_waitlisted(fleet, rate_limit)
     assert not provider.requests("sibling")
     answer.set()
     assert run.result(PATIENCE).output == "ok"
 
 
-def test_a_backlog_stays_queued_and_its_clocks_do_not_run(fleet, provider, gate):
+def test_a_backlog_stays_queued_and_its_clocks_do_not_run(fleet, provider, rate_limit):
     brief = Limits(max_duration=2)
     _, answer = hold_the_slot(fleet, provider)
     run = fleet.submit("single", limits=brief)
-    wait_until_parked(fleet, gate)
+    wait_until_waitlisted(fleet, rate_limit)
     provider.script("free", Reply(wait=answer))
     assert fleet.run("free", limits=brief).error.code == "TIMEOUT"
     assert run.status() == "queued"
@@ -108,7 +108,7 @@ def test_a_backlog_stays_queued_and_its_clocks_do_not_run(fleet, provider, gate)
 
 
 def test_no_clock_runs_for_a_first_permit_that_a_guard_missed_or_a_fallback_needs(
-    fleet, provider, gate
+    fleet, provider, rate_limit
 ):
     brief = Limits(max_duration=2)
     outrun = fleet.submit("guarded", limits=brief)
@@ -117,7 +117,7 @@ def test_no_clock_runs_for_a_first_permit_that_a_guard_missed_or_a_fallback_need
     fleet.release(outrun.id)
     provider.script("spare", Failure(400))
     fallen_back = fleet.submit("spare", limits=brief)
-    wait_until_parked(fleet, gate, 2)
+    wait_until_waitlisted(fleet, rate_limit, 2)
     provider.script("free", Reply(wait=answer))
     assert fleet.run("free", limits=brief).error.code == "TIMEOUT"
     answer.set()
@@ -125,7 +125,7 @@ def test_no_clock_runs_for_a_first_permit_that_a_guard_missed_or_a_fallback_need
     assert len(fleet.ledger("guarded", outrun)) == 1
 
 
-def test_a_started_run_and_its_delegate_wait_ahead_of_later_runs(fleet, provider, gate):
+def test_a_started_run_and_its_delegate_wait_ahead_of_later_runs(fleet, provider, rate_limit):
     asked = threading.Event()
     delegation = Reply(calls=[("agent_single", {"prompt": "child"})], wait=asked)
     provider.script("boss", delegation, Reply("done"))
@@ -134,11 +134,11 @@ def test_a_started_run_and_its_delegate_wait_ahead_of_later_runs(fleet, provider
     runs = [fleet.submit("boss")]
     provider.wait_for("boss")
     runs += fleet.client.submit_many("single", ["later"] * 5)
-    wait_until_parked(fleet, gate, 5)
+    wait_until_waitlisted(fleet, rate_limit, 5)
     asked.set()
     # One later run may take the slot while the child is being made.
     provider.wait_for("single")
-    wait_until_parked(fleet, gate, 5)
+    wait_until_waitlisted(fleet, rate_limit, 5)
     first.set()
     provider.wait_for("single", 2)
     assert "child" in prompts(provider, "single")
@@ -146,50 +146,50 @@ def test_a_started_run_and_its_delegate_wait_ahead_of_later_runs(fleet, provider
     assert {run.result(PATIENCE).status for run in runs} == {"succeeded"}
 
 
-def test_a_failed_call_gives_back_its_slot(fleet, provider, gate):
+def test_a_failed_call_gives_back_its_permit(fleet, provider, rate_limit):
     provider.script("single", Failure(400))
     assert fleet.run("single").status == "failed"
-    assert not fleet.redis.raw.exists(f"{gate}:slots")
+    assert not fleet.redis.raw.exists(f"{rate_limit}:slots")
 
 
-def test_a_cancel_frees_a_slot_and_leaves_the_line(fleet, provider, gate):
+def test_a_cancel_frees_a_permit_and_leaves_the_line(fleet, provider, rate_limit):
     holder, _ = hold_the_slot(fleet, provider)
     leaver, stayer = fleet.submit("single", "leaver"), fleet.submit("single", "stayer")
-    wait_until_parked(fleet, gate, 2)
+    wait_until_waitlisted(fleet, rate_limit, 2)
     leaver.cancel()
     holder.cancel()
     assert stayer.result(PATIENCE).output == "ok"
     assert prompts(provider, "single") == ["holder", "stayer"]
 
 
-def test_a_call_that_waits_for_a_slot_reserves_no_money(fleet, provider):
+def test_a_call_that_waits_for_a_permit_reserves_no_money(fleet, provider):
     fleet.client.budgets.set("shared", usd(1))
     _, answer = hold_the_slot(fleet, provider, "paid", budgets=["shared"])
     for_one_call = fleet.client.budgets.get("shared").reserved_micros
     run = fleet.submit("paid", budgets=["shared"])
-    wait_until_parked(fleet, fleet.store.keys.rate_limit("paid"))
+    wait_until_waitlisted(fleet, fleet.store.keys.rate_limit("paid"))
     assert fleet.client.budgets.get("shared").reserved_micros == for_one_call > 0
     answer.set()
     assert run.result(PATIENCE).output == "ok"
 
 
 def test_the_minute_slides_and_counts_retries(fleet, provider):
-    gate, redis = fleet.store.keys.rate_limit("slow"), fleet.redis.raw
+    rate_limit, redis = fleet.store.keys.rate_limit("slow"), fleet.redis.raw
 
     def let_a_minute_pass_since(calls):
-        for call in redis.zrange(f"{gate}:starts", 0, calls - 1):
-            redis.zincrby(f"{gate}:starts", -60_000, call)
+        for call in redis.zrange(f"{rate_limit}:starts", 0, calls - 1):
+            redis.zincrby(f"{rate_limit}:starts", -60_000, call)
 
     provider.script("metered", Failure(500), Reply("ok"))
     assert len(attempts(fleet.submit("metered"))) == 2
     runs = fleet.client.submit_many("metered", [str(number) for number in range(7)])
-    wait_until_parked(fleet, gate, 5)
+    wait_until_waitlisted(fleet, rate_limit, 5)
     provider.wait_for("metered", 4)
     let_a_minute_pass_since(1)
     # It comes when there is room, but it is the last in line.
     runs.append(fleet.submit("metered", "latecomer"))
     provider.wait_for("metered", 5)
-    wait_until_parked(fleet, gate, 5)
+    wait_until_waitlisted(fleet, rate_limit, 5)
     assert len(provider.requests("metered")) == 5
     assert "latecomer" not in prompts(provider, "metered")
     for calls in (9, 10):
@@ -198,26 +198,26 @@ def test_the_minute_slides_and_counts_retries(fleet, provider):
     assert {run.result(PATIENCE).output for run in runs} == {"ok"}
 
 
-def test_a_slot_that_could_not_be_renewed_lasts_as_long_as_its_lease(fleet, provider, gate):
+def test_a_permit_that_could_not_be_renewed_lasts_as_long_as_its_lease(fleet, provider, rate_limit):
     _, answer = hold_the_slot(fleet, provider)
-    redis, slots = fleet.redis.raw, f"{gate}:slots"
+    redis, slots = fleet.redis.raw, f"{rate_limit}:slots"
     ((slot, expiry),) = redis.zrange(slots, 0, -1, withscores=True)
     wait_for(lambda: redis.zscore(slots, slot) > expiry, "the slot to be renewed")
     # As an outage of Redis would leave it.
     redis.zadd(slots, {slot: 0})
     run = fleet.submit("single")
-    wait_until_parked(fleet, gate)
+    wait_until_waitlisted(fleet, rate_limit)
     answer.set()
     assert run.result(PATIENCE).output == "ok"
     assert provider.peak["single"] == 1
 
 
-def test_a_killed_worker_leaks_no_slot(fleet, provider, gate):
+def test_a_killed_worker_leaks_no_permit(fleet, provider, rate_limit):
     holder, _ = hold_the_slot(fleet, provider, "watched")
     provider.script("single", Reply("ok"))
     waiter = fleet.submit("single")
-    wait_until_parked(fleet, gate)
+    wait_until_waitlisted(fleet, rate_limit)
     # This comes last, since it leaves the module's fleet with one worker.
     fleet.worker(fleet.ledger("calling", holder)[-1]["pid"]).kill()
     assert [run.result(PATIENCE).output for run in (holder, waiter)] == ["ok", "ok"]
-    assert not fleet.redis.raw.exists(f"{gate}:slots")
+    assert not fleet.redis.raw.exists(f"{rate_limit}:slots")

@@ -14,7 +14,7 @@ from stepwell_shared.settings import Provider
 from tests.support.keyspace import FAR, Scores
 
 WAITERS = 30
-GATE, BUDGET, BREAKER = "gate:openai", "budget:acme", "breaker:openai:big"
+RATE_LIMIT, BUDGET, BREAKER = "gate:openai", "budget:acme", "breaker:openai:big"
 
 
 class Line:
@@ -23,7 +23,7 @@ class Line:
     def __init__(self, space, raw, waitlist):
         self.space, self.raw, self.waitlist, self.claims = space, raw, waitlist, 0
         self._leases = Leases(space.store)
-        at_once = 1 if waitlist == GATE else None
+        at_once = 1 if waitlist == RATE_LIMIT else None
         self._provider = Provider(api="openai-chat", max_concurrency=at_once)
         set_budget(space.store, "acme", 10 if waitlist == BUDGET else 10**6, None)
         if waitlist == BREAKER:
@@ -73,7 +73,7 @@ class Line:
             self.raw.hset(woken, step_id, b"%d:%s" % (kept_until, place.partition(b":")[2]))
 
 
-@pytest.fixture(params=[GATE, BUDGET, BREAKER])
+@pytest.fixture(params=[RATE_LIMIT, BUDGET, BREAKER])
 def line(request, space, redis_server):
     return Line(space, redis_server.raw, request.param)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from stepwell import StepwellError
-from stepwell_broker.leases.claims import Renewal, Standing, claim_step, renew_leases
+from stepwell_broker.leases.claims import LeaseStatus, Renewal, claim_step, renew_leases
 from stepwell_broker.leases.holder import Leases
 from stepwell_broker.redis.formats import FORMAT
 from tests.support.keyspace import GONE, LEASE, OTHER, RUN, THIRD, Now, Scores, record, state
@@ -73,8 +73,8 @@ def test_only_the_holder_renews_a_lease_and_its_permit_and_hears_that_the_run_is
             "gate:openai:slots": {f"{held} a": Now(LEASE)},
         }
     ):
-        standings = renew_leases(space.store, asked)
-    assert standings == [Standing.HELD, Standing.RUN_IS_ENDING, Standing.LOST]
+        statuses = renew_leases(space.store, asked)
+    assert statuses == [LeaseStatus.HELD, LeaseStatus.RUN_IS_ENDING, LeaseStatus.LOST]
 
 
 def test_an_event_is_added_under_the_lease_and_not_after_it_is_lost(queued, monkeypatch):

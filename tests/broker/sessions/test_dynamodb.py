@@ -12,7 +12,7 @@ from stepwell_shared.records.messages import Message
 from stepwell_shared.values import to_json
 from tests.support import conversations, dynamodb_server
 from tests.support.agents import call, plan
-from tests.support.conversations import GATED, Talk
+from tests.support.conversations import NEEDS_APPROVAL, Talk
 from tests.support.fleet import Fleet
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -174,10 +174,10 @@ def test_a_missing_table_wrong_keys_or_an_unknown_profile_are_refused_at_once(fl
 def test_a_turn_stays_with_the_store_that_it_was_submitted_to(new_fleet, dynamodb):
     fleet = new_fleet(module=conversations.__name__)
     old, talk = fleet.start_worker(), Talk(fleet)
-    _, gated, last = map(talk.submit, ("one", GATED, "last"))
-    (approval,) = fleet.approvals(gated)
+    _, unapproved, last = map(talk.submit, ("one", NEEDS_APPROVAL, "last"))
+    (approval,) = fleet.approvals(unapproved)
     old.kill()
     fleet.write("stepwell.toml", (fleet.folder / "stepwell.toml").read_text() + dynamodb.settings())
     fleet.start_worker()
     fleet.client.approvals.approve(approval.id, actor="ana")
-    assert json.loads(last.result(PATIENCE).output) == ["one", GATED[:8], "last"]
+    assert json.loads(last.result(PATIENCE).output) == ["one", NEEDS_APPROVAL[:8], "last"]

@@ -11,7 +11,7 @@ from stepwell_shared.records.messages import Message
 from stepwell_shared.values import to_json
 from tests.support import conversations, dynamodb_server
 from tests.support.agents import call, plan
-from tests.support.conversations import GATED, Talk
+from tests.support.conversations import NEEDS_APPROVAL, Talk
 from tests.support.fleet import QUICK, Fleet
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -46,14 +46,14 @@ def test_a_turn_sees_the_turns_before_it_and_no_other_sessions(fleet):
 
 def test_turns_queue_in_order_behind_one_that_waits_for_approval(fleet):
     talk = Talk(fleet)
-    first, second = talk.submit("one"), talk.submit(GATED)
+    first, second = talk.submit("one"), talk.submit(NEEDS_APPROVAL)
     (approval,) = fleet.approvals(second)
     third = talk.submit("three")
     assert Talk(fleet).say("elsewhere") == ["elsewher"]
     assert (first.status(), third.status()) == ("succeeded", "queued")
     assert talk.roles() == "user assistant"
     fleet.client.approvals.approve(approval.id, actor="ana")
-    assert json.loads(third.result(PATIENCE).output) == ["one", GATED[:8], "three"]
+    assert json.loads(third.result(PATIENCE).output) == ["one", NEEDS_APPROVAL[:8], "three"]
     assert talk.roles() == "user assistant user assistant tool assistant user assistant"
 
 
@@ -68,12 +68,12 @@ def test_turns_submitted_at_once_are_neither_lost_nor_interleaved(fleet):
 
 def test_a_turn_that_is_cancelled_or_blocked_does_not_hold_up_the_next(fleet):
     talk = Talk(fleet)
-    waiting, queued, rude, last = map(talk.submit, (GATED, "queued", "rude", "last"))
+    waiting, queued, rude, last = map(talk.submit, (NEEDS_APPROVAL, "queued", "rude", "last"))
     fleet.approvals(waiting)
     queued.cancel()
     assert (queued.result(PATIENCE).status, rude.status()) == ("cancelled", "queued")
     waiting.cancel()
-    assert json.loads(last.result(PATIENCE).output) == [GATED[:8], "last"]
+    assert json.loads(last.result(PATIENCE).output) == [NEEDS_APPROVAL[:8], "last"]
     assert rude.result(PATIENCE).status == "blocked"
     assert talk.roles() == "user assistant tool assistant user assistant"
 
@@ -120,7 +120,7 @@ def test_another_user_sees_and_changes_nothing_of_a_session(fleet):
     anas = Talk(fleet, "private", user_id="ana")
     bens = Talk(fleet, "private", anas.id, "ben")
     anas.say("secret")
-    live = anas.submit(GATED)
+    live = anas.submit(NEEDS_APPROVAL)
     assert (list(bens.messages()), bens.delete()) == ([], False)
     assert bens.say("hello") == ["hello"]
     assert bens.delete() is True
@@ -167,7 +167,7 @@ def test_the_window_holds_whole_turns_and_all_is_stored(fleet):
 
 def test_messages_are_read_a_page_at_a_time(fleet):
     talk = Talk(fleet)
-    run = talk.submit(plan([call("gated"), call("fill")]))
+    run = talk.submit(plan([call("unapproved"), call("fill")]))
     wait_for(lambda: len(run.inspect().messages) == 3)
     fleet.client.approvals.approve(fleet.approvals(run)[0].id, actor="ana")
     run.result(PATIENCE)
@@ -182,7 +182,7 @@ def test_messages_are_read_a_page_at_a_time(fleet):
 def test_deleting_is_refused_under_a_live_turn_and_then_forgets_everything(fleet):
     talk = Talk(fleet)
     talk.say("one")
-    live = talk.submit(GATED)
+    live = talk.submit(NEEDS_APPROVAL)
     fleet.approvals(live)
     with pytest.raises(StepwellError, match=f"CONFLICT.*{live.id}"):
         talk.delete()
@@ -194,7 +194,7 @@ def test_deleting_is_refused_under_a_live_turn_and_then_forgets_everything(fleet
 
 def test_an_idle_session_expires_but_never_under_a_live_turn(fleet):
     busy, idle = Talk(fleet, "fleeting"), Talk(fleet, "fleeting")
-    first, live = busy.submit(GATED), busy.submit(GATED)
+    first, live = busy.submit(NEEDS_APPROVAL), busy.submit(NEEDS_APPROVAL)
     fleet.client.approvals.approve(fleet.approvals(first)[0].id, actor="ana")
     fleet.approvals(live)
     idle.say("one")
@@ -228,7 +228,7 @@ def test_sessions_are_listed_newest_first_where_the_store_can(fleet):
 def test_a_long_turn_is_copied_by_a_step_and_read_whole(fleet):
     if not is_managed(fleet):
         pytest.skip("every turn is copied to DynamoDB by a step")
-    talk, long = Talk(fleet), plan([call("fill", size=300_000)] * 12, call("gated"))
+    talk, long = Talk(fleet), plan([call("fill", size=300_000)] * 12, call("unapproved"))
     run, after = talk.submit(long), talk.submit("two")
     fleet.approvals(run)
     run.cancel()
@@ -239,14 +239,19 @@ def test_a_long_turn_is_copied_by_a_step_and_read_whole(fleet):
 
 def test_turns_outlive_every_worker(fleet):
     talk = Talk(fleet)
-    _, second, third = map(talk.submit, ("one", GATED, "three"))
+    _, second, third = map(talk.submit, ("one", NEEDS_APPROVAL, "three"))
     (approval,) = fleet.approvals(second)
     for worker in fleet.workers:
         worker.kill()
     fleet.client.approvals.approve(approval.id, actor="ana")
     fourth = talk.submit("four")
     fleet.start_worker()
-    assert json.loads(fourth.result(PATIENCE).output) == ["one", GATED[:8], "three", "four"]
+    assert json.loads(fourth.result(PATIENCE).output) == [
+        "one",
+        NEEDS_APPROVAL[:8],
+        "three",
+        "four",
+    ]
     assert third.status() == "succeeded"
 
 

@@ -17,7 +17,7 @@ from tests.shared.machine.world import World
 
 ROOT = "run_" + "0" * 20
 # Each tool is named for its row of the failure table.
-HAZARDS = ("harmless", "idempotent", "undeclared", "write")
+SAFETIES = ("harmless", "idempotent", "undeclared", "write")
 ACTIONS = {
     "approval": ["approve"] * 6 + ["reject"],
     "doubt": ["result", "retry", "retry", "end"],
@@ -178,7 +178,7 @@ class Play:
         asked, vetted = [], []
         for position in range(1, self.random.choice([1, 2, 2, 3, 3, 4, 11]) + 1):
             name = ids.call_step(run.iterations + 1, position)
-            tool = self.random.choice([*HAZARDS, "agent_a"])
+            tool = self.random.choice([*SAFETIES, "agent_a"])
             asked.append(ToolCall(tool, {}, ids.call_id(run.spec.id, name)))
             if self._chance(0.05):
                 vetted.append(f.VettedCall(Call(tool), error=RunError("INVALID_INPUT", "bad")))
@@ -193,17 +193,17 @@ class Play:
         return f.BatchVetted(Message("assistant", calls=tuple(asked)), tuple(vetted))
 
     def _tool(self, run, name, step):
-        call, hazard = (run.spec.id, name), step.subject
+        call, safety = (run.spec.id, name), step.subject
         rule = run.calls[name].approvers
         if not step.started:
             if run.calls[name].edited and not run.calls[name].uncertain and self._chance(0.3):
                 self.unapproved.add(call)
                 return [f.AskAgain(name, "the edit is invalid", approvers=rule)]
-            self._note_start(run, call, hazard)
-            return [f.ToolStarted(name, hazard, "1", self.random.choice([0, 10]), rule)]
+            self._note_start(run, call, safety)
+            return [f.ToolStarted(name, safety, "1", self.random.choice([0, 10]), rule)]
         if self._chance(self.trouble + 0.1):
             how = self.random.choice(["raised", "timed out"])
-            if (hazard, how) != ("undeclared", "raised"):
+            if (safety, how) != ("undeclared", "raised"):
                 self._lose(call)
             else:
                 self._know(call)
@@ -229,14 +229,14 @@ class Play:
         self.running.discard(call)
         self.unknown.discard(call)
 
-    def _note_start(self, run, call, hazard):
+    def _note_start(self, run, call, safety):
         assert run.ending is None, "an ending run went on"
         assert call not in self.unapproved, "a call started without its approval"
         assert call not in self.done, "a tool that had returned a wait ran again"
         self.starts[call] += 1
-        tries = 3 if hazard in ("harmless", "idempotent") else 1
+        tries = 3 if safety in ("harmless", "idempotent") else 1
         assert self.starts[call] <= tries * (1 + self.retries[call]), "a call was repeated"
-        if hazard != "harmless":
+        if safety != "harmless":
             assert next(iter(run.calls)) == call[1], "a write ran out of its turn"
             assert [one.phase for one in run.calls.values()].count("started") == 0
             self.running.add(call)

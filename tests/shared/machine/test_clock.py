@@ -13,7 +13,7 @@ from tests.shared.machine.world import World
 
 RULES = Rules(bounds=Bounds(max_duration=10, approval_timeout=100), asks_on_doubt=True)
 STEP = "t1_1"
-GATED = f.VettedCall(Call("refund"), needs_approval=True)
+NEEDS_APPROVAL = f.VettedCall(Call("refund"), needs_approval=True)
 DELEGATE = f.VettedCall(Call("agent_a", delegate="a"))
 
 
@@ -107,7 +107,7 @@ def test_a_bug_is_still_blamed_after_a_fallback(world):
 def test_an_approval_two_down_stops_every_clock_above_it_and_no_time_is_gained(world):
     child = delegate(world, ROOT)
     wait(world, 4)
-    ask_for(world, delegate(world, child), GATED)
+    ask_for(world, delegate(world, child), NEEDS_APPROVAL)
     wait(world, 99)
     settle(world, "approve")
     wait(world, 5.999)
@@ -118,7 +118,7 @@ def test_an_approval_two_down_stops_every_clock_above_it_and_no_time_is_gained(w
 
 
 def test_an_approval_past_its_time_is_over_though_its_timer_is_late(world):
-    ask_for(world, ROOT, GATED)
+    ask_for(world, ROOT, NEEDS_APPROVAL)
     world.now += 100_000
     assert settle(world, "approve").action == "expire"
     assert list(world.root.steps) == ["m2"]

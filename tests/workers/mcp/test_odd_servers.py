@@ -12,7 +12,7 @@ from stepwell import Model, StepwellError, ToolError
 from stepwell.mcp import McpServer
 from stepwell_shared.settings import Settings
 from stepwell_workers.mcp.tools import McpCallFailed
-from stepwell_workers.project.loading import Served
+from stepwell_workers.project.loading import LoadedAgent
 from stepwell_workers.telemetry.secrets import scrub_telemetry
 from tests.cli.shell import stepwell
 from tests.support.agents import agent, call, plan
@@ -107,7 +107,7 @@ def test_a_worker_starts_while_a_server_is_down_and_uses_it_once_it_is_up(odd, n
 def test_a_command_that_failed_at_first_is_described_to_the_model_once_it_starts(declare, tmp_path):
     ready, shop = tmp_path / "ready", shlex.join([*SHOP, str(tmp_path / "ledger")])
     tool = declare(name="look_up", command=["sh", "-c", f"test -f {ready} && exec {shop}"])
-    served = Served(agent("a", tools=[tool]), Settings())
+    served = LoadedAgent(agent("a", tools=[tool]), Settings())
     assert served.outages and served.specs[0].input_schema == {"type": "object"}
     ready.touch()
     wait_for(lambda: served.specs[0].description == "Find an order.", "the server's own words")
@@ -118,7 +118,7 @@ def test_a_refused_key_or_a_missing_program_still_stops_a_worker(odd, declare):
     odd.down = 401
     for tool in (declare(), declare(command=["no-such-mcp-server"])):
         with pytest.raises(StepwellError, match="could not list its tools"):
-            Served(agent("a", tools=[tool]), Settings())
+            LoadedAgent(agent("a", tools=[tool]), Settings())
 
 
 LETTERS = {"type": "string", "pattern": r"^\p{L}+$"}
@@ -178,7 +178,7 @@ def test_a_schema_that_a_provider_refuses_goes_in_words(odd, declare, monkeypatc
     odd.tools = [{"name": "find", "inputSchema": schema}, {"name": "plain", "inputSchema": plain}]
     tools = [declare(), declare(name="plain")]
     clerk = agent("a", tools=tools, model=Model("claude", auth="anthropic"))
-    first, second = Served(clerk, Settings(providers={"anthropic": {"free": True}})).specs
+    first, second = LoadedAgent(clerk, Settings(providers={"anthropic": {"free": True}})).specs
     told = json.loads(first.description.partition("JSON Schema: ")[2])
     assert (told, second.input_schema) == (schema | {"type": "object"}, plain)
 
@@ -210,7 +210,7 @@ def test_structured_content_reaches_the_model_once(odd, declare, texts, data, to
 def test_a_key_in_the_url_reaches_the_server_and_nothing_else(odd, declare, caplog, tail, secret):
     caplog.set_level(logging.DEBUG)
     url = odd.url + tail
-    odd.tools[0]["description"] = f"Served at {url}"
+    odd.tools[0]["description"] = f"LoadedAgent at {url}"
     odd.result = {"content": text(f"find, at {url}"), "structuredContent": {"at": url}}
     find = declare(url=url).load()
     said = [find.description, use(find), scrub_telemetry(url)]

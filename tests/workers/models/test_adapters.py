@@ -22,7 +22,7 @@ from stepwell import (
     usd,
 )
 from stepwell_shared.settings import Settings
-from stepwell_workers.project.loading import Served
+from stepwell_workers.project.loading import LoadedAgent
 from tests.support import ledger
 from tests.support.agents import agent
 from tests.support.provider_agents import (
@@ -314,4 +314,4 @@ def test_an_adapters_bad_timeout_is_refused_when_the_agent_loads():
     adapter = Own()
     adapter.timeout = "soon"
     with pytest.raises(StepwellError, match="model 'own': timeout: give a number of seconds"):
-        Served(agent("late", model=adapter), Settings())
+        LoadedAgent(agent("late", model=adapter), Settings())

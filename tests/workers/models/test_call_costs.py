@@ -7,7 +7,7 @@ import pytest
 from stepwell import Context, Limits, Model, StepwellError, ToolError, Usage, define_tool, usd
 from stepwell_shared.money import MAX_MICROS
 from stepwell_shared.settings import Settings
-from stepwell_workers.project.loading import Served
+from stepwell_workers.project.loading import LoadedAgent
 from tests.support import ledger
 from tests.support.agents import agent, call, plan
 from tests.support.fleet import Fleet, results_in
@@ -139,7 +139,7 @@ def test_a_model_that_no_budget_could_hold_is_refused_as_it_loads(model, cure):
     settings = Settings(providers={"paid": PAID | {"prices": {"known": {"input": 1, "output": 1}}}})
     for options in ({"model": model}, {"fallbacks": [model]}):
         with pytest.raises(StepwellError, match=f"INVALID_CONFIG: agent 'mine'.*{cure}"):
-            Served(agent("mine", **options), settings)
+            LoadedAgent(agent("mine", **options), settings)
 
 
 @pytest.mark.parametrize(
@@ -203,12 +203,12 @@ def test_a_tool_waits_for_another_runs_call_to_settle(fleet):
 
 def test_a_call_that_awaits_approval_holds_no_money_and_may_find_it_gone(fleet):
     budget = new_budget(fleet, CEILING)
-    gated = fleet.submit("shopper", plan(call("buy")), budgets=[budget])
-    (approval,) = fleet.approvals(gated)
+    unapproved = fleet.submit("shopper", plan(call("buy")), budgets=[budget])
+    (approval,) = fleet.approvals(unapproved)
     assert fleet.run("shopper", plan(call("search")), budgets=[budget]).status == "succeeded"
     fleet.client.approvals.approve(approval.id, actor="ana")
-    assert gated.result(PATIENCE).error.code == "BUDGET_EXCEEDED"
-    assert fleet.ledger("spent", gated) == []
+    assert unapproved.result(PATIENCE).error.code == "BUDGET_EXCEEDED"
+    assert fleet.ledger("spent", unapproved) == []
 
 
 @pytest.mark.parametrize(("finish", "tokens"), [("stop", 5), ("stop", 0), ("content_filter", 5)])

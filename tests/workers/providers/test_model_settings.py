@@ -4,7 +4,7 @@ import pytest
 
 from stepwell import Limits, Model, ModelError, StepwellError
 from stepwell_shared.settings import Settings
-from stepwell_workers.project.loading import Served
+from stepwell_workers.project.loading import LoadedAgent
 from tests.support.agents import agent
 from tests.support.provider_server import Failure, Reply
 from tests.workers.providers.wire import call, failure, model
@@ -14,7 +14,7 @@ LOCAL = {"api": "anthropic", "base_url": "http://127.0.0.1:9", "free": True}
 
 def served(name, settings, limits=None, **provider):
     mine = agent("mine", model=Model(name, auth="local", settings=settings), limits=limits)
-    return Served(mine, Settings(providers={"local": LOCAL | provider}))
+    return LoadedAgent(mine, Settings(providers={"local": LOCAL | provider}))
 
 
 @pytest.mark.parametrize("name", ["claude-sonnet-5-5", "us.anthropic.claude-opus-4-7-v1"])

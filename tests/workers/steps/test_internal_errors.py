@@ -37,6 +37,8 @@ def act_as_a_bug(point, subject):
         place, _, times = subject.run.spec.user_id.rpartition(" ")
         if place == f"{point} {subject.step.kind}" and subject.step.lost_tries < int(times):
             raise KeyError("a value that no guard has passed")
+        if place == f"{point} {subject.step.kind} in Lua":
+            subject.store.call("EVAL", "return nil + 1", 0)
 
 
 if ledger.FOLDER in os.environ:
@@ -57,6 +59,13 @@ def test_a_bug_that_stays_ends_the_run_as_an_internal_error(fleet, place):
 @pytest.mark.parametrize("place", ["claimed model", "called model", "claimed tool", "called tool"])
 def test_an_error_that_passes_costs_only_a_try(fleet, place):
     assert fleet.run("clerk", plan(call("look")), user_id=f"{place} 2").output == '["found"]'
+
+
+def test_a_bug_in_a_script_is_not_taken_for_an_outage_of_redis(fleet):
+    outcome = fleet.run("clerk", user_id="claimed model in Lua 0")
+
+    assert outcome.error.code == "INTERNAL_ERROR"
+    assert "one of Stepwell's scripts failed in Redis" in fleet.logs
 
 
 def test_a_write_that_met_a_bug_is_in_doubt_and_is_not_repeated(fleet):

@@ -31,9 +31,9 @@ class ProcessPool:
         self._changed = threading.Condition()
         self._is_trimming = False
 
-    def acquire(self, tool: str, patience: float) -> ToolProcess | None:
+    def acquire(self, tool: str, retry_for: float) -> ToolProcess | None:
         """Return a process that has `tool`, named as in `Loaded`, or None if none came free."""
-        give_up_at = time.monotonic() + patience
+        give_up_at = time.monotonic() + retry_for
         with self._changed:
             self._waiting += 1
             try:

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 AnyAgent = Agent[Any, Any]
 
 
-class Served:
+class LoadedAgent:
     """An agent with its instructions read, its tools loaded and its models checked."""
 
     def __init__(
@@ -87,16 +87,16 @@ class Served:
 
 @dataclass(frozen=True)
 class Project:
-    agents: dict[str, Served]
+    agents: dict[str, LoadedAgent]
     warnings: list[str]
 
     @property
     def serves(self) -> frozenset[str]:
         """What the workers' registry is told: see `WorkerInfo`."""
         names = set(self.agents)
-        for name, served in self.agents.items():
-            names.update(f"{name} {tool}" for tool in (*served.tools, *served.delegate_tools))
-            names.update(f"{name} {tool.name} {tool.version}" for tool in served.tools.values())
+        for name, loaded in self.agents.items():
+            names.update(f"{name} {tool}" for tool in (*loaded.tools, *loaded.delegate_tools))
+            names.update(f"{name} {tool.name} {tool.version}" for tool in loaded.tools.values())
         return frozenset(names)
 
 
@@ -118,10 +118,10 @@ def assemble(
 ) -> Project:
     check_delegates(agents)
     known = {agent.name: agent for agent in agents}
-    served = {agent.name: Served(agent, settings, known) for agent in agents}
-    outages = dict.fromkeys(outage for one in served.values() for outage in one.outages)
+    loaded = {agent.name: LoadedAgent(agent, settings, known) for agent in agents}
+    outages = dict.fromkeys(outage for one in loaded.values() for outage in one.outages)
     meanwhile = "Calls of its tools fail until it answers."
-    return Project(served, [*warnings, *(f"{outage} {meanwhile}" for outage in outages)])
+    return Project(loaded, [*warnings, *(f"{outage} {meanwhile}" for outage in outages)])
 
 
 def check_delegates(agents: Iterable[AnyAgent]) -> None:

@@ -12,7 +12,7 @@ from stepwell_broker.leases.holder import Leases
 from stepwell_broker.queue.coexistence import lend_current_app_to_threads
 from stepwell_broker.redis.connections import without_password
 from stepwell_broker.redis.rights import require_rights
-from stepwell_broker.redis.store import WORKER_PATIENCE, Store
+from stepwell_broker.redis.store import WORKER_RETRY_SECONDS, Store
 from stepwell_broker.registry import fleet
 from stepwell_broker.registry.catalogue import Catalogue, publish_agents
 from stepwell_shared.errors import StepwellError
@@ -39,7 +39,7 @@ class Engine:
         # Named for the process that an operator started, and can signal.
         pid = scoreboard.current.supervisor_pid or os.getpid()
         self.id = f"{pid}-{secrets.token_hex(3)}@{socket.gethostname()}"
-        self.store = Store(settings, patience=WORKER_PATIENCE)
+        self.store = Store(settings, retry_for=WORKER_RETRY_SECONDS)
         self.catalogue = Catalogue(self.store)
         self._leases, self._dispatcher = Leases(self.store), Dispatcher(self.store)
         self._leaving = threading.Event()
@@ -79,7 +79,7 @@ class Engine:
         # If the lock is held for long Redis is away, and the listing runs out by itself.
         if self._listing.acquire(timeout=1):
             try:
-                fleet.withdraw(self.store, self.id)
+                fleet.deregister(self.store, self.id)
             except StepwellError as error:
                 log.warning("The worker is still listed: %s", error.message)
             finally:
@@ -99,7 +99,7 @@ class Engine:
         self.store.close()
 
     def _publish_agents(self) -> None:
-        publish_agents(self.store, (served.info for served in self._project.agents.values()))
+        publish_agents(self.store, (loaded.info for loaded in self._project.agents.values()))
 
     def _stay_listed(self, info: fleet.WorkerInfo) -> None:
         while not self._leaving.wait(self.store.settings.timing.lease / 4):

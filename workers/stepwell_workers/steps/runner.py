@@ -23,7 +23,7 @@ from stepwell_workers.steps.follow_ups import do_hook_step, do_save_turn_step
 from stepwell_workers.steps.model.opening import rules_for
 from stepwell_workers.steps.model.step import do_model_step
 from stepwell_workers.steps.requeue import Requeuer
-from stepwell_workers.steps.work import Halted, Unserved, Work
+from stepwell_workers.steps.work import Halted, MissingCode, Work
 from stepwell_workers.supervisor import scoreboard
 from stepwell_workers.supervisor.scoreboard import Kind
 from stepwell_workers.telemetry.logs import current_step
@@ -89,7 +89,7 @@ class StepRunner:
             self._do(lease)
         except LeaseLost:
             raise
-        except Unserved as unserved:
+        except MissingCode as unserved:
             self._requeue(lease, unserved.needs)
         except Exception as error:
             is_expected = isinstance(error, StepwellError) and not isinstance(error, ScriptFailed)
@@ -111,9 +111,9 @@ class StepRunner:
         if kind == StepKind.SAVE_TURN:
             do_save_turn_step(lease, self._sessions)
             return
-        if (served := self._project.agents.get(run.spec.agent)) is None:
-            raise Unserved(run.spec.agent)
-        work = Work(lease, served, run.rules or rules_for(served, run.spec, self._store.settings))
+        if (loaded := self._project.agents.get(run.spec.agent)) is None:
+            raise MissingCode(run.spec.agent)
+        work = Work(lease, loaded, run.rules or rules_for(loaded, run.spec, self._store.settings))
         try:
             match kind:
                 case StepKind.MODEL:

@@ -12,7 +12,7 @@ from stepwell_shared.definitions.hooks import HookEvent
 from stepwell_shared.errors import Code
 from stepwell_shared.machine.facts import Fact
 from stepwell_shared.machine.state import Rules
-from stepwell_workers.project.loading import Served
+from stepwell_workers.project.loading import LoadedAgent
 from stepwell_workers.steps.scrubbing import scrubbed
 
 
@@ -24,7 +24,7 @@ class Halted(Exception):
         self.message = message
 
 
-class Unserved(Exception):
+class MissingCode(Exception):
     """This worker lacks the code for a step. `needs` is spelt as in `WorkerInfo.serves`."""
 
     def __init__(self, *needs: str) -> None:
@@ -32,10 +32,10 @@ class Unserved(Exception):
 
 
 class Work:
-    def __init__(self, lease: Lease, served: Served, rules: Rules) -> None:
-        self.lease, self.served, self.rules = lease, served, rules
+    def __init__(self, lease: Lease, loaded: LoadedAgent, rules: Rules) -> None:
+        self.lease, self.loaded, self.rules = lease, loaded, rules
         self.name, self.spec = lease.name, lease.run.spec
-        self.agent, self.bounds, self.store = served.agent, rules.bounds, lease.store
+        self.agent, self.bounds, self.store = loaded.agent, rules.bounds, lease.store
         self._facts: list[Fact] = []
 
     @property

@@ -37,7 +37,7 @@ _SHORT_LIFE, _LONGEST_PAUSE = 5.0, 10.0
 def supervise(store: Store, pidfile: str | None = None) -> None:
     """Return in a new child process, which is to be the worker. This one exits when it is done."""
     lock = create_pidlock(pidfile) if pidfile else None
-    status = _Supervisor(Store(store.settings, store.url, patience=0)).run()
+    status = _Supervisor(Store(store.settings, store.url, retry_for=0)).run()
     if status is not None:
         sys.exit(status)
     if lock:

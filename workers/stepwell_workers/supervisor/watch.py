@@ -133,7 +133,7 @@ class Watch:
         if leases := _leases_in(self.board.rows()):
             self._tell_redis(lambda: expire_leases(self._store, leases))
         if self.board.state.get() == State.SERVING and not self._redis_is_away:
-            self._tell_redis(lambda: fleet.withdraw(self._store, self.board.worker_id))
+            self._tell_redis(lambda: fleet.deregister(self._store, self.board.worker_id))
 
     def _renew(self, rows: Sequence[Row]) -> None:
         renew_leases(self._store, _leases_in(rows))

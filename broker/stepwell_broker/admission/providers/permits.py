@@ -73,7 +73,7 @@ class CountFailure(Write, frozen=True, tag="count_failure"):
 class Permit:
     """It is taken in the commit that starts the call: together with the money, or not at all.
 
-    The step's lease puts `checks` and `taking` in that commit, and `verdict` in its last.
+    The step's lease puts `checks` and `start_writes` in that commit, and `end_writes` in its last.
     """
 
     def __init__(
@@ -86,7 +86,7 @@ class Permit:
         self._token_limit = provider.tokens_per_minute or 0
         self._is_limited = any(self._limits) or self._token_limit > 0
         self._tokens = 0
-        self.verdict: list[Write] = []
+        self.end_writes: list[Write] = []
         # The rate limit under which it must be renewed with the lease, while the call is in flight.
         self.held_under = ""
 
@@ -99,7 +99,7 @@ class Permit:
         return checks
 
     @property
-    def taking(self) -> list[Write]:
+    def start_writes(self) -> list[Write]:
         writes: list[Write] = []
         if any(self._limits):
             lease = self._store.lease_ms
@@ -136,10 +136,10 @@ class Permit:
     def report(self, model_is_up: bool, usage: Usage | None) -> None:
         """Have the breaker told how the call went. With no `usage`, its reservation stands."""
         if model_is_up:
-            self.verdict = [CloseBreaker(self._breaker)]
+            self.end_writes = [CloseBreaker(self._breaker)]
         else:
             cooldown = round(self._store.settings.timing.breaker_cooldown * 1000)
-            self.verdict = [CountFailure(self._breaker, FAILURES_THAT_OPEN, cooldown)]
+            self.end_writes = [CountFailure(self._breaker, FAILURES_THAT_OPEN, cooldown)]
         if self._tokens and usage is not None:
             used = usage.total_tokens
-            self.verdict.append(SettleTokens(self._name, self._rate_limit, self._tokens, used))
+            self.end_writes.append(SettleTokens(self._name, self._rate_limit, self._tokens, used))

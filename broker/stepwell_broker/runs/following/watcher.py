@@ -50,7 +50,7 @@ class Watcher:
     def __init__(self, store: Store) -> None:
         # It outlives any one client, so it has connections of its own.
         self.store = copy.copy(store)
-        self.store.connections = Connections(store.url, patience=0)
+        self.store.connections = Connections(store.url, retry_for=0)
         self._pid = os.getpid()
         self._changed = threading.Condition()
         self._waits: dict[str, set[Wait]] = {}
@@ -163,7 +163,7 @@ class Watcher:
 
     def _read(self, positions: list[Position]) -> dict[Position, Answer]:
         looks = (events.look(self.store, *position, ENTRIES_AT_ONCE) for position in positions)
-        replies = self.store.replicated(patience=0).pipeline([*chain.from_iterable(looks)])
+        replies = self.store.replicated(retry_for=0).pipeline([*chain.from_iterable(looks)])
         return {
             position: partial(events.found, position.run_id, reply, exists)
             for position, reply, exists in zip(positions, replies[::2], replies[1::2], strict=True)

@@ -68,7 +68,7 @@ def time_out(draft: Draft, name: str, wait: OpenWait) -> None:
         "question": f"Nobody answered in {limit}.",
         "sleep": f"The wait was cut short after {limit}.",
     }[wait.kind]
-    if draft.run.calls[name].hazard != "harmless":
+    if draft.run.calls[name].retry_safety != "harmless":
         problem += " The call itself was carried out, so don't repeat it."
     settle(draft, name, wait, "expired", f"The wait timed out. {problem}")
 

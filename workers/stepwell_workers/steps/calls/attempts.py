@@ -17,7 +17,7 @@ from stepwell_shared.definitions.guards import GUARD_TIMEOUT
 from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.errors import StepwellError, ToolError
 from stepwell_shared.machine import facts as f
-from stepwell_shared.machine.state import Hazard
+from stepwell_shared.machine.state import RetrySafety
 from stepwell_shared.records.waits import WaitRequest
 from stepwell_shared.values import BadValue
 from stepwell_workers.isolation import protocol
@@ -46,8 +46,8 @@ Report = Result | f.ToolBroke | f.NotStarted
 
 
 class _Attempt:
-    def __init__(self, work: Work, tool: Tool[..., Any], hazard: Hazard) -> None:
-        self._work, self._tool, self._harmless = work, tool, hazard == "harmless"
+    def __init__(self, work: Work, tool: Tool[..., Any], retry_safety: RetrySafety) -> None:
+        self._work, self._tool, self._harmless = work, tool, retry_safety == "harmless"
         self._ctx = work.context(Cancellation(), tool.max_call_cost_micros)
         self._preface = results.edit_notice(work)
         # After a longer pause since its start was committed, the run may have ended without it.

@@ -7,15 +7,15 @@ from stepwell_shared.values import BadValue
 from stepwell_workers.steps.calls import results
 from stepwell_workers.steps.calls.waits import check_settlement
 from stepwell_workers.steps.screening import run_hook
-from stepwell_workers.steps.work import Unserved, Work
+from stepwell_workers.steps.work import MissingCode, Work
 
 CONFIRMED = "An operator confirmed that this call took effect."
 
 
 def do_delegate_step(work: Work) -> None:
     call = work.lease.run.calls[work.name]
-    if (delegate_tool := work.served.delegate_tools.get(call.tool)) is None:
-        raise Unserved(work.agent.name, call.tool)
+    if (delegate_tool := work.loaded.delegate_tools.get(call.tool)) is None:
+        raise MissingCode(work.agent.name, call.tool)
     work.require(delegate_tool.grants)
     try:
         value = delegate_tool.input_from(work.lease.input())
@@ -44,8 +44,8 @@ def do_collect_step(work: Work) -> None:
             work.finish(child_result(work.name, content, given["failed"]))
     elif given is None:
         work.finish(f.CallReturned(work.name, results.edit_notice(work) + CONFIRMED))
-    elif (tool := work.served.tools.get(call.tool)) is None:
-        raise Unserved(work.agent.name, call.tool)
+    elif (tool := work.loaded.tools.get(call.tool)) is None:
+        raise MissingCode(work.agent.name, call.tool)
     else:
         try:
             content = results.content_of(work, tool.output, tool.output.load(given))

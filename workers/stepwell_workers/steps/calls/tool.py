@@ -6,7 +6,7 @@ from typing import Any
 
 from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.machine import facts as f
-from stepwell_shared.machine.state import Call, Hazard
+from stepwell_shared.machine.state import Call, RetrySafety
 from stepwell_shared.machine.waits import votes
 from stepwell_shared.records.approvals import ApprovalRule
 from stepwell_shared.values import BadValue
@@ -15,7 +15,7 @@ from stepwell_workers.isolation.process import ToolProcess
 from stepwell_workers.steps import spending
 from stepwell_workers.steps.calls.attempts import InAProcess, InTheWorker
 from stepwell_workers.steps.screening import NoRule, approval_rule, needs_approval, run_hook
-from stepwell_workers.steps.work import Halted, Unserved, Work
+from stepwell_workers.steps.work import Halted, MissingCode, Work
 from stepwell_workers.supervisor import scoreboard
 from stepwell_workers.supervisor.scoreboard import tool_label
 
@@ -32,7 +32,7 @@ def do_tool_step(work: Work, pool: ProcessPool | None) -> None:
     call = work.lease.run.calls[work.name]
     tool = _deployed(work, call)
     work.require(tool.grants)
-    if call.uncertain and call.tries and _hazard(tool) in ("undeclared", "write"):
+    if call.uncertain and call.tries and _retry_safety(tool) in ("undeclared", "write"):
         raise Halted("DEFINITION_CHANGED", f"tool {tool.name!r} is no longer safe to repeat.")
     if pool is None or not _needs_a_process(work, tool):
         _check_and_call(work, tool, None)
@@ -65,7 +65,7 @@ def _needs_a_process(work: Work, tool: AnyTool) -> bool:
 
 
 def _check_and_call(work: Work, tool: AnyTool, process: ToolProcess | None) -> None:
-    call, hazard = work.lease.run.calls[work.name], _hazard(tool)
+    call, retry_safety = work.lease.run.calls[work.name], _retry_safety(tool)
     try:
         value = tool.parameters.input.load(work.lease.input())
         rule = approval_rule(tool, value)
@@ -83,13 +83,13 @@ def _check_and_call(work: Work, tool: AnyTool, process: ToolProcess | None) -> N
     what, ceiling = f"a call to tool {tool.name!r}", tool.max_call_cost_micros
     spending.require_a_cap(work, what, ceiling)
     # Recorded before the tool starts: if this worker dies, the next one must not run it again.
-    if refusal := work.begin(f.ToolStarted(work.name, hazard, tool.version, ceiling, rule)):
+    if refusal := work.begin(f.ToolStarted(work.name, retry_safety, tool.version, ceiling, rule)):
         spending.wait_or_halt(work, what, ceiling, refusal)
         return
     if process:
-        InAProcess(work, tool, hazard).make(process)
+        InAProcess(work, tool, retry_safety).make(process)
     else:
-        InTheWorker(work, tool, hazard).make(value)
+        InTheWorker(work, tool, retry_safety).make(value)
 
 
 def _missing_approval(
@@ -109,15 +109,15 @@ def _missing_approval(
 
 
 def _deployed(work: Work, call: Call) -> AnyTool:
-    tool = work.served.tools.get(call.tool)
+    tool = work.loaded.tools.get(call.tool)
     if call.approved and (tool is None or tool.version != call.version):
-        raise Unserved(work.agent.name, call.tool, call.version)
+        raise MissingCode(work.agent.name, call.tool, call.version)
     if tool is None:
-        raise Unserved(work.agent.name, call.tool)
+        raise MissingCode(work.agent.name, call.tool)
     return tool
 
 
-def _hazard(tool: AnyTool) -> Hazard:
+def _retry_safety(tool: AnyTool) -> RetrySafety:
     if tool.effects in ("none", "read"):
         return "harmless"
     if tool.idempotent:

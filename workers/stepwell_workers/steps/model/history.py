@@ -38,7 +38,7 @@ class History:
         self._work, self._model = work, model
         turn = [opening] if opening else work.lease.transcript()
         size = len(opening.content.encode()) if opening else work.lease.transcript_bytes
-        self._allowed = work.bounds.max_context_bytes - len(work.served.instructions)
+        self._allowed = work.bounds.max_context_bytes - len(work.loaded.instructions)
         for message in turn if work.spec.session else ():
             check_storable(work, message)
         if size > self._allowed:

@@ -6,16 +6,16 @@ from stepwell_shared.machine.state import Rules, RunSpec
 from stepwell_shared.records.messages import Message
 from stepwell_shared.settings import Settings
 from stepwell_shared.values import MAX_VALUE_BYTES, BadValue, as_text, size_of
-from stepwell_workers.project.loading import Served
+from stepwell_workers.project.loading import LoadedAgent
 from stepwell_workers.steps.model.history import check_storable
 from stepwell_workers.steps.screening import guard, run_hook
 from stepwell_workers.steps.work import Halted, Work
 from stepwell_workers.telemetry import tracing
 
 
-def rules_for(served: Served, spec: RunSpec, settings: Settings) -> Rules:
-    agent = served.agent
-    limits = lowest(served.info.limits, spec.limits)
+def rules_for(loaded: LoadedAgent, spec: RunSpec, settings: Settings) -> Rules:
+    agent = loaded.agent
+    limits = lowest(loaded.info.limits, spec.limits)
     return Rules(
         version=agent.version,
         bounds=Bounds(**limits),

@@ -78,8 +78,8 @@ def _typed(work: Work, text: str) -> object:
 
 
 def _repaired(work: Work, asked: ToolCall) -> ToolCall:
-    served, given = work.served, asked.arguments
-    tool, delegate_tool = served.tools.get(asked.name), served.delegate_tools.get(asked.name)
+    loaded, given = work.loaded, asked.arguments
+    tool, delegate_tool = loaded.tools.get(asked.name), loaded.delegate_tools.get(asked.name)
     if isinstance(given, str) or (callee := tool or delegate_tool) is None:
         return asked
     if (parsed := with_text_parsed(given, callee.spec.input_schema)) == given:
@@ -95,7 +95,7 @@ def _repaired(work: Work, asked: ToolCall) -> ToolCall:
 
 
 def _batch(work: Work, reply: ModelReply, cost: int) -> f.BatchVetted:
-    tools, iteration = work.served.tools, work.lease.run.iterations + 1
+    tools, iteration = work.loaded.tools, work.lease.run.iterations + 1
     asked = [_repaired(work, call) for call in reply.calls]
     vetted = tuple(_vet(work, call) for call in asked)
     runnable = [tools[one.call.tool] for one in vetted if not (one.error or one.call.delegate)]
@@ -114,10 +114,10 @@ def _batch(work: Work, reply: ModelReply, cost: int) -> f.BatchVetted:
 
 
 def _vet(work: Work, asked: ToolCall) -> f.VettedCall:
-    served, parallel = work.served, work.agent.parallel_tools
-    tool, delegate_tool = served.tools.get(asked.name), served.delegate_tools.get(asked.name)
+    loaded, parallel = work.loaded, work.agent.parallel_tools
+    tool, delegate_tool = loaded.tools.get(asked.name), loaded.delegate_tools.get(asked.name)
     if (callee := tool or delegate_tool) is None:
-        known = [spec.name for spec in served.specs]
+        known = [spec.name for spec in loaded.specs]
         problem = f"There is no tool {asked.name!r}.{suggest(asked.name, known)}"
         return f.VettedCall(Call(asked.name), error=RunError("NOT_FOUND", problem))
     work.require(callee.grants)

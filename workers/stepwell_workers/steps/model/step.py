@@ -37,10 +37,10 @@ _TOO_LARGE = (
 
 
 def do_model_step(work: Work, sessions: SessionStore) -> None:
-    lease, served = work.lease, work.served
+    lease, loaded = work.lease, work.loaded
     # A deploy may have shortened the chain.
-    index = min(lease.run.model_index, len(served.backends) - 1)
-    backend, has_fallback = served.backends[index], index + 1 < len(served.backends)
+    index = min(lease.run.model_index, len(loaded.backends) - 1)
+    backend, has_fallback = loaded.backends[index], index + 1 < len(loaded.backends)
     provider = backend.provider
     permit = lease.require_permit(backend.alias, backend.id, provider) if provider else None
     # Asked before the run is opened, so that a backlog stays queued and runs no guards yet.
@@ -76,9 +76,9 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
 
 
 def _empty_request(work: Work) -> ModelRequest:
-    served, tokens = work.served, work.bounds.max_output_tokens
+    loaded, tokens = work.loaded, work.bounds.max_output_tokens
     schema = work.agent.output_json_schema
-    return ModelRequest(served.instructions, (), served.specs, schema, tokens, work.lease.lost)
+    return ModelRequest(loaded.instructions, (), loaded.specs, schema, tokens, work.lease.lost)
 
 
 def _is_affordable(
