@@ -9,6 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 from stepwell import Context, Limits, Stream, define_agent, define_tool, usd
+from stepwell_workers.providers.failures.overflow import share_that_fits
 from tests.support import ledger
 from tests.support.provider_agents import attempts, events_of, provider_table
 from tests.support.provider_server import APIS
@@ -101,3 +102,12 @@ def test_a_typed_answer_with_no_tools(fleet, api, way):
     assert isinstance(answer, Capital)
     assert "Paris" in answer.city
     check_stream(run, way, answer.city)
+
+
+@both_ways
+def test_an_overflow_is_known_for_one_and_costs_nothing(fleet, api, way):
+    run = fleet.submit(AGENTS[f"capital/{api}/{way}"], "Paris is a city. " * 2000)
+    outcome = run.result(170)
+    assert "newest message alone doesn't fit" in outcome.error.message
+    assert share_that_fits(outcome.error.message) < 0.5
+    assert (attempts(run), outcome.cost_micros) == ([("smollm2", "rejected")], 0)
