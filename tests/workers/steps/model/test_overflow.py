@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepwell import Limits, Model, Usage, usd
+from stepwell import Limits, Model, ModelError, Usage, usd
 from stepwell_shared.records.messages import Message, Opaque, ToolCall
 from stepwell_shared.values import size_of
 from stepwell_workers.steps.model.shortening import least_with_its_input, shortened
@@ -160,3 +160,17 @@ def test_a_shortened_turn_fits_if_it_can_and_every_call_keeps_its_result(first, 
     assert sent[-1].call_id == turn[-1].call_id
     if room >= least_with_its_input(turn):
         assert sent[0].content.startswith(turn[0].content)
+
+
+def cramped(request):
+    if size_of(request.messages) > WINDOW:
+        # Adapters often hand on their SDK's exception in place of a message.
+        return ModelError("rejected", ValueError("Full."), billed=False, overflow=True)
+    return "ok" if len(request.messages) > 1 else ToolCall("fill", {"size": 2 * WINDOW})
+
+
+adapted = agent("adapted", [cramped] * 2, tools=[fill])
+
+
+def test_an_adapter_can_say_that_its_model_overflowed(fleet):
+    assert fleet.run("adapted").output == "ok"

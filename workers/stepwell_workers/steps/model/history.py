@@ -80,7 +80,7 @@ class History:
         and one at its whole input.
         """
         size, turn = size_of(sent), self._turn
-        share = share_that_fits(error.message)
+        share = share_that_fits(str(error.message))
         is_first = self._work.lease.run.window_bytes is None
         room = int(size * min(_MARGIN * (share or 1), 1 if share and is_first else 0.5))
         if size_of(turn) < size * (share or 1):
