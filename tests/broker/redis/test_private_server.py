@@ -105,6 +105,19 @@ def test_users_that_come_and_go_at_once_always_find_a_server(tmp_path):
     assert server_pid(PrivateRedis(tmp_path)) is None
 
 
+def test_a_server_that_is_slow_to_start_and_to_go_is_waited_for(tmp_path, monkeypatch):
+    slow, real = tmp_path / "redis-server", shutil.which("redis-server")
+    slow.write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] && exec {real} "$1"\n'
+        f'trap "" TERM; sleep 0.5; {real} "$@"; sleep 0.5; touch gone\n'
+    )
+    slow.chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    with PrivateRedis(tmp_path) as private:
+        assert ask(private, "PING")
+    assert (tmp_path / ".stepwell" / "gone").exists()
+
+
 def test_ctrl_c_leaves_the_server_and_a_killed_last_user_does_not(tmp_path):
     private = PrivateRedis(tmp_path)
     with another_process(tmp_path) as user:

@@ -1,7 +1,7 @@
 """Keeps a private Redis alive for as long as anybody holds the users' lock.
 
 `PrivateRedis` runs this file as a script, without site-packages: the standard library only.
-Arguments: the descriptor of the server's lock, the path of the users' lock, the server's command.
+Arguments: the paths of the server's lock and the users' lock, then the server's command.
 """
 
 import fcntl
@@ -38,7 +38,9 @@ def keep(server_lock: int, users: int, command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    users_lock = os.open(sys.argv[2], os.O_RDWR)
+    server_lock, users_lock = (os.open(path, os.O_RDWR) for path in sys.argv[1:3])
+    # Taken here: a lock handed down would be shared with the user, and with whatever that forks.
+    fcntl.flock(server_lock, fcntl.LOCK_EX)
     # The keeper outlives the process that started it, so it must not be that one's child.
     if os.fork() == 0:
-        keep(int(sys.argv[1]), users_lock, sys.argv[3:])
+        keep(server_lock, users_lock, sys.argv[3:])

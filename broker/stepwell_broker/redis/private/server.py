@@ -120,14 +120,13 @@ class PrivateRedis:
     def _launch(self) -> None:
         server = [find_server(), str(SHIPPED_SETTINGS), "--port", "0"]
         server += ["--unixsocket", str(self._socket), "--unixsocketperm", "600"]
-        with self._locked("server.lock") as lock, (self._folder / "redis.log").open("wb") as log:
+        with (self._folder / "redis.log").open("wb") as log:
             subprocess.run(
-                [sys.executable, "-I", "-S", str(KEEPER), str(lock), "users.lock", *server],
+                [sys.executable, "-I", "-S", str(KEEPER), "server.lock", "users.lock", *server],
                 cwd=self._folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=[lock],
                 # Out of reach of the terminal's Ctrl-C: users need Redis while they wind down.
                 start_new_session=True,
             )
