@@ -10,11 +10,15 @@ local function hand_over(waiter, data, due)
 end
 
 function writes.join_topic(_, topic, waiter, began)
+  local kept, expiry = keys.kept_notifications(topic), tonumber(string.match(waiter, '%d+$'))
   while true do
-    local id = redis.call('LPOP', keys.kept_notifications(topic))
+    local id = redis.call('LINDEX', kept, 0)
     if not id then break end
-    local data = redis.call('GET', keys.notification(id))
-    if data then
+    local came, data = split(redis.call('GET', keys.notification(id)) or '')
+    -- The wait was over by then, so its timer is due.
+    if came and tonumber(came) > expiry then return end
+    redis.call('LPOP', kept)
+    if came then
       redis.call('DEL', keys.notification(id))
       return hand_over(waiter, data, now)
     end

@@ -25,5 +25,6 @@ def fire_schedules(store: Store) -> bool:
             raise
         except Exception as error:
             # One schedule that can't fire must not keep the others from it.
-            _complain(error.message if isinstance(error, StepwellError) else repr(error))
+            why = error.message if isinstance(error, StepwellError) else repr(error)
+            _complain(f"{store.keys.schedule_at(key.decode())!r}: {why}")
     return bool(more)

@@ -129,7 +129,7 @@ class Keys:
         return f"{topic_key}:kept"
 
     def notification(self, notification_id: str) -> str:
-        """String, which expires: a kept notification's data."""
+        """String, which expires: when a kept notification came, and its data."""
         return f"{self.prefix}notification:{notification_id}"
 
     def receipt(self, topic: str, idempotency_key: str) -> str:
@@ -140,6 +140,10 @@ class Keys:
     def schedule(self, name: str) -> str:
         """Hash: what a schedule submits and when. Its runs take turns as a session's do."""
         return f"{self.prefix}schedule:{_part(name)}"
+
+    def schedule_at(self, key: str) -> str:
+        """Undo `schedule`."""
+        return unquote(key.removeprefix(f"{self.prefix}schedule:"))
 
     def schedule_runs(self, schedule_key: str) -> str:
         """List: the latest ticks that started a run, newest first."""

@@ -8,9 +8,11 @@ from stepwell_broker.queue.messages import publish
 from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
+from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.records import first_records
 from stepwell_broker.schedules.records import Plan, no_such_schedule, read_stored
 from stepwell_broker.schedules.timing import Timing
+from stepwell_broker.submit.requests import session_of
 from stepwell_broker.submit.submissions import refusal_in, submission_for
 from stepwell_shared.ids import new_run_id
 from stepwell_shared.values import to_json
@@ -59,6 +61,9 @@ def fire_tick(store: Store, key: str, now: int) -> None:
     if stored is None or stored.is_paused or stored.next_tick > now:
         return
     spec, overlap = stored.plan.spec, stored.plan.overlap
+    if spec.session and (agent := Catalogue(store).find(spec.agent)):
+        # A deploy may have changed the sessions' scope, store or ttl.
+        spec = replace(spec, session=session_of(agent, spec.session.id, spec.user_id))
     # A session's turns are a line already.
     in_line = overlap == "skip" or (overlap == "queue" and not spec.session)
     spec = replace(spec, id=new_run_id(), in_schedule_line=in_line)
@@ -69,7 +74,8 @@ def fire_tick(store: Store, key: str, now: int) -> None:
         store.keys.session_turns(line) if line else "",
         1 if overlap == "skip" else MOST_IN_LINE,
     )
-    advance = (stored.revision, _new_revision(), next(stored.timing.ticks(now, stored.next_tick)))
+    was_read = f"{stored.revision} {stored.next_tick}"
+    advance = (was_read, _new_revision(), next(stored.timing.ticks(now, stored.next_tick)))
     state, record = first_records(spec)
     run = (spec.id, state, stored.input, record)
     match reply := store.run(_TICK, key, *advance, *live, to_json(submission), *run, retry_for=0):

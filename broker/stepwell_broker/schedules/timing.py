@@ -1,7 +1,7 @@
 """When a schedule ticks. All times are in ms."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -29,10 +29,26 @@ class Timing(Struct, frozen=True):
                 yield tick
                 tick += interval
         assert self.cron is not None
-        for at in CronSim(self.cron, datetime.fromtimestamp(after / 1000, ZoneInfo(self.timezone))):
-            # In the hour that the clocks repeat, the next time on the wall may have passed.
+        zone = ZoneInfo(self.timezone)
+        start = datetime.fromtimestamp(after / 1000, zone)
+        times: Iterator[datetime]
+        if self.cron.split()[-4:-3] == ["*"]:
+            times = CronSim(self.cron, start)
+        else:
+            # An expression that names hours means those on the wall, whatever its other fields.
+            times = (_first_at(at, zone) for at in CronSim(self.cron, start.replace(tzinfo=None)))
+        for at in times:
+            # A repeated time may have passed, and the skipped ones all fall on one instant.
             if (tick := round(at.timestamp() * 1000)) > after:
+                after = tick
                 yield tick
+
+
+def _first_at(wall: datetime, zone: ZoneInfo) -> datetime:
+    """Return when the clocks of a zone first show this time, or jump over it."""
+    while wall.replace(tzinfo=zone).astimezone(UTC).astimezone(zone).replace(tzinfo=None) != wall:
+        wall = wall.replace(second=0) + timedelta(minutes=1)
+    return wall.replace(tzinfo=zone, fold=0)
 
 
 def checked_timing(cron: Any, every: Any, timezone: Any, now: int) -> Timing:
@@ -59,7 +75,8 @@ def checked_timing(cron: Any, every: Any, timezone: Any, now: int) -> Timing:
 
 def _check_zone(name: Any) -> None:
     try:
-        ZoneInfo(name)
+        # Each dispatcher would read this one as its own machine's.
+        ZoneInfo("" if name == "localtime" else name)
     except (ZoneInfoNotFoundError, OSError, TypeError, ValueError):
         nearest = suggest(str(name)[:_LONGEST_TEXT], available_timezones())
         cure = nearest if "Did you mean" in nearest else ' Give one such as "Europe/Paris".'

@@ -34,6 +34,10 @@ def get_approval(store: Store, approval_id: str) -> tuple[Approval, Decision | N
 
 
 def already_decided(decision: Decision) -> StepwellError:
+    if decision.votes_missing:
+        edited = f"approval {decision.approval_id} was edited by {decision.actor!r}"
+        listing = next_listing(decision.approval_id)
+        return StepwellError("CONFLICT", f"{edited}, and is listed again as {listing}. Read that.")
     return StepwellError(
         "CONFLICT",
         f"approval {decision.approval_id} was already {PAST_TENSE[decision.action]} "
@@ -85,7 +89,8 @@ def decide(
 def _as_a_vote(run: Run, fact: Decided) -> Decision | None:
     """Return this request's vote, if it has been cast and more are awaited."""
     call = run.calls.get(fact.step)
-    if call and call.wait and (vote := call.votes.get(fact.request_id)):
+    is_open = call and call.wait and call.wait.id == fact.approval_id
+    if call and is_open and (vote := call.votes.get(fact.request_id)):
         return decision_of(call, fact, round(vote.at.timestamp() * 1000), votes.missing(call))
     return None
 
@@ -137,6 +142,10 @@ def read_approvals(
 def listing_number(approval_id: str) -> int:
     """Return 1 for a call's first listing, 2 for its second, and so on."""
     return int(approval_id.rpartition("_")[2])
+
+
+def next_listing(approval_id: str) -> str:
+    return f"{approval_id.rpartition('_')[0]}_{listing_number(approval_id) + 1}"
 
 
 def _changed(approval_id: str) -> StepwellError:

@@ -33,7 +33,7 @@ local function keep()
   if is_full(kept) then return {'full'} end
   local refusal = lacks_room(#data)
   if refusal then return refusal end
-  redis.call('SET', keys.notification(id), data, 'PX', ttl)
+  redis.call('SET', keys.notification(id), whole(now) .. ':' .. data, 'PX', ttl)
   redis.call('PEXPIRE', kept, ttl, redis.call('RPUSH', kept, id) == 1 and 'NX' or 'GT')
   note('')
   return {'kept'}

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_message, no_such_run, read_run, stored_transcript
-from stepwell_broker.waits.approvals import get_approval, listing_number, read_approvals
+from stepwell_broker.waits.approvals import get_approval, next_listing, read_approvals
 from stepwell_shared import ids
 from stepwell_shared.machine.state import Phase
 from stepwell_shared.machine.waits.approvals import NOBODY_KNOWS
@@ -35,7 +35,7 @@ def read_progress(store: Store, approval_id: str) -> Progress:
     assert place
     # Before the listings, so that a call that is over here has no later one.
     run = read_run(store, request.run_id)
-    while later := read_approvals(store, [ids.approval_id(*place, listing_number(request.id) + 1)]):
+    while later := read_approvals(store, [next_listing(request.id)]):
         request, decision = later[0]
     if decision is None:
         return Progress(request, None, "pending")

@@ -160,6 +160,7 @@ class AskAgain(Struct, frozen=True):
     """The worker can't act on what was approved or supplied, or the tool now needs approval.
 
     `approvers` is the rule for the input that is listed. `standing_votes` still count under it.
+    `is_retry`: what fell short were the votes for a doubt's retry.
     """
 
     step: str
@@ -167,6 +168,7 @@ class AskAgain(Struct, frozen=True):
     version: str | None = None
     approvers: ApprovalRule | None = None
     standing_votes: tuple[str, ...] = ()
+    is_retry: bool = False
 
 
 class Decided(Struct, frozen=True):

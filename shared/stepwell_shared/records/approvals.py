@@ -60,7 +60,8 @@ class Decision(Struct, frozen=True):
     votes: tuple[Vote, ...] = ()
     """The votes that stood with it, oldest first. Empty unless the tool has `Approvers`."""
     votes_missing: int = 0
-    """How many more people must vote. While it is above 0, the request is still pending."""
+    """How many more people must vote. Above 0, the call is still pending: under a new id if this
+    was an edit."""
 
 
 class Approval(Struct, frozen=True):

@@ -4,9 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from stepwell import Limits, StepwellError
 from stepwell_broker.dispatcher.fire_schedules import fire_schedules
+from stepwell_broker.registry.catalogue import Catalogue, publish_agents
+from stepwell_broker.runs.records import read_run
 from stepwell_broker.schedules import changes
 from tests.support.agents import agent
 from tests.support.waiting import PATIENCE, wait_for
@@ -189,3 +192,16 @@ def test_runs_start_no_sooner_than_their_time(fleet):
 def test_a_start_that_is_no_time_with_a_zone_is_refused(idle, start_at):
     with pytest.raises(StepwellError, match="INVALID_INPUT: start_at: give"):
         idle.submit("clerk", start_at=start_at)
+
+
+def test_a_tick_takes_the_sessions_scope_from_todays_agent(new_fleet):
+    fleet = new_fleet()
+    fleet.start_worker().kill()
+    fleet.client.schedules.set("report", "clerk", "go", every=3600, session_id="s", user_id="ana")
+    [deployed] = Catalogue(fleet.store).all()
+    publish_agents(fleet.store, [replace(deployed, session_scope="user")])
+
+    tick(fleet)
+
+    [run] = fleet.client.runs.list()
+    assert read_run(fleet.store, run.id).spec.session.owner == "ana"

@@ -71,8 +71,25 @@ def test_an_interval_keeps_its_phase_after_a_late_tick():
         (None, 5, "Europe", "no zone 'Europe'"),
         (None, 5, "../../etc/passwd", "no zone"),
         (None, 5, None, "no zone None"),
+        (None, 5, "localtime", "no zone 'localtime'"),
     ],
 )
 def test_a_bad_timing_is_refused_with_its_cure(cron, every, zone, words):
     with pytest.raises(StepwellError, match=f"INVALID_INPUT: .*{words}"):
         checked_timing(cron, every, zone, 0)
+
+
+@pytest.mark.parametrize(
+    ("cron", "spring", "autumn"),
+    [
+        ("0 30 2 * * *", ["28 03:00+0200", "29 02:30+0200"], ["31 02:30+0200", "01 02:30+0100"]),
+        (
+            "*/30 2 * * *",
+            ["28 03:00+0200", "29 02:00+0200", "29 02:30+0200"],
+            ["31 02:00+0200", "31 02:30+0200", "01 02:00+0100"],
+        ),
+    ],
+)
+def test_any_expression_that_names_an_hour_follows_the_wall_clock(cron, spring, autumn):
+    assert ticks(cron, "2027-03-28T00:00+01:00", len(spring)) == spring
+    assert ticks(cron, "2027-10-31T00:00+02:00", len(autumn)) == autumn

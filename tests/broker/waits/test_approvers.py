@@ -126,13 +126,14 @@ def test_an_edit_drops_the_earlier_votes_and_is_what_the_next_person_sees(fleet)
     approve(request.id, actor="ana", groups=FINANCE)
 
     assert approve(request.id, actor="ben", groups=FINANCE, input={"dollars": 60}).votes_missing
-    assert approve(request.id, actor="eva", groups=FINANCE, input={"dollars": 40}).votes_missing
+    second = listed_again(fleet, run, request)
+    assert approve(second.id, actor="eva", groups=FINANCE, input={"dollars": 40}).votes_missing
 
-    edited = fleet.client.approvals.get(request.id)
+    edited = listed_again(fleet, run, second)
     assert (edited.input, [one.actor for one in edited.votes]) == ({"dollars": 40}, ["eva"])
-    with pytest.raises(StepwellError, match="has changed since it was read"):
-        approve(request.id, actor="ana", groups=FINANCE, seen=request.fingerprint)
-    decision = approve(request.id, actor="ana", groups=FINANCE, input=edited.input)
+    with pytest.raises(StepwellError, match=f"edited by 'ben', and is listed again as {second.id}"):
+        approve(request.id, actor="ana", groups=FINANCE)
+    decision = approve(edited.id, actor="ana", groups=FINANCE, input=edited.input)
     assert decision.approved_input == {"dollars": 40} and paid(fleet, run) == [40]
 
 
@@ -215,7 +216,7 @@ DEPLOYED = """
 from stepwell import Approvers
 from tests.broker.waits.test_approvers import agent, paying
 
-clerk = agent("clerk", tools=[paying("two", Approvers(count={count}))])
+clerk = agent("clerk", tools=[paying("two", Approvers(count={count}))], on_doubt="ask")
 """
 
 
@@ -234,3 +235,23 @@ def test_a_deploy_that_asks_for_more_votes_keeps_those_that_were_cast(new_fleet)
     assert [one.actor for one in again.votes] == ["ana"] and not fleet.ledger("pay", run)
     fleet.client.approvals.approve(again.id, actor="ben")
     assert paid(fleet, run) == [80]
+
+
+def test_a_deploy_that_asks_for_more_votes_binds_a_doubts_retry_too(new_fleet):
+    fleet = new_fleet(module=None)
+    fleet.write("agents/clerk.py", DEPLOYED.format(count=1))
+    worker = fleet.start_worker()
+    run, request = asked(fleet, "two", 13)
+    fleet.client.approvals.approve(request.id, actor="ana")
+    doubt = listed_again(fleet, run, request)
+    worker.kill()
+    fleet.write("agents/clerk.py", DEPLOYED.format(count="1 + 1"))
+    fleet.start_worker()
+
+    fleet.client.approvals.resolve(doubt.id, actor="ana", action="retry")
+
+    again = listed_again(fleet, run, doubt)
+    assert (again.kind, [one.actor for one in again.votes]) == ("doubt", ["ana"])
+    assert len(fleet.ledger("pay", run)) == 1
+    fleet.client.approvals.resolve(again.id, actor="ben", action="retry")
+    assert paid(fleet, run) == [13, 13]

@@ -303,6 +303,37 @@ def test_a_wait_outlives_every_worker_and_its_tool_is_not_run_again(new_fleet, t
     fleet.wait_until_at_rest()
 
 
+def test_a_notification_in_time_counts_though_a_misfit_before_it_is_checked_late(new_fleet, topic):
+    fleet = new_fleet()
+    worker = fleet.start_worker()
+    topics = [topic, f"{topic}-2"]
+    waits = [call("export", topic=one, output="model", timeout=3) for one in topics]
+    timely, late = (parked(fleet, one) for one in waits)
+    [awaited] = late.inspect().waiting_for
+    worker.kill()
+    for one in topics:
+        assert fleet.client.notify(one, {"rows": 3}).status == "delivered"
+    fleet.client.notify(topics[0], {"rows": 2})
+    wait_for(lambda: datetime.now(UTC) > awaited.until + timedelta(seconds=0.01))
+    fleet.client.notify(topics[1], {"rows": 4})
+
+    fleet.start_worker()
+
+    assert ended(timely) == ['{"rows":2,"day":"2027-01-01"}']
+    assert "timed out" in ended(late)[0]
+    assert ended(fleet.submit("clerk", plan(call("export", topic=topics[1])))) == ['{"rows":4}']
+
+
+def test_a_misfit_quotes_no_piece_of_a_header(fleet, topic):
+    token = token_hex(150)
+    run = parked(fleet, call("export", topic=topic, output="literal"), headers={"token": token})
+
+    fleet.client.notify(topic, token)
+
+    wait_for(lambda: run.inspect().steps[-1].refusals)
+    assert token[-20:] not in repr(run.inspect())
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

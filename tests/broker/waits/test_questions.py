@@ -3,7 +3,7 @@
 import pytest
 from pydantic import BaseModel, field_validator
 
-from stepwell import Hooks, StepwellError, Wait, ask_user, define_tool
+from stepwell import Hooks, Rewrite, StepwellError, Wait, ask_user, define_tool
 from tests.support import ledger
 from tests.support.agents import agent, call, plan
 from tests.support.fleet import results_in
@@ -32,6 +32,7 @@ def page(event, ctx):
 
 
 clerk = agent("clerk", tools=[ask_user, ask_address], hooks=Hooks(on_approval_requested=page))
+guarded = agent("guarded", tools=[ask_user], output_guards=[lambda words, ctx: Rewrite("[kept]")])
 manager = agent("manager", agents=["clerk"])
 WHICH = call("ask_user", question="Which order?", options=["A-17", "A-18"])
 
@@ -118,3 +119,11 @@ def test_a_model_that_asks_badly_is_told_how_to_ask(fleet):
     run = fleet.submit("clerk", plan(call("ask_user", question=" ")))
 
     assert ended(run) == ["question: give valid text of 1 to 4,000 characters."]
+
+
+def test_guards_see_the_reason_for_declining(fleet):
+    run, question = asked(fleet, WHICH, "guarded")
+
+    fleet.client.approvals.reject(question.id, actor="ana", reason="My card is 4111.")
+
+    assert ended(run) == ["[kept]"]

@@ -118,7 +118,7 @@ class Play:
         self._commit(run_id, f.Decided(approval.id, name, action, actor, request_id, **details))
         if action in ("approve", "retry") and actor in ("ben", "eva"):
             self.voters[call] = {actor} if edit else self.voters[call] | {actor}
-        if (decision := self.world.decisions.get(approval.id)) is None:
+        if (decision := self.world.decisions.get(approval.id)) is None or decision.votes_missing:
             return
         voters = self.voters.pop(call, set())
         if approval.approvers and decision.action in ("approve", "retry"):

@@ -8,6 +8,7 @@ from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Call, Rules, RunSpec
 from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.records.waitlists import Account, Breaker, RateLimit
+from stepwell_shared.records.waits import WaitRequest
 from tests.shared.machine.play import ROOT
 from tests.shared.machine.world import World
 
@@ -132,3 +133,18 @@ def test_a_doubt_whose_supplied_result_was_refused_does_not_expire_as_a_call_tha
     world.commit(ROOT, f.AskAgain(STEP, "That result is invalid."))
     wait(world, 100)
     assert world.root.outcome.status == "outcome_unknown"
+
+
+@pytest.mark.parametrize(("seconds", "steps"), [(1, ["m2"]), (3600, [STEP])])
+def test_what_settles_a_long_wait_goes_to_a_worker_which_may_have_a_new_guard(
+    world, seconds, steps
+):
+    ask_for(world, ROOT, f.VettedCall(Call("export")))
+    waits = f.WaitReturned(STEP, WaitRequest("notification", "news", "id"))
+    world.commit(ROOT, f.ToolStarted(STEP, "write"), waits)
+    wait(world, seconds)
+
+    world.notify(*next(iter(world.topic_waiters)))
+    world.deliver_all_that_are_due()
+
+    assert list(world.root.steps) == steps

@@ -9,7 +9,7 @@ import pytest
 from opentelemetry import trace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from stepwell import Context, ModelReply, Usage, define_tool
+from stepwell import Context, ModelReply, Usage, Wait, define_tool
 from tests.support.agents import agent, call, plan
 from tests.support.background import in_background
 from tests.support.waiting import PATIENCE, wait_for
@@ -43,7 +43,13 @@ def traced(ctx: Context) -> str:
         raise ValueError(f"illegal {token}")
 
 
-caller = agent("caller", tools=[traced])
+@define_tool(effects="read")
+def nap() -> Wait:
+    """Come back in a moment."""
+    return Wait(seconds=0.2)
+
+
+caller = agent("caller", tools=[traced, nap])
 boss = agent("boss", tools=[fetch], agents=["clerk"])
 clerk = agent("clerk", [ModelReply("confidential", usage=Usage(10, 3, cache_read_tokens=5))])
 TASK = plan([call("fetch", topic="confidential"), call("agent_clerk", prompt="confidential")])
@@ -103,6 +109,18 @@ def test_a_run_tree_is_one_trace_with_no_content(new_fleet, collector):
     (own,) = wait_for(lambda: [span for span in spans if span.name == "GET"], "the tool's span")
     assert own.status.message == "ValueError: illegal [secret]" and own.events
     assert b"confidential" not in own.SerializeToString()
+
+
+def test_a_wait_is_a_span_that_lasts_as_long_as_it_did(new_fleet, collector):
+    spans, env = collector
+    fleet = new_fleet(env=env)
+    fleet.start_worker()
+
+    fleet.run("caller", plan(call("nap")))
+
+    assert ("wait nap", "invoke_agent caller") in edges(spans, 5)
+    [span] = [span for span in spans if span.name == "wait nap"]
+    assert span.end_time_unix_nano - span.start_time_unix_nano >= 0.199e9
 
 
 @pytest.mark.parametrize("form", ["text", "json"])

@@ -12,7 +12,7 @@ def scrubbed(fact: f.Fact) -> f.Fact:
             return replace(fact, message=scrub(fact.message))
         case f.CallReturned():
             return replace(fact, content=scrub(fact.content))
-        case f.AnswerInvalid():
+        case f.AnswerInvalid() | f.WaitResultRefused():
             return replace(fact, problem=scrub(fact.problem))
         case f.AskAgain(error=str(error)):
             return replace(fact, error=scrub(error))

@@ -32,6 +32,11 @@ def ask_again(draft: Draft, fact: f.AskAgain) -> None:
         draft.do(e.Discard("result", name))
         doubt(draft, name, fact.error or "its result was refused", again=True)
         return
+    if fact.is_retry:
+        votes.keep(draft, name, {one: call.votes[one] for one in fact.standing_votes})
+        draft.set_call(name, approvers=fact.approvers)
+        ask(draft, name, "doubt", "the rule for who may have it retried has changed", again=True)
+        return
     # An edit that was made under format 1, with no `asked_at`, replaced the input for good.
     if call.edited and call.asked_at and not fact.standing_votes:
         draft.do(e.Move("unedited", "input", name))
@@ -63,10 +68,15 @@ def decide(draft: Draft, wait: OpenWait, fact: f.Decided) -> None:
         return
     if fact.input is not None:
         _edit(draft, fact)
-    if fact.action in votes.VOTING_ACTIONS and (missing := votes.cast(draft, fact)):
+    missing = votes.cast(draft, fact) if fact.action in votes.VOTING_ACTIONS else 0
+    if not missing:
+        _carry_out(draft, wait, fact)
+    elif fact.input is None:
         pending.emit_up(draft, "approval.voted", id=wait.id, actor=fact.actor, missing=missing)
     else:
-        _carry_out(draft, wait, fact)
+        # Under a new id, or whoever read the request before the edit could vote for it unseen.
+        pending.remove(draft, wait, fact, missing)
+        ask(draft, fact.step, "approval", again=True)
 
 
 def expire(draft: Draft, name: str, wait: OpenWait) -> None:

@@ -49,9 +49,9 @@ def by_the_engine(name: str, wait: OpenWait, action: Action) -> f.Decided:
     return f.Decided(wait.id, name, action, ENGINE)
 
 
-def remove(draft: Draft, wait: OpenWait, fact: f.Decided) -> None:
+def remove(draft: Draft, wait: OpenWait, fact: f.Decided, votes_missing: int = 0) -> None:
     """Take a request off the pending queue, with its decision."""
-    decision = decision_of(draft.run.calls[fact.step], fact, draft.now)
+    decision = decision_of(draft.run.calls[fact.step], fact, draft.now, votes_missing)
     parking.unpark(draft, fact.step, wait)
     draft.do(e.ResolveApproval(decision, fact.request_id))
     emit_up(draft, "approval.resolved", id=fact.approval_id, action=fact.action, actor=fact.actor)

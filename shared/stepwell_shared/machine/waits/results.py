@@ -10,11 +10,13 @@ from stepwell_shared.machine.state import OpenWait, Phase, Step, StepKind
 from stepwell_shared.records.outcomes import moment
 from stepwell_shared.values import as_text, size_of
 
-# "over" is the end of a sleep. Only "ok" has a value from outside, and the others Stepwell's words.
+# "over" is the end of a sleep. "ok" has a value from outside, and "rejected" a person's reason.
 Settled = Literal["ok", "over", "rejected", "expired"]
 
 RUN_ENDED = "This call was carried out, but the run ended while it waited."
 _SUBJECT_SHOWN = 200
+# In ms. A deploy since a longer wait began may have given the agent its first guard.
+_LONG_WAIT = 60_000
 
 
 def new_wait(draft: Draft, fact: f.WaitReturned) -> OpenWait:
@@ -46,7 +48,8 @@ def settle(draft: Draft, name: str, wait: OpenWait, status: Settled, value: Any)
     """Give an unparked call its result, at once unless a worker must see it first."""
     call = draft.set_call(name, settling=wait)
     is_large = size_of(value) > draft.rules.bounds.max_output_bytes
-    if call.edited or (status == "ok" and (wait.is_checked or is_large)):
+    needs_a_look = wait.is_checked or is_large or draft.now - wait.began > _LONG_WAIT
+    if call.edited or (status in ("ok", "rejected") and needs_a_look):
         draft.do(e.Keep("result", name, {"status": status, "value": value}))
         draft.set_call(name, phase=Phase.COLLECTING)
         draft.enqueue(name, Step(StepKind.COLLECT, call.tool))
@@ -80,7 +83,8 @@ def reopen(draft: Draft, fact: f.WaitResultRefused) -> OpenWait | None:
     _emit(draft, "wait.refused", name, error=fact.problem)
     draft.do(e.Discard("result", name))
     draft.set_call(name, settling=None)
-    if draft.now < wait.expires_at:
+    # A notification that came in time may have been kept meanwhile.
+    if draft.now < wait.expires_at or wait.kind == "notification":
         return wait
     time_out(draft, name, wait)
     return None

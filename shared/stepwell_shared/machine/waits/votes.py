@@ -58,9 +58,9 @@ def missing(call: Call) -> int:
 
 
 def review(run: Run, name: str, rule: ApprovalRule) -> f.AskAgain | None:
-    """Judge an approved call by today's rule for the input that is about to run."""
+    """Judge an approval, or a doubt's retry, by today's rule for the input that is about to run."""
     call, spec = run.calls[name], run.spec
-    if call.edited:
+    if call.edited and not call.uncertain:
         # An edit drops the votes before it, so the first is the editor's.
         editor = next(iter(call.votes.values()), Vote("", moment(0)))
         if objection := _objection(rule, spec, editor.actor, editor.groups, is_edit=True):
@@ -73,7 +73,7 @@ def review(run: Run, name: str, rule: ApprovalRule) -> f.AskAgain | None:
     )
     if len(standing) >= rule.count:
         return None
-    return f.AskAgain(name, None, approvers=rule, standing_votes=standing)
+    return f.AskAgain(name, None, approvers=rule, standing_votes=standing, is_retry=call.uncertain)
 
 
 def _objection(

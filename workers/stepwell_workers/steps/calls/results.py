@@ -40,7 +40,11 @@ def edit_notice(work: Work) -> str:
 
 def words_of(work: Work, raised: Raised) -> str:
     """Return an error's message. Guards see it too, since it may quote what they look for."""
-    words = scrub(raised.words)[:_MAX_ERROR] or "The call failed."
+    return guarded(work, raised.words or "The call failed.")
+
+
+def guarded(work: Work, words: str) -> str:
+    words = scrub(words)[:_MAX_ERROR]
     return as_text(guard(work, work.agent.output_guards, words, ANYTHING, "output"))
 
 

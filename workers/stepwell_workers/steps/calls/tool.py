@@ -68,7 +68,7 @@ def _check_and_call(work: Work, tool: AnyTool, process: ToolProcess | None) -> N
     call, retry_safety = work.lease.run.calls[work.name], _retry_safety(tool)
     try:
         value = tool.parameters.input.load(work.lease.input())
-        rule = approval_rule(tool, value)
+        rule = call.approvers if call.tries else approval_rule(tool, value)
     except BadValue as problem:
         work.finish(_misfit(work, call, f"Invalid arguments: {problem}"))
         return
@@ -97,10 +97,11 @@ def _missing_approval(
 ) -> f.AskAgain | None:
     """The batch may have been vetted under other code, and an approver may have edited the call."""
     call = work.lease.run.calls[work.name]
-    if call.approved:
-        # A later try runs on the first one's approval, or on the votes for a doubt's retry.
-        is_first_try = not (call.tries or call.uncertain)
-        return votes.review(work.lease.run, work.name, rule) if rule and is_first_try else None
+    # A later try runs on the votes for the first, unless a person had it retried.
+    if rule and not call.tries and (call.approved or call.uncertain):
+        return votes.review(work.lease.run, work.name, rule)
+    if call.approved or (rule and call.uncertain):
+        return None
     if tool.needs_approval is True or (
         tool.version != call.version and needs_approval(tool, value)
     ):

@@ -39,6 +39,8 @@ def in_words(request: WaitRequest) -> str:
 
 def check_settlement(work: Work) -> f.Fact:
     given, preface = work.lease.result(), results.edit_notice(work)
+    if given["status"] == "rejected":
+        return result_of(work.name, "rejected", preface + results.guarded(work, given["value"]))
     if given["status"] != "ok":
         return result_of(work.name, given["status"], preface + given["value"])
     request = read_wait_request(work.store, work.spec.id, work.name) or WaitRequest("notification")
@@ -56,6 +58,7 @@ def _fitting(work: Work, request: WaitRequest, value: Any) -> Any:
     """Check a value against the schema alone, since this worker can't name the type behind it."""
     schema = request.output_schema
     if schema is not None and (problem := run_validators(lambda: misfit(schema, value))):
-        # These words quote the value, which no guard has passed.
-        raise BadValue("it doesn't fit the schema." if work.agent.output_guards else problem)
+        # These words quote a piece of the value, which may be a piece of a secret.
+        may_be_quoted = not (work.agent.output_guards or work.lease.headers)
+        raise BadValue(problem if may_be_quoted else "it doesn't fit the schema.")
     return value
