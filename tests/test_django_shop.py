@@ -29,6 +29,10 @@ async def count_later() -> int:
     "Query, in both ways that async code can."
     return await Order.objects.acount() + await asyncio.to_thread(count)
 
+def count_on_its_own_loop() -> int:
+    "Query, as a sync tool does that calls async code."
+    return asyncio.run(Order.objects.acount())
+
 def guard(value, ctx):
     count()
     return Allow()
@@ -40,7 +44,7 @@ class Checked(BaseModel):
         return self
 
 apart = define_tool(count, name="apart", isolation="process")
-tools = [define_tool(count), define_tool(count_later), apart]
+tools = [define_tool(count), define_tool(count_later), define_tool(count_on_its_own_loop), apart]
 script = [*(ToolCall(tool.name, {}) for tool in tools), lambda request: " ".join(
     message.content for message in request.messages if message.role == "tool")]
 counter = agent("counter", script, tools=tools, input=Checked, input_guards=[guard])
@@ -82,7 +86,7 @@ def test_no_connection_outlives_its_call_or_goes_stale(shop, postgres):
 
     for _ in range(2):
         runs = shop.client.submit_many("counter", [{}] * 3 * SLOTS)
-        assert {run.result(PATIENCE).output for run in runs} == {"2 4 2"}, shop.logs
+        assert {run.result(PATIENCE).output for run in runs} == {"2 4 2 2"}, shop.logs
         wait_for(lambda: connections() == [(1,)], "only this query's connection to be left")
         postgres.restart()
     assert "Serving complaints, counter" in shop.logs

@@ -4,10 +4,13 @@ A connection belongs to a thread, and threads here come and go. So, as in Celery
 connection outlives a call, whatever CONN_MAX_AGE says. Django's pool is what makes that cheap.
 """
 
+import asyncio
 import logging
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, closing, contextmanager
+from contextvars import Context, copy_context
 from importlib import import_module
 from typing import Any
 
@@ -42,7 +45,7 @@ def set_up() -> None:
 def cure_for(error: BaseException) -> str | None:
     """Return the cure for an import that failed since Django was not set up."""
     if type(error).__module__ == "django.core.exceptions" and not _is_in_use():
-        return f"Set {SETTINGS_VARIABLE}, in the environment or in .env, and Stepwell sets it up."
+        return f"Set {SETTINGS_VARIABLE} in the environment or, for a command, in .env."
     return None
 
 
@@ -60,27 +63,48 @@ def close_connections() -> None:
         *(one.close for one in databases),
         import_module("django.core.cache").close_caches,
     ]:
-        try:
+        with _keeping_the_result():
             close()
-        except Exception as error:
-            # Django has let go of it all the same, and the call's result stands.
-            log.warning("A connection of Django's did not close: %s", error)
 
 
 def closing_connections(function: Callable[[], Any]) -> Any:
-    try:
+    if not _is_in_use():
         return function()
+    # A sync function may make async queries too, under `asyncio.run`.
+    context, scope = copy_context(), AsyncExitStack()
+    _run(_give_async_queries_a_thread(scope), context)
+    try:
+        return context.run(function)
     finally:
-        close_connections()
+        context.run(close_connections)
+        with _keeping_the_result():
+            _run(scope.aclose(), context)
 
 
 async def closing_async_connections(awaitable: Awaitable[Any]) -> Any:
     if not _is_in_use():
         return await awaitable
+    async with AsyncExitStack() as scope:
+        await _give_async_queries_a_thread(scope)
+        return await awaitable
+
+
+async def _give_async_queries_a_thread(scope: AsyncExitStack) -> None:
+    """As in a request. Or those of all calls would share one connection, which nothing closes."""
     asgiref = import_module("asgiref.sync")
-    # As in a request. Or the queries of all async calls would share one thread and connection.
-    async with asgiref.ThreadSensitiveContext():
-        try:
-            return await awaitable
-        finally:
-            await asgiref.sync_to_async(close_connections)()
+    await scope.enter_async_context(asgiref.ThreadSensitiveContext())
+    scope.push_async_callback(asgiref.sync_to_async(close_connections))
+
+
+def _run(work: Coroutine[Any, Any, None], context: Context) -> None:
+    # A loop that lasted the call would hold three descriptors for each slot.
+    with closing(asyncio.new_event_loop()) as loop:
+        loop.run_until_complete(loop.create_task(work, context=context))
+
+
+@contextmanager
+def _keeping_the_result() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.warning("A connection of Django's did not close: %s", error)
