@@ -89,7 +89,23 @@ def open_signature(function: AnyCallable) -> inspect.Signature:
     if inner is None or getattr(function, "__signature__", None):
         bound = {name for one in layers(function) for name in _bound_by_name(one)}
         return _without(inspect.signature(function), 0, bound)
-    return open_signature(inner)
+    signature = open_signature(inner)
+    return _as_passed_to(function, signature) if inspect.isfunction(function) else signature
+
+
+def _as_passed_to(wrapper: AnyCallable, signature: inspect.Signature) -> inspect.Signature:
+    """Pass by name what a wrapper, such as `wrapper(**kwargs)`, has no place for."""
+    code, kinds = wrapper.__code__, {one.kind for one in signature.parameters.values()}
+    if code.co_flags & inspect.CO_VARARGS or inspect.Parameter.VAR_POSITIONAL in kinds:
+        return signature
+    return signature.replace(
+        parameters=[
+            one.replace(kind=one.KEYWORD_ONLY)
+            if place >= code.co_argcount and one.kind == one.POSITIONAL_OR_KEYWORD
+            else one
+            for place, one in enumerate(signature.parameters.values())
+        ]
+    )
 
 
 def _bound_by_name(layer: AnyCallable) -> set[str]:

@@ -38,6 +38,22 @@ def awaited(function):
     return wrapper
 
 
+def by_name(function):
+    @wraps(function)
+    def wrapper(**kwargs):
+        return function(**kwargs)
+
+    return wrapper
+
+
+def checking_the_tenant(function):
+    @wraps(function)
+    def wrapper(who, **kwargs):
+        return function(who, **kwargs)
+
+    return wrapper
+
+
 class Counted:
     def __init__(self, function):
         update_wrapper(self, function)
@@ -81,6 +97,8 @@ CALLABLES = {
     "async decorator on sync": partial(awaited(invoices), tenant="ours"),
     "async decorator that forgets to await": partial(awaited(invoices_later), "ours"),
     "decorator that is an object": partial(Counted(invoices), "ours"),
+    "decorator that takes names alone": logged(by_name(partial(invoices, "ours"))),
+    "decorator that takes the rest by name": partial(checking_the_tenant(invoices), "ours"),
     "object": Invoices("ours"),
     "class method": Books.invoices,
     "partial method": Books().ours,
