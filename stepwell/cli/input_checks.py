@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -10,9 +11,10 @@ import msgspec
 import pydantic_core
 
 from stepwell_shared.values import to_json
-from stepwell_workers.project.input_schemas import EXAMPLES, RULE
+from stepwell_workers.project.input_schemas import EXAMPLES, RULE, SCALARS
 
 _MAX_PROBLEMS = 4
+_SCALAR = "x-stepwell-scalar"
 
 
 class InputCheck:
@@ -22,7 +24,7 @@ class InputCheck:
         from referencing import Registry
 
         extend: Any = validators.extend
-        draft = extend(Draft202012Validator, {RULE: _apply})
+        draft = extend(Draft202012Validator, {RULE: _apply, _SCALAR: _read_text})
         self._validator = draft(_rules_alone(schema), registry=Registry())
 
     def problem(self, value: object) -> str | None:
@@ -48,7 +50,19 @@ def _rules_alone(part: Any) -> Any:
         return part
     if RULE in part:
         return {RULE: part[RULE]}
+    if part.get("type") in tuple(SCALARS) and not part.keys() & {"enum", "const"}:
+        return {_SCALAR: part}
     return {key: _rules_alone(member) for key, member in part.items()}
+
+
+def _read_text(validator: Any, scalar: dict[str, Any], value: Any, schema: Any) -> Iterator[Any]:
+    """The worker reads "3" as 3, and a file that began as a spreadsheet is full of such."""
+    if isinstance(value, str):
+        rule = {"type": SCALARS[scalar["type"]], "allow_inf_nan": False}
+        with suppress(pydantic_core.ValidationError):
+            if compiled := _compiled(to_json(rule)):
+                value = compiled.validate_python(value)
+    yield from validator.descend(value, scalar)
 
 
 def _apply(validator: Any, rule: dict[str, Any], value: Any, schema: Any) -> Iterator[Any]:

@@ -2,7 +2,7 @@
 
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Literal
 from uuid import UUID
 
 import pytest
@@ -17,6 +17,7 @@ from pydantic import (
     OnErrorOmit,
     PlainValidator,
     SkipValidation,
+    StrictInt,
     WrapValidator,
     create_model,
     model_validator,
@@ -79,9 +80,10 @@ class Booking(BaseModel):
         return {"stay": {"day": day_first(given["stay"]["day"])}}
 
 
-def verdicts(kind, values):
+def verdicts(kind, values, **config):
     """Yield whether the command takes each value, and whether the worker does."""
-    shape = Shape(create_model("Input", type=(kind, ...), stay=(Stay | None, None)))
+    fields = {"type": (kind, ...), "stay": (Stay | None, None)}
+    shape = Shape(create_model("Input", __config__=config, **fields))
     check = InputCheck(published_schema(shape))
     for value in values:
         try:
@@ -96,6 +98,23 @@ def test_a_command_takes_just_what_the_worker_would(kind):
     found = dict(zip(map(repr, VALUES), verdicts(kind, VALUES), strict=True))
     assert {value for value, (ours, theirs) in found.items() if ours != theirs} == set()
     assert set(found.values()) == {(True, True), (False, False)}
+
+
+@pytest.mark.parametrize("strict", [False, True], ids=["lax", "strict"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *(int, float, bool, int | None, list[int], StrictInt, Literal[3, 4], date),
+        Annotated[int, Field(ge=0)],
+        Annotated[int, Field(strict=False)],
+    ],
+    ids=str,
+)
+def test_a_number_in_quotes_is_taken_just_where_the_worker_takes_it(kind, strict):
+    texts = ["3", "-3", " 3", "3.5", "3,5", "three", "", "true", "no", "2031-03-14T00:00:00"]
+    values = [*texts, ["3"], ["x"], [3], 3, 3.5, None]
+    found = dict(zip(map(repr, values), verdicts(kind, values, strict=strict), strict=True))
+    assert {value for value, (ours, theirs) in found.items() if ours != theirs} == set()
 
 
 @pytest.mark.parametrize(
