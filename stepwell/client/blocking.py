@@ -56,8 +56,8 @@ class Client:
     Threads and forked processes may share it.
 
     Args:
-        redis_url: None is that of `STEPWELL_REDIS_URL` or the nearest `stepwell.toml`, or else the
-            private Redis of the project.
+        redis_url: None is that of `STEPWELL_REDIS_URL` or the nearest project's settings, or else
+            that project's private Redis.
         namespace: Goes before every key. None is the setting `namespace`.
     """
 

@@ -108,7 +108,7 @@ async def _caller(
     for role in needed.scopes:
         if role not in caller.roles:
             raise Refused(
-                403, f"token {caller.name!r} lacks the role {role!r}. Add it in [server.tokens]."
+                403, f"token {caller.name!r} lacks the role {role!r}. Add it to its roles."
             )
     return caller
 

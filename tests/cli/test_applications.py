@@ -9,7 +9,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from stepwell import Model, ModelError
 from stepwell.cli.environment import env_file_for
+from stepwell_shared.settings import load_settings
+from stepwell_workers.models.backends import open_backend
 from tests.cli.shell import Terminal, refusal, stepwell
 from tests.support.fleet import Fleet
 
@@ -219,3 +222,11 @@ def test_django_that_can_t_be_set_up_stops_a_worker_with_the_cause(store, module
     worker = store.spawn("stepwell", "worker", env={"DJANGO_SETTINGS_MODULE": module})
     assert worker.process.wait(60) == 1
     assert words in worker.log and "Traceback" not in worker.log
+
+
+def test_the_cure_for_a_failed_call_names_the_table_in_use(store, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "never-sent")
+    model = Model("gpt-6-luna", auth="openai")
+    backend = open_backend(model, load_settings(store.folder), (), None)
+    cure = backend.cure(ModelError("unavailable", "Down."))
+    assert "base_url in [tool.stepwell.providers.openai]," in cure

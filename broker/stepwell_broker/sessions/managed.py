@@ -23,7 +23,7 @@ _DELETE_SESSION = Script("sessions/delete_session")
 def _belongs_elsewhere() -> StepwellError:
     # In a deploy, the step's next try may reach a worker that has the table.
     return StepwellError(
-        "UNAVAILABLE", "this turn belongs in DynamoDB. Give every worker the same [agent_sessions]."
+        "UNAVAILABLE", "this turn belongs in DynamoDB. Give every worker the same agent_sessions."
     )
 
 

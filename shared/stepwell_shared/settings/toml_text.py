@@ -21,7 +21,7 @@ _PLAIN_WORDS = {
         "unit or comma, as in 1_000 or 0.5."
     ),
     "Expected '='": "a key has no = after it. Write key = value, with no space inside the key.",
-    "Expected ']": "a table's name is not closed. Write it like [limits], with no space in it.",
+    "Expected ']": "a table's name is not closed. End it with ], and put no space in it.",
     "Invalid statement": "it is not key = value, a [table] or a comment. Begin a comment with #.",
     "Invalid initial": "a key is missing. Keep {braces} on one line, with no comma at their end.",
     "Unclosed array": "a list is not closed. Put commas between its items, and ] after the last.",

@@ -82,14 +82,16 @@ def open_backend(
             f"there is no provider {model.auth!r}.{suggest(model.auth, settings.providers)} "
             f"Add [providers.{model.auth}] to {PROJECT_FILE}.",
         )
-    backend = _Hosted(model, settings.providers[model.auth])
+    backend = _Hosted(model, settings)
     backend.http.check(tools, output_schema, max_output_tokens)
     return backend
 
 
 class _Hosted:
-    def __init__(self, model: Model, provider: Provider) -> None:
+    def __init__(self, model: Model, settings: Settings) -> None:
         self.id, self.alias = model.id, model.auth
+        provider = settings.providers[model.auth]
+        self._table = settings.reword(f"[providers.{self.alias}]")
         self.provider: Provider | None = provider
         self._model = model
         self.http = connect(model, provider)
@@ -126,7 +128,7 @@ class _Hosted:
         return Bill(self._pricing.cost(usage), usage) if usage else Bill(None)
 
     def cure(self, error: ModelError) -> str:
-        table = f"[providers.{self.alias}]"
+        table = self._table
         if names_an_unknown_model(error):
             return (
                 f"Provider {self.alias!r} doesn't know this model: it may be retired, misspelt or "
