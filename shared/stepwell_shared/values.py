@@ -1,6 +1,7 @@
 """Users' values: checked against their types, and stored as plain JSON."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
 
 import msgspec
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from stepwell_shared.core_schemas import calls_functions, one_way_fields
 
@@ -162,14 +163,22 @@ class Shape(Generic[T]):
             stored = self._adapter.dump_python(
                 value, mode="json", by_alias=True, round_trip=True, warnings="error"
             )
-        except Exception:
+        except Exception as error:
             # Not only Pydantic's errors: a lazy value raises its own as it is read.
-            raise BadValue("it can't be written as JSON of its declared type.") from None
+            raise BadValue(_why_not_json(error)) from None
         check_json(stored)
         if isinstance(value, float | dict | list | tuple) or hasattr(value, "__dict__"):
             # Under `Any`, Pydantic's JSON turns NaN into null without a word.
             _refuse_non_finite(self._adapter.dump_python(value, round_trip=True, warnings=False))
         return stored
+
+
+def _why_not_json(error: Exception) -> str:
+    if isinstance(error, PydanticSerializationError) and (
+        unknown := re.search(r"unknown type: <class '([^']+)'>", str(error))
+    ):
+        return f"it holds a {unknown[1]}, which is not JSON. Give text, numbers, lists or dicts."
+    return "it can't be written as JSON of its declared type."
 
 
 def _validated(validate: Callable[[Any], T], value: object) -> T:
