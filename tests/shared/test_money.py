@@ -101,5 +101,5 @@ def test_every_setting_for_money_takes_whole_micros_only(setting, give, amount):
 @pytest.mark.parametrize("written", ["-1", "0.5", '"0.5"', '"five"'])
 def test_a_bad_amount_in_the_project_file_is_named(tmp_path, written):
     (tmp_path / "stepwell.toml").write_text(f"[limits]\nmax_cost_micros = {written}\n")
-    with pytest.raises(StepwellError, match=r"stepwell\.toml: limits: max_cost_micros"):
+    with pytest.raises(StepwellError, match=r"stepwell\.toml, line 2: limits: max_cost_micros"):
         load_settings(tmp_path)

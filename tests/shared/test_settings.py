@@ -99,6 +99,9 @@ def test_the_nearest_pyproject_counts_only_if_it_has_the_table(tmp_path, monkeyp
         ("[tool.stepwell]\nretension = 1", "pyproject.toml, line 3: unknown key 'retension'"),
         ("[tool.stepwell.timing]\nlease = 0", "pyproject.toml, line 3: timing.lease"),
         ("[tool.stepwell]\nretention = soon", "pyproject.toml, line 3: a value"),
+        ("[tool.stepwell.limits]\nmax-iterations = 1", "pyproject.toml, line 3: limits: unknown"),
+        ("[tool.stepwell]\n[limits]\nmax_iterations = 1", "line 3: limits is outside"),
+        ("[tool.stepwell]\n[providers.mine]\nfree = true", "line 3: providers is outside"),
         ("[[tool.stepwell]]", "pyproject.toml, line 2: write the settings under"),
     ],
 )

@@ -19,6 +19,8 @@ class SettingsFile:
     name: str
     text: str
     table: dict[str, Any]
+    outside: tuple[str, ...] = ()
+    """The top-level keys of a `pyproject.toml`, none of which is read."""
 
     def place_of(self, path: tuple[str, ...]) -> str:
         above = ("tool", "stepwell") if self.name == PYPROJECT_FILE else ()
@@ -63,15 +65,15 @@ def _read_pyproject(folder: Path) -> SettingsFile | None:
         return None
     try:
         text = _read(file)
-        tools = parse_toml(PYPROJECT_FILE, text).get("tool")
+        whole = parse_toml(PYPROJECT_FILE, text)
     except StepwellError:
         # A broken file that has no settings of Stepwell's is another tool's to complain of.
         if re.search(rb"tool\W+stepwell", saved):
             raise
         return None
-    if not isinstance(tools, dict) or "stepwell" not in tools:
+    if not isinstance(tools := whole.get("tool"), dict) or "stepwell" not in tools:
         return None
-    found = SettingsFile(PYPROJECT_FILE, text, tools["stepwell"])
+    found = SettingsFile(PYPROJECT_FILE, text, tools["stepwell"], tuple(whole))
     if not isinstance(found.table, dict):
         raise invalid_config(found.place_of(()), "write the settings under [tool.stepwell].")
     return found

@@ -18,6 +18,7 @@ from stepwell_shared.settings.files import (
     read_settings_file,
 )
 from stepwell_shared.settings.project import NAMESPACE, Settings
+from stepwell_shared.settings.toml_text import line_of
 
 # In place of Pydantic's words, which are Python's.
 _KINDS = dict.fromkeys(("tuple_type", "frozen_set_type"), 'give a list, such as ["a", "b"]')
@@ -33,6 +34,8 @@ def load_settings(root: Path | None = None, *, namespace: str | None = None) -> 
     # Checked here because BaseSettings takes keys such as _env_file as orders.
     for key in sorted(written.keys() - Settings.model_fields):
         raise invalid_config(_source((key,), file, EnvFile()), _unknown_key((key,)))
+    if file:
+        _refuse_strays(file)
     try:
         settings = Settings(**_merged(written, _settings_in(env_file)))
     except SettingsError as error:
@@ -45,6 +48,15 @@ def load_settings(root: Path | None = None, *, namespace: str | None = None) -> 
         settings = settings.model_copy(update={"namespace": namespace})
     settings._root, settings._file_name = root, file.name if file else None
     return settings
+
+
+def _refuse_strays(file: SettingsFile) -> None:
+    """A `[limits]` that is pasted into pyproject.toml as it stands would limit nothing."""
+    for key in sorted(Settings.model_fields.keys() & file.outside):
+        raise invalid_config(
+            f"{file.name}, line {line_of(file.text, (key,))}",
+            f"{key} is outside [tool.stepwell], so it has no effect. Make it tool.stepwell.{key}.",
+        )
 
 
 def _settings_in(env_file: EnvFile) -> dict[str, Any]:
@@ -72,7 +84,7 @@ def _first_problem(
     message = _KINDS.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
     ending = "" if message.endswith((".", "?")) else "."
     # [limits] is checked whole, and its message begins with the key at fault.
-    limit = re.match(r"(?:unknown key ')?(\w+)", message) if path == ("limits",) else None
+    limit = re.match(r"(?:unknown key ')?([\w-]+)", message) if path == ("limits",) else None
     source = _source((*path, limit[1]) if limit else path, file, env_file)
     return invalid_config(source, f"{'.'.join(path)}: {message}{ending}")
 
