@@ -177,7 +177,7 @@ def _why_not_json(error: Exception) -> str:
     if isinstance(error, PydanticSerializationError) and (
         unknown := re.search(r"unknown type: <class '([^']+)'>", str(error))
     ):
-        return f"it holds a {unknown[1]}, which is not JSON. Give text, numbers, lists or dicts."
+        return f"the type {unknown[1]} is not JSON. Give text, numbers, lists or dicts."
     return "it can't be written as JSON of its declared type."
 
 
