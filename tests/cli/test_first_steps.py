@@ -11,6 +11,7 @@ import pytest
 
 from stepwell.cli import MODULES
 from stepwell.cli.project.init import TEMPLATES
+from stepwell_shared.settings import BUILT_IN_PROVIDERS
 from tests.cli.shell import Terminal, as_json, processes_in, refusal, stepwell
 from tests.support.redis_server import free_port
 from tests.support.waiting import wait_for
@@ -165,6 +166,11 @@ def test_the_demo_keeps_away_from_a_configured_redis(tmp_path, redis_server):
         turns = json.loads(re.search(r'\[\{"id".*\]', terminal.screen)[0])
     assert turns[1]["output"].startswith("Refunded $80")
     assert list(redis_server.raw.scan_iter("production:*")) == []
+
+
+def test_the_demo_names_every_alias_that_its_model_may_have(tmp_path):
+    said = refusal(tmp_path, "demo", "--model", "claude-sonnet-5-5")
+    assert [alias for alias in BUILT_IN_PROVIDERS if alias not in said] == []
 
 
 def test_the_example_stays_under_forty_lines():

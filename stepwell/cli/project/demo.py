@@ -35,7 +35,8 @@ def demo(model: str | None, as_json: bool) -> None:
     """
     alias, _, model_id = (model or "").partition(":")
     if model is not None and not (alias in BUILT_IN_PROVIDERS and model_id):
-        raise invalid_input("--model", "write openai:MODEL or anthropic:MODEL.")
+        aliases = ", ".join(BUILT_IN_PROVIDERS)
+        raise invalid_input("--model", f"write ALIAS:MODEL, with one of the aliases {aliases}.")
     stop_as_on_ctrl_c()
     ctx = click.get_current_context()
     folder = Path(ctx.with_resource(TemporaryDirectory(prefix="stepwell-demo-")))
