@@ -35,12 +35,15 @@ class TwoWayPage(Page):
 
 
 class Usage(BaseModel):
-    """The counts don't overlap: `input_tokens` leaves out cached ones."""
+    """The first four counts don't overlap: `input_tokens` leaves out cached ones."""
 
     input_tokens: int
     output_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
+    long_cache_write_tokens: int = Field(
+        description="The part of `cache_write_tokens` that is kept for an hour or more."
+    )
 
 
 class Outcome(BaseModel):

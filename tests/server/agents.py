@@ -143,7 +143,7 @@ class Booking(BaseModel):
 def billed(request):
     reply = obey(request)
     said = {"text": reply} if isinstance(reply, str) else {"calls": reply}
-    return ModelReply(**said, usage=Usage(100, 20, 7, 3), cost_micros=1500)
+    return ModelReply(**said, usage=Usage(100, 20, 7, 3, 2), cost_micros=1500)
 
 
 def refuse_with_the_input(request):

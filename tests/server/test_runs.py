@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
+from msgspec.structs import asdict
 
 from stepwell import Limits
 from stepwell_broker.runs.records import read_run
@@ -39,6 +40,13 @@ def test_a_typed_run_goes_from_submit_to_its_answer(api):
     run = api.read(reply.headers["location"])
     assert (run["agent"], run["input"], run["outcome"]) == ("planner", trip, waited["outcome"])
     assert [message["role"] for message in run["messages"]] == ["user", "assistant"]
+
+
+def test_a_run_s_usage_has_every_count_that_the_client_gives(api):
+    run = api.finished("metered", plan(), limits={"max_cost_micros": 10_000})
+    usage = asdict(run.result().usage)
+    assert usage["long_cache_write_tokens"] > 0
+    assert api.read(f"/v1/runs/{run.id}")["outcome"]["usage"] == usage
 
 
 def test_what_goes_wrong_inside_a_run_is_its_outcome(api):
