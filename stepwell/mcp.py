@@ -138,6 +138,9 @@ class McpServer:
     @cached_property
     def _session(self) -> "Session":
         try:
+            # The extra is more than the SDK.
+            import regex  # noqa: F401
+
             from stepwell_workers.mcp.session import Session
         except ModuleNotFoundError:
             raise invalid_config(

@@ -129,6 +129,9 @@ DIGITS = {"type": "string", "pattern": r"^\p{N}+$"}
     ("field", "good", "bad"),
     [
         (LETTERS, "São", 1),
+        ({"pattern": "^(?!x)[a-z]+$"}, "ab", "xb"),
+        ({"patternProperties": {"^n": {"type": "integer"}}}, {"n1": 1, "s": ""}, {"n1": ""}),
+        ({"patternProperties": {"^n": {}}, "additionalProperties": False}, {"n1": 1}, {"s": 1}),
         ({"oneOf": [LETTERS, DIGITS]}, "São", 1),
         ({"type": "string", "not": DIGITS}, "São", 1),
         ({"type": "string", "pattern": "^(?<year>[0-9]+)$"}, "2031", 1),
@@ -158,6 +161,32 @@ def test_a_schema_in_any_dialect_checks_what_it_can(odd, declare, field, good, b
         with pytest.raises(StepwellError, match="INVALID_INPUT"):
             use(find, a=bad)
     assert odd.calls == [{"a": good}]
+
+
+BACKTRACKS = "^(a|aa)+$"
+
+
+@pytest.mark.parametrize(
+    ("field", "holding"),
+    [
+        ({"pattern": BACKTRACKS}, str),
+        ({"propertyNames": {"pattern": BACKTRACKS}}, lambda text: {text: 1}),
+        ({"patternProperties": {BACKTRACKS: {}}}, lambda text: {text: 1}),
+        *[
+            ({closing: False, "patternProperties": {BACKTRACKS: {}}}, lambda text: {text: 1})
+            for closing in ("additionalProperties", "unevaluatedProperties")
+        ],
+    ],
+)
+def test_a_pattern_that_backtracks_does_not_freeze_the_worker(
+    odd, declare, monkeypatch, field, holding
+):
+    monkeypatch.setattr("stepwell_workers.mcp.patterns.SECONDS_FOR_A_MATCH", 0.1)
+    odd.tools[0]["inputSchema"] = {"properties": {"a": field}}
+    find = declare().load()
+    with pytest.raises(StepwellError, match=r"INVALID_INPUT.*too long to match"):
+        use(find, a=holding("a" * 99 + "!"))
+    assert (use(find, a=holding("aaa")), odd.calls) == ("found", [{"a": holding("aaa")}])
 
 
 def test_one_tool_that_breaks_the_protocol_hides_no_other(odd, declare):
@@ -196,6 +225,21 @@ def test_a_schema_that_a_provider_refuses_goes_in_words(odd, declare, monkeypatc
 def test_structured_content_reaches_the_model_once(odd, declare, texts, data, told):
     odd.result = {"content": text(*texts), "structuredContent": data}
     assert use(declare().load()) == told
+
+
+@pytest.mark.parametrize(
+    ("result", "told"),
+    [
+        ({"structuredContent": {"id": 7}}, '{"id":7}'),
+        ({"content": None, "structuredContent": {"id": 7}}, '{"id":7}'),
+        ({"content": [], "structuredContent": [7]}, "[7]"),
+        ({"content": text("[7]"), "structuredContent": [7]}, "[7]"),
+        ({"content": [{"type": "video"}, *text("Sent.")]}, "[video left out]\nSent."),
+    ],
+)
+def test_an_odd_result_reaches_the_model_and_leaves_no_write_in_doubt(odd, declare, result, told):
+    odd.result = result
+    assert use(declare("write").load()) == told
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,9 @@ def _schemas(fields: Json) -> Json:
 def _is_usable(root: Json, key: str, value: Any) -> bool:
     if not _META.is_valid({key: value}):
         return False
+    if key == "unevaluatedProperties":
+        # jsonschema would match those patterns itself, with no time limit.
+        return "patternProperties" not in to_json(root)
     if key == "$ref":
         return isinstance(target(root, value), dict | bool)
     try:

@@ -26,6 +26,7 @@ from stepwell_shared.settings import find_project
 from stepwell_shared.values import MAX_VALUE_BYTES, to_json
 from stepwell_workers.mcp.dialects import listable
 from stepwell_workers.mcp.outages import ServerDown
+from stepwell_workers.mcp.results import readable
 from stepwell_workers.mcp.url_secrets import UrlSecrets
 
 T = TypeVar("T")
@@ -236,7 +237,7 @@ class Session:
     async def _open(self) -> AsyncIterator[Client]:
         # Results are not checked against the server's schema: a write whose result is odd is done.
         options: dict[str, Any] = {"cache": None, "validate_tool_results": False}
-        options["middleware"] = [_mend_listing]
+        options["middleware"] = [_mend]
         if self._url is None:
             program, *words = self._command
             started = StdioServerParameters(
@@ -278,8 +279,10 @@ async def _answers(client: Client, seconds: float) -> bool:
     return True
 
 
-async def _mend_listing(message: Any, call_next: Any) -> Any:
+async def _mend(message: Any, call_next: Any) -> Any:
     result = await call_next(message)
+    if message.method == "tools/call":
+        return readable(result)
     if message.method != "tools/list" or not isinstance(tools := result.get("tools"), list):
         return result
     named = [one for one in tools if isinstance(one, dict) and isinstance(one.get("name"), str)]

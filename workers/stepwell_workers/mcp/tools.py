@@ -1,6 +1,5 @@
 """An MCP server's tool, joined to what the user declared of it."""
 
-import json
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,6 +19,8 @@ from stepwell_shared.errors import StepwellError, ToolError, invalid_config, sug
 from stepwell_shared.values import BadValue, to_json
 from stepwell_workers.mcp.dialects import translated
 from stepwell_workers.mcp.outages import ServerDown
+from stepwell_workers.mcp.patterns import SlowPattern, Validator
+from stepwell_workers.mcp.results import as_text
 from stepwell_workers.mcp.session import Session
 
 log = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ def _joined(
             is_refusal = isinstance(error, MCPError) and error.code == types.INVALID_PARAMS
             failure = reported if is_refusal else McpCallFailed
             raise failure(f"{session.label}: {session.explain(error)}") from None
-        text = session.scrubbed(_as_text(result))
+        text = session.scrubbed(as_text(result))
         if result.is_error:
             raise reported(text or f"{session.label} reported an error.")
         return text
@@ -120,7 +121,7 @@ def _with_function(
 def _input_type(schema: dict[str, Any]) -> type[BaseModel]:
     """Return a model whose attributes are the arguments, checked by the server's schema."""
     # With the default registry, a reference in a server's schema would be fetched from the network.
-    validator = jsonschema.Draft202012Validator(schema, registry=Registry())
+    validator = Validator(schema, registry=Registry())
 
     class Arguments(BaseModel):
         model_config = ConfigDict(extra="allow")
@@ -129,6 +130,10 @@ def _input_type(schema: dict[str, Any]) -> type[BaseModel]:
         def _fits(self) -> "Arguments":
             try:
                 found = list(islice(validator.iter_errors(self.model_extra), _MAX_PROBLEMS))
+            except SlowPattern as slow:
+                # Such a text all but never matches, and would hold up the server too.
+                rule = f"each text must fit its pattern, and one takes too long to match {slow}"
+                raise PydanticCustomError("schema", "{rule}", {"rule": rule[:200]}) from None
             except Exception:
                 # The schema is at fault, as with a reference to itself. The server decides.
                 return self
@@ -149,36 +154,3 @@ def _problem(error: jsonschema.ValidationError) -> InitErrorDetails:
     )
     kind = PydanticCustomError("schema", "{rule}", {"rule": rule[:200]})
     return InitErrorDetails(type=kind, loc=tuple(error.absolute_path), input=None)
-
-
-def _as_text(result: types.CallToolResult) -> str:
-    texts, data = list(map(_block_text, result.content)), result.structured_content
-    if data is not None and not _is_repeated(data, texts):
-        texts.append(to_json(data))
-    return "\n".join(texts)
-
-
-def _is_repeated(data: Any, texts: list[str]) -> bool:
-    """Most servers send their data as text too, and the model need not pay for it twice."""
-    parsed = list(map(_parsed, texts))
-    # The official SDKs wrap what is not an object, and send a list as a block for each item.
-    said = [*texts, *parsed, texts, parsed]
-    return bool(texts) and (data in ({}, *parsed) or any(data == {"result": one} for one in said))
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
-
-
-def _block_text(block: types.ContentBlock) -> str:
-    match block:
-        case types.TextContent(text=text):
-            return text
-        case types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
-            return text
-        case types.ResourceLink(uri=uri):
-            return str(uri)
-    return f"[{block.type} left out]"
