@@ -10,8 +10,12 @@ import httpx2
 
 from stepwell_shared.definitions.models import Model, ModelRequest, OnText, ToolSpec
 from stepwell_shared.errors import invalid_config
-from stepwell_shared.settings import Provider
-from stepwell_workers.providers.clouds.addresses import default_base_url, vertex_path
+from stepwell_shared.settings import BUILT_IN_PROVIDERS, Provider
+from stepwell_workers.providers.clouds.addresses import (
+    default_base_url,
+    path_at_a_host,
+    vertex_path,
+)
 from stepwell_workers.providers.names import ToolNames
 from stepwell_workers.providers.parts import Completion, Json
 
@@ -52,6 +56,12 @@ OnArguments = Callable[[int, str, str], None]
 
 def base_url(model: Model, provider: Provider) -> httpx2.URL:
     place = f"providers.{model.auth}.base_url"
+    is_another_s = model.auth in BUILT_IN_PROVIDERS.keys() - {"openai", "anthropic"}
+    if is_another_s and not (provider.base_url or provider.cloud):
+        # The default would send this vendor's key, and the prompt, to OpenAI or Anthropic.
+        raise invalid_config(
+            place, "give it, or remove api: a table that sets api inherits no address and no key."
+        )
     try:
         url = httpx2.URL(provider.base_url or default_base_url(provider))
         url.host.encode("idna")
@@ -61,6 +71,8 @@ def base_url(model: Model, provider: Provider) -> httpx2.URL:
         raise invalid_config(place, "give a URL such as http://localhost:11434/v1.")
     if url.userinfo:
         raise invalid_config(place, "keep the password out of it, and set api_key_env instead.")
+    if provider.cloud and url.path == "/":
+        url = url.copy_with(path=path_at_a_host(provider, url.host))
     if provider.cloud == "vertex" and "/projects/" not in url.path:
         return url.copy_with(path=url.path.rstrip("/") + vertex_path(provider))
     return url

@@ -182,3 +182,20 @@ def test_bedrock_s_other_endpoint_is_signed_for_its_own_service():
 def test_a_cloud_s_address_follows_from_its_region(api, place, url):
     provider = Provider(api=api, **CLOUDS["vertex" if place else "bedrock"] | place)
     assert _APIS[api](Model("m", auth="a"), provider).url == f"https://{url}"
+
+
+@pytest.mark.parametrize(
+    ("cloud", "api", "host", "path"),
+    [
+        ("azure", "openai-responses", "shop.openai.azure.com", "/openai/v1/responses"),
+        ("azure", "anthropic", "shop.services.ai.azure.com", "/anthropic/v1/messages"),
+        ("bedrock", "anthropic", "private.example", "/anthropic/v1/messages"),
+        ("bedrock", "openai-chat", "bedrock-mantle.eu-west-1.api.aws", "/v1/chat/completions"),
+        ("vertex", "anthropic", "private.example", "/v1/projects/shop/"),
+    ],
+)
+@pytest.mark.parametrize("end", ["", "/"])
+def test_an_endpoint_that_is_only_a_host_gets_the_cloud_s_path(cloud, api, host, path, end):
+    provider = Provider(api=api, base_url=f"https://{host}{end}", **CLOUDS[cloud])
+    url = _APIS[api](Model("m", auth="a"), provider).url
+    assert str(url).startswith(f"https://{host}{path}")

@@ -12,15 +12,23 @@ _VERTEX_PATHS = {
 def default_base_url(provider: Provider) -> str:
     is_anthropic, region = provider.api == "anthropic", provider.region
     if provider.cloud == "bedrock":
-        path = "anthropic" if is_anthropic else "openai/v1"
-        return f"https://bedrock-runtime.{region}.amazonaws.com/{path}"
+        return f"https://bedrock-runtime.{region}.amazonaws.com"
     if provider.cloud != "vertex":
         return f"https://api.{'anthropic' if is_anthropic else 'openai'}.com/v1"
     if region == "global":
-        return "https://aiplatform.googleapis.com/v1"
+        return "https://aiplatform.googleapis.com"
     if region in ("us", "eu"):
-        return f"https://aiplatform.{region}.rep.googleapis.com/v1"
-    return f"https://{region}-aiplatform.googleapis.com/v1"
+        return f"https://aiplatform.{region}.rep.googleapis.com"
+    return f"https://{region}-aiplatform.googleapis.com"
+
+
+def path_at_a_host(provider: Provider, host: str) -> str:
+    """Return where a cloud has the API. Its console gives an endpoint as a host alone."""
+    if provider.cloud == "vertex":
+        return "/v1"
+    if provider.api == "anthropic":
+        return "/anthropic"
+    return "/v1" if "bedrock-mantle" in host else "/openai/v1"
 
 
 def vertex_path(provider: Provider) -> str:
