@@ -137,3 +137,17 @@ def test_a_log_line_carries_its_run_and_step_and_cannot_be_forged(new_fleet, for
         assert (failure["run_id"], failure["step_id"]) == (run.id, f"{run.id}:t1_1")
     else:
         assert f"ERROR   {run.id}:t1_1 " in worker.log
+
+
+def test_azure_s_library_does_not_log_each_request_for_a_token():
+    program = """
+import logging
+from azure.core.pipeline.policies import HttpLoggingPolicy
+from stepwell_workers.telemetry.logs import configure_logging
+configure_logging()
+logger = HttpLoggingPolicy().logger
+logger.info("each header")
+logger.warning("a failure")
+"""
+    log = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert "a failure" in log and "each header" not in log

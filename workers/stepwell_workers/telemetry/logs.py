@@ -16,7 +16,7 @@ from stepwell_workers.telemetry.secrets import scrub_telemetry
 # The id of the step under way, which starts with its run's.
 current_step: ContextVar[str] = ContextVar("stepwell_step", default="")
 
-_CHATTY = ["celery", "kombu", "botocore", "urllib3", "mcp"]
+_CHATTY = ["celery", "kombu", "azure", "botocore", "urllib3", "mcp"]
 _CHATTY += ["httpx", "httpx2", "httpcore", "httpcore2"]
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
