@@ -64,3 +64,29 @@ def test_a_model_that_the_provider_does_not_know_is_called_that(server, status, 
     [backend] = served("m", {}).backends
     assert ("doesn't know this model" in backend.cure(error)) == is_unknown
     assert "doesn't know" not in backend.cure(ModelError("unavailable", words))
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "cure"),
+    [
+        (400, "API key not valid. Please pass a valid API key.", "api_key_env"),
+        (400, "Please pass a valid API key", "api_key_env"),
+        (400, "Incorrect API key provided", "api_key_env"),
+        (400, "Your credit balance is too low to access the Anthropic API.", "Add credit"),
+        (402, "Insufficient Balance", "Add credit"),
+        (404, "Resource not found", "base_url"),
+        (429, "You exceeded your current quota", "requests_per_minute"),
+        (400, "Unsupported parameter: 'top_k'", "settings"),
+    ],
+)
+def test_a_wrong_key_address_or_balance_is_not_blamed_on_the_model(server, status, words, cure):
+    error = failure(model(server, "openai-chat", Failure(status, words)))
+    assert cure in served("m", {}).backends[0].cure(error)
+
+
+@pytest.mark.parametrize("alias", ["groq", "deepseek", "ollama"])
+def test_a_vendor_s_key_and_prompts_never_go_to_the_maker_of_its_api(alias, api, monkeypatch):
+    monkeypatch.setenv("KEY", "not-a-real-key")
+    settings = Settings(providers={alias: {"api": api, "api_key_env": "KEY", "free": True}})
+    with pytest.raises(StepwellError, match=rf"INVALID_CONFIG.*providers\.{alias}\.base_url"):
+        LoadedAgent(agent("mine", model=Model("m", auth=alias)), settings)

@@ -28,7 +28,10 @@ from stepwell_shared.settings import PROJECT_FILE, Provider, Settings
 from stepwell_shared.values import check_json
 from stepwell_workers.models.prices import most_prompt_tokens, pricing
 from stepwell_workers.providers import connect
-from stepwell_workers.providers.failures.errors import names_an_unknown_model
+from stepwell_workers.providers.failures.errors import (
+    names_an_empty_account,
+    names_an_unknown_model,
+)
 from stepwell_workers.providers.failures.overflow import says_too_large
 from stepwell_workers.user_code import threads
 
@@ -134,6 +137,10 @@ class _Hosted:
                 f"Provider {self.alias!r} doesn't know this model: it may be retired, misspelt or "
                 "closed to your account. Name one from the provider's list."
             )
+        if names_an_empty_account(error):
+            return f"Add credit to your account at {self.alias!r}, or add a fallback."
+        if error.message.startswith("HTTP 404"):
+            return f"Check the model's id, and api and base_url in {table}."
         assert self.provider
         key, cloud = self.provider.api_key_env, self.provider.cloud
         keyless = f"Set api_key_env in {table}."

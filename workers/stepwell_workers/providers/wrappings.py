@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-_END_OF_THINKING = re.compile(r"</(think|thinking|thought|reasoning)>")
+_END_OF_THINKING = re.compile(r"</(think|thinking|thought|reasoning)>|\[/THINK\]")
 _FENCE = re.compile(r"(`{3,}|~{3,})[ \t]*(?:json[c5]?)?", re.IGNORECASE)
 
 

@@ -64,6 +64,10 @@ def test_a_reply_that_fills_the_window_is_an_overflow_that_is_paid_for(server):
         (429, "Too many tokens, please wait before trying again."),
         (400, "max_tokens is too large: 99999."),
         (400, "Invalid 'tools[0].function.description': string too long."),
+        (
+            400,
+            "the maximum value for `max_tokens` is less than the `context_window`",
+        ),
         (400, "The request took too long."),
     ],
 )

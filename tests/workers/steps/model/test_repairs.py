@@ -56,6 +56,7 @@ critic = agent("critic", ["Fine."], input=Tip)
         "````JSON {}````",
         "Here it is:\n```json\n{}\n```",
         '<think>Perhaps {{"text": "no"}}?</think>\n{}',
+        "[THINK]Mistral's way.[/THINK]{}",
         'Perhaps {{"text": "no"}}?\n</think>\n\n```json\n{}\n```',
     ],
 )

@@ -49,6 +49,12 @@ _UNKNOWN_MODEL = re.compile(
     r"|no longer available|has been deprecated|end of its life)",
     re.IGNORECASE,
 )
+# Gemini and xAI say this with a 400.
+_BAD_KEY = re.compile(r"API key (not valid|expired)|(valid|incorrect) API key", re.IGNORECASE)
+_EMPTY_ACCOUNT = re.compile(
+    r"HTTP 402|credit balance|exceeded your current quota|insufficient (balance|credit)",
+    re.IGNORECASE,
+)
 # A gateway that gave up waiting can't say whether the model behind it ran.
 _GATEWAY_TIMEOUTS = (504, 524)
 
@@ -62,6 +68,8 @@ def status_failure(status: int, headers: Mapping[bytes, bytes], body: str) -> Mo
     if 300 <= status < 400:
         detail = "redirects are not followed. Set base_url to the final address."
     reason = _named(error, _OVER_STATUS) or _by_status(status)
+    if status == 400 and _BAD_KEY.search(detail):
+        reason = "authentication"
     if status == 413 or _is_overflow(error, reason):
         return ModelError("rejected", f"HTTP {status}: {detail}", billed=False, overflow=True)
     return ModelError(
@@ -113,6 +121,10 @@ def filled_the_context(spent: Spent) -> ModelError:
 
 def names_an_unknown_model(error: ModelError) -> bool:
     return error.reason == "rejected" and bool(_UNKNOWN_MODEL.search(error.message))
+
+
+def names_an_empty_account(error: ModelError) -> bool:
+    return error.reason == "rejected" and bool(_EMPTY_ACCOUNT.search(error.message))
 
 
 def _is_overflow(error: Mapping[str, Any], reason: Reason | None) -> bool:

@@ -19,6 +19,8 @@ _WORDS_UNDER_ANY_STATUS = re.compile(
     r"|exceeds the (available )?context",
     re.IGNORECASE,
 )
+# Groq speaks of the context window when only the output cap is too high, which no cut cures.
+_OUTPUT_CAP = re.compile(r"maximum value for .?max_(completion_)?tokens")
 _COUNTS = [
     re.compile(
         pattern.replace("USED", r"(?P<used>\d{1,12})").replace("MOST", r"(?P<most>\d{1,12})")
@@ -34,7 +36,8 @@ _COUNTS = [
 
 
 def says_too_large(message: str, is_a_rejection: bool = True) -> bool:
-    return bool((_WORDS if is_a_rejection else _WORDS_UNDER_ANY_STATUS).search(message))
+    words = _WORDS if is_a_rejection else _WORDS_UNDER_ANY_STATUS
+    return bool(words.search(message)) and not _OUTPUT_CAP.search(message)
 
 
 def share_that_fits(message: str) -> float | None:
