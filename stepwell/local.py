@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -28,6 +29,7 @@ from stepwell_workers.user_code.spare_threads import on_a_thread
 SLOTS = 256
 # How soon the consumer notices that the block has ended.
 _SECONDS_TO_STOP = 0.1
+_SECONDS_TO_WIND_DOWN = 3
 
 
 class _LocalClient(Client):
@@ -69,10 +71,10 @@ def local_client(
 def _serving(settings: Settings, project: Project) -> Iterator[None]:
     tools = [tool for served in project.agents.values() for tool in served.info.tools]
     queues = sorted({DEFAULT_QUEUE, *(tool.queue for tool in tools)})
-    stopped = threading.Event()
+    stopped, slots = threading.Event(), threading.Semaphore(SLOTS)
     with closing(Engine(settings, project)) as engine:
         engine.start(queues, SLOTS)
-        consume = partial(_consume, engine, queues, stopped)
+        consume = partial(_consume, engine, queues, slots, stopped)
         consumer = threading.Thread(target=consume, name="stepwell-local", daemon=True)
         consumer.start()
         try:
@@ -81,7 +83,17 @@ def _serving(settings: Settings, project: Project) -> Iterator[None]:
             stopped.set()
             consumer.join()
             engine.leave()
-            engine.abandon_steps()
+            _wind_down(engine, slots)
+
+
+def _wind_down(engine: Engine, slots: threading.Semaphore) -> None:
+    """Let the steps end while they have a Redis. They don't wait for users' code."""
+    give_up_at, busy = time.monotonic() + _SECONDS_TO_WIND_DOWN, SLOTS
+    while busy and time.monotonic() < give_up_at:
+        # Each time round, since a step may have been claimed meanwhile.
+        engine.abandon_steps()
+        while busy and slots.acquire(timeout=_SECONDS_TO_STOP):
+            busy -= 1
 
 
 def _with_models(
@@ -104,9 +116,11 @@ def _with_models(
     ]
 
 
-def _consume(engine: Engine, queues: Sequence[str], stopped: threading.Event) -> None:
+def _consume(
+    engine: Engine, queues: Sequence[str], slots: threading.Semaphore, stopped: threading.Event
+) -> None:
     # A Celery worker would take over the process's signals and global state.
-    slots, messages = threading.Semaphore(SLOTS), deque[Any]()
+    messages = deque[Any]()
 
     def do(step: Sequence[Any]) -> None:
         try:
