@@ -76,6 +76,7 @@ def test_a_refused_edit_shows_in_place_with_the_first_amount(api, open_tab, netw
     tab.fill("amount", "45.50")
     tab.press("Approve with changes")
     tab.expect(".decided.good", "with changes", '{"number":91}')
+    tab.expect(".transcript", "Refused edit by root", "Approved by root")
     assert tab.text(".request .input") == "amount 45.5 was 80" and paid(api, run, "pay") == [45.5]
 
 

@@ -18,4 +18,27 @@ const DECIDED = {
 };
 const UNDECIDED = { expire: "Expired", withdraw: "Withdrawn" };
 
-export const verdict = ({ action, actor }) => UNDECIDED[action] ?? `${DECIDED[action] ?? "Decided"} by ${actor}`;
+export function verdict({ action, actor, isRefused }) {
+  if (isRefused) return `Refused ${action === "result" ? "result from" : "edit by"} ${actor}`;
+  return UNDECIDED[action] ?? `${DECIDED[action] ?? "Decided"} by ${actor}`;
+}
+
+/**
+ * A call's decisions, each with `isRefused`. An edit or a result was refused if the call was listed
+ * again after it, unless that was because the edit ran and went in doubt.
+ */
+export function withRefusals(decisions, { isListed, wentInDoubt }) {
+  const ran = wentInDoubt && decisions.findLast(({ action }) => action === "approve");
+  return decisions.map((one, at) => {
+    const isFollowed = isListed || at < decisions.length - 1;
+    return { ...one, isRefused: isFollowed && one !== ran && (one.action === "result" || one.input !== null) };
+  });
+}
+
+/** A run's decisions by their call's id, each with `isRefused`. */
+export function decisionsOf(run) {
+  const listed = new Set(run.pending_approvals.map(callOf));
+  const inDoubt = new Set(run.steps.filter(({ status }) => status === "in_doubt").map((step) => step.call_id));
+  return new Map([...Map.groupBy(run.decisions, (one) => callOf(one.approval_id))].map(([call, decisions]) =>
+    [call, withRefusals(decisions, { isListed: listed.has(call), wentInDoubt: inDoubt.has(call) })]));
+}

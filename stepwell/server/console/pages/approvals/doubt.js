@@ -6,7 +6,7 @@ import { about } from "../../core/problem.js";
 import { html } from "../../core/view.js";
 import { Dialog } from "../../forms/dialog.js";
 import { binder, Checkbox, TextField } from "../../forms/fields.js";
-import { ownResult, verdict } from "../../parts/calls.js";
+import { ownResult, verdict, withRefusals } from "../../parts/calls.js";
 import { Content, Prose } from "../../parts/values.js";
 import { Badge, Notice, When } from "../../parts/widgets.js";
 
@@ -26,7 +26,8 @@ function Warnings({ request }) {
       ${late === null
         ? html`<p>Check the system that it touches before you decide.</p>`
         : html`<p>It returned in the end:</p><${Content} text=${late} />`}
-      ${earlier.map((one) => html`<p class="lead">${verdict(one)}${one.input && ", with changes"} · <${When} at=${one.at} /></p>`)}
+      ${withRefusals(earlier, { isListed: true, wentInDoubt: true }).map((one) => html`
+        <p class="lead">${verdict(one)}${one.input && !one.isRefused && ", with changes"} · <${When} at=${one.at} /></p>`)}
     <//>`;
 }
 

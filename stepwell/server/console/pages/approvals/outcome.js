@@ -7,7 +7,7 @@ import { Content, Prose } from "../../parts/values.js";
 import { RunLink } from "../../parts/widgets.js";
 
 const STAGES = {
-  queued: ["busy", "Waiting for a worker to take it up."],
+  queued: ["busy", "Waiting for a worker, or for the calls before it."],
   running: ["busy", "The call is running."],
   done: ["good", "The call is done."],
   error: ["bad", "The call ended with an error."],

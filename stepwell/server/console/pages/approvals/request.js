@@ -18,11 +18,17 @@ import { MissingWorkers } from "../../parts/workers.js";
 import { kindOf } from "./kinds.js";
 import { Outcome } from "./outcome.js";
 
-const PAUSES = { pending: REFRESH_MS, queued: REFRESH_MS / 4, running: REFRESH_MS / 4 };
+const EAGER_MS = 10_000;
+
+/** Read often just after a decision, and not at all once the call is over. */
+function pauseAfter({ stage, decision }) {
+  if (!["pending", "queued", "running"].includes(stage)) return null;
+  return decision && Date.now() - Date.parse(decision.at) < EAGER_MS ? REFRESH_MS / 4 : REFRESH_MS;
+}
 
 export function Request({ id, linkAfter, onChange }) {
   const { api, agents } = useVisit();
-  const read = useRead(path`approvals/${id}/progress`, {}, { every: ({ stage }) => PAUSES[stage] ?? null });
+  const read = useRead(path`approvals/${id}/progress`, {}, { every: pauseAfter });
   const runId = read.data?.request.run_id;
   const run = useRead(runId && path`runs/${runId}`, {}, { every: ({ outcome }) => (outcome ? null : REFRESH_MS) });
   const [sent, setSent] = useState(null);

@@ -1,6 +1,6 @@
 // Where a run's time went: its steps, its waits for people, and the time in which it had neither.
 
-import { callOf, stepOf, verdict } from "../../parts/calls.js";
+import { callOf, decisionsOf, stepOf, verdict } from "../../parts/calls.js";
 
 // Anything shorter is only a step's way to a worker.
 const LEAST_IDLE_MS = 300;
@@ -13,7 +13,7 @@ function waitsForPeople(run, steps, now) {
   const replies = steps.filter((step) => step.kind === "model");
   const tools = new Map(run.messages.flatMap((message) => message.calls.map((call) => [call.id, call.name])));
   const lastDecided = new Map();
-  return [...run.decisions, ...run.pending_approvals.map((id) => ({ approval_id: id }))].map((one) => {
+  return [...[...decisionsOf(run).values()].flat(), ...run.pending_approvals.map((id) => ({ approval_id: id }))].map((one) => {
     const [call, end] = [callOf(one.approval_id), one.at ? Date.parse(one.at) : now];
     // A call that is refused ends with its decision, without having started.
     const hasEnded = (step) => !step.isLive && step.end <= end && step.start < end;
