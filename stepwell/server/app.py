@@ -1,11 +1,8 @@
 """The routes, put together."""
 
 from importlib.metadata import version
-from pathlib import Path
 
 from fastapi import Depends, FastAPI
-from fastapi.responses import FileResponse
-from fastapi.staticfiles import StaticFiles
 
 from stepwell.server.backend import Backend
 from stepwell.server.errors import answer_errors, documented
@@ -22,9 +19,8 @@ from stepwell.server.routes import (
     schedules,
     sessions,
 )
+from stepwell.server.routes.console import serve_console
 from stepwell.server.tokens import Keyring
-
-CONSOLE = Path(__file__).with_name("console")
 
 
 def make_app(backend: Backend, keyring: Keyring, max_body_bytes: int) -> FastAPI:
@@ -47,10 +43,5 @@ def make_app(backend: Backend, keyring: Keyring, max_body_bytes: int) -> FastAPI
     for router in (*(part.router for part in parts), runs.short_ids, sessions.recent):
         app.include_router(router, prefix="/v1", responses=documented(401, 403, 422, 503))
     app.include_router(fleet.probes)
-    app.mount("/console", StaticFiles(directory=CONSOLE))
-
-    @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
-    async def console() -> FileResponse:
-        return FileResponse(CONSOLE / "index.html")
-
+    serve_console(app)
     return app

@@ -43,7 +43,7 @@ class RequestChecks:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_SAFEGUARDS)
-                headers["Cache-Control"] = "no-cache" if is_open else "no-store"
+                headers.setdefault("Cache-Control", "no-cache" if is_open else "no-store")
             await send(message)
 
         request = Request(scope, receive)

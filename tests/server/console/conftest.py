@@ -58,7 +58,12 @@ def open_tab(request, network):
 
 
 @pytest.fixture
-def visit(chromium, network):
+def chromium_tab(chromium, network):
+    """Opens a `Tab` in Chromium alone."""
+    yield from opener(partial(ChromiumTab, chromium), network)
+
+
+@pytest.fixture
+def visit(chromium_tab):
     """Opens a Playwright page of the console, in Chromium alone."""
-    for open_tab in opener(partial(ChromiumTab, chromium), network):
-        yield lambda *where, open_tab=open_tab, **how: open_tab(*where, **how).page
+    return lambda *where, **how: chromium_tab(*where, **how).page

@@ -98,6 +98,13 @@ def test_a_queue_with_no_worker_and_stale_figures_are_told_of(api, visit, networ
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
+def test_a_second_visit_asks_for_no_script_or_style_again(chromium_tab, network):
+    chromium_tab("budgets").expect("h1", "Budgets")
+    with network.cutting(r"GET /console/.*\.(js|css)") as asked:
+        chromium_tab("budgets").expect("h1", "Budgets")
+    assert not asked.met.is_set()
+
+
 class TestWhenTheLastWorkerDies:
     @pytest.fixture
     def api(self, new_fleet):
