@@ -111,6 +111,12 @@ class Decision(BaseModel):
     votes_missing: int = Field(description="Above 0, this was a vote and the request is pending.")
 
 
+class RunDecision(Decision):
+    is_refused: bool = Field(
+        False, description="A worker refused the edit, result or answer, and listed the call again."
+    )
+
+
 class Approval(BaseModel):
     """A call that waits for a person. `error` says why it is in doubt, or is listed again."""
 
@@ -208,7 +214,7 @@ class Run(RunSummary):
     steps: list[Step]
     pending_approvals: list[str]
     held_up_by: list[str] = Field(description="What the steps that were put off wait for.")
-    decisions: list[Decision]
+    decisions: list[RunDecision]
     children: list["Run"]
 
 

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from stepwell import (
     Allow,
+    Approvers,
     Block,
     Context,
     Memory,
@@ -14,6 +15,8 @@ from stepwell import (
     ModelReply,
     ToolError,
     Usage,
+    Wait,
+    ask_user,
     define_tool,
 )
 from stepwell.testing import scripted_model
@@ -110,6 +113,54 @@ def elsewhere() -> str:
     return "never"
 
 
+def by_amount(call):
+    if call.amount > 5000:
+        return Approvers(count=2, group="finance", editable=False, allow_submitter=False)
+    return Approvers(count=2 if call.amount > 1000 else 1)
+
+
+Capped = Annotated[int, AfterValidator(within_the_cap)]
+
+
+@define_tool(effects="write", approvers=Approvers(count=2, group="finance"))
+def transfer(amount: Capped, ctx: Context, drops: bool = False) -> str:
+    """Move money, if two people say so."""
+    ledger.record("transfer", ctx, amount=amount)
+    if drops and len(ledger.entries("transfer", ctx.run_id)) == 1:
+        raise ConnectionResetError("the line dropped")
+    return f"moved {amount}"
+
+
+@define_tool(effects="write", approvers=by_amount)
+def grant(amount: int, ctx: Context) -> str:
+    """Give money, under a rule that depends on how much."""
+    ledger.record("grant", ctx, amount=amount)
+    return f"granted {amount}"
+
+
+class Offer(BaseModel):
+    amount: Capped
+    code: Annotated[str, Field(pattern="^[A-Z]+$")]
+
+
+@define_tool(effects="none")
+def haggle() -> Wait:
+    """Ask for an offer."""
+    return Wait(question="What do we offer?", output=Offer)
+
+
+@define_tool(effects="write", needs_approval=lambda call: call.is_gated)
+def ship(topic: str, is_gated: bool = False) -> Wait:
+    """Wait for the carrier's receipt."""
+    return Wait(topic=topic, output=Receipt, timeout=7200)
+
+
+@define_tool(effects="none")
+def nap(seconds: float) -> Wait:
+    """Sleep."""
+    return Wait(seconds=seconds)
+
+
 class Streaming:
     """Stops in mid-answer until the name that it was given as input is released."""
 
@@ -164,9 +215,11 @@ clerk = agent(
     "clerk", tools=[refund, wire, dawdle, linger, costly, echo, elsewhere], on_doubt="ask"
 )
 cashier = agent("cashier", tools=[pay], on_doubt="ask", output_guards=[no_thirteen])
+treasurer = agent("treasurer", tools=[transfer, grant], on_doubt="ask")
+waiter = agent("waiter", tools=[ask_user, haggle, ship, nap])
 hasty = agent("hasty", tools=[pay])
 broker = agent("broker", agents=["metered"])
-manager = agent("manager", agents=["clerk"])
+manager = agent("manager", agents=["clerk", "waiter"])
 chat = agent("team/chat", memory=Memory(scope="user"))
 writer = agent("writer", model=Streaming(), stream=True)
 planner = agent("planner", [lambda request: request.messages[0].content], input=Trip, output=Trip)

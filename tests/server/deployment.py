@@ -17,6 +17,8 @@ ROLES = {
     "root": ["admin"],
     "prometheus": [],
 }
+GROUPS = {"asha": ["finance"], "bram": ["finance"]}
+ROLES |= {name: ["read", "submit", "approve"] for name in GROUPS}
 FLOWER = "http://127.0.0.1:5555/"
 
 
@@ -25,7 +27,7 @@ def secret_of(name):
 
 
 TOKENS = "".join(
-    f"[server.tokens.{name}]\nroles = {roles}\n"
+    f"[server.tokens.{name}]\nroles = {roles}\ngroups = {GROUPS.get(name, [])}\n"
     f'sha256 = "{hashlib.sha256(secret_of(name).encode()).hexdigest()}"\n'
     for name, roles in ROLES.items()
 )

@@ -13,11 +13,25 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from stepwell import Limits, Memory, ModelReply, ToolCall, Usage, define_agent, define_tool, usd
+from stepwell import (
+    Approvers,
+    Limits,
+    Memory,
+    ModelReply,
+    ToolCall,
+    Usage,
+    ask_user,
+    define_agent,
+    define_tool,
+    usd,
+)
 from stepwell.testing import scripted_model
 from tests.server.deployment import FLOWER, TOKENS, Api, by, secret_of
 from tests.support.fleet import REPOSITORY, Fleet
 from tests.support.redis_server import RedisServer
+from tests.support.waiting import wait_for
+
+DECIDABLE = ".detail:has(.transcript) .primary:enabled"
 
 
 @define_tool(effects="read")
@@ -41,7 +55,7 @@ def issue_refund(order: str, amount: int, reason: str) -> str:
     return f"Refunded ${amount}."
 
 
-@define_tool(effects="write", needs_approval=True)
+@define_tool(effects="write", approvers=Approvers(count=2, group="finance"))
 def change_plan(account: str, plan: str, seats: int) -> str:
     """Move an account to another plan."""
     return "Changed."
@@ -106,6 +120,13 @@ accounts = desk(
     says("The plan is changed."),
     tools=[change_plan],
 )
+returns = desk(
+    "returns",
+    "Books a courier for a return.",
+    says("", "ask_user", question="Which day suits the courier?", options=["Monday", "Tuesday"]),
+    says("The courier is booked."),
+    tools=[ask_user],
+)
 invoicing = desk(
     "invoicing",
     "Sends each month's invoices.",
@@ -135,10 +156,17 @@ def fill(api):
     api.post(f"/v1/approvals/{approval}/approve", headers=by("finance"))
     api.finished("researcher", "Do we refund damaged goods?", budgets=["trial"])
     _, approval = complaint(1042, "Order {} arrived with a broken leg. Can I get my money back?")
-    api.waiting("accounts", "Move us to Enterprise, with 120 seats.", budgets=["tenant:globex"])
+    _, upgrade = api.waiting("accounts", "Move us to Enterprise.", budgets=["tenant:globex"])
+    api.post(f"/v1/approvals/{upgrade}/approve", headers=by("asha"))
+    api.waiting("returns", "Please collect the chair.", user_id="customer-1051")
     api.waiting("invoicing", "Send March's invoice to Initech.", budgets=["team:billing"])
     complaint(1057, "The box of order {} was crushed, and so was the desk in it.")
     api.finished("researcher", "What is the policy on damage?", budgets=["team:billing"])
+    schedules = api.fleet.client.schedules
+    monthly = {"cron": "0 9 1 * *", "timezone": "Europe/Paris", "budgets": ["team:billing"]}
+    schedules.set("monthly-invoices", "invoicing", "Send last month's invoices.", **monthly)
+    schedules.set("policy-watch", "researcher", "Has the policy changed?", cron="*/3 * * * * *")
+    wait_for(lambda: len(schedules.get("policy-watch").last_runs) > 3)
     return done.id, approval
 
 
@@ -158,19 +186,17 @@ def staged():
 def take_pictures(folder):
     with staged() as (api, browser):
         run, approval = fill(api)
-        for name, route, width, height in [
-            ("console", f"approvals/{approval}", 1280, 860),
-            ("console-run", f"runs/{run}", 1360, 900),
-            ("console-phone", f"approvals/{approval}", 390, 780),
+        for name, token, route, ready, width, height in [
+            ("console-schedules", "root", "schedules", ":enabled:text('Pause')", 1280, 560),
+            ("console", "finance", f"approvals/{approval}", DECIDABLE, 1280, 860),
+            ("console-run", "finance", f"runs/{run}", ".figures:not(:has-text('…'))", 1360, 900),
+            ("console-phone", "finance", f"approvals/{approval}", DECIDABLE, 390, 780),
         ]:
             size = {"width": width, "height": height}
             page = browser.new_page(viewport=size, device_scale_factor=1.5, reduced_motion="reduce")
-            page.goto(f"{api.url}/#token={secret_of('finance')}")
+            page.goto(f"{api.url}/#token={secret_of(token)}")
             page.goto(f"{api.url}/#/{route}")
-            page.wait_for_selector(".transcript")
-            page.wait_for_selector(
-                ".figures:not(:has-text('…'))" if "run" in name else ".primary:enabled"
-            )
+            page.wait_for_selector(ready)
             page.screenshot(path=folder / f"{name}.png")
 
 

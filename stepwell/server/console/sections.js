@@ -8,6 +8,7 @@ import { Budgets } from "./pages/budgets.js";
 import { Fleet } from "./pages/fleet.js";
 import { Runs } from "./pages/runs/list.js";
 import { RunPage } from "./pages/runs/run.js";
+import { Schedules } from "./pages/schedules/list.js";
 import { Sessions } from "./pages/sessions/list.js";
 import { SessionPage } from "./pages/sessions/session.js";
 
@@ -29,6 +30,7 @@ export const SECTIONS = [
   { name: "approvals", label: "Approvals", Page: Inbox, mark: pending },
   { name: "runs", label: "Runs", Page: RunOrRuns },
   { name: "sessions", label: "Sessions", Page: Sessions },
+  { name: "schedules", label: "Schedules", Page: Schedules },
   { name: "budgets", label: "Budgets", Page: Budgets },
   { name: "agents", label: "Agents", Page: Agents },
   { name: "fleet", label: "Fleet", Page: Fleet, mark: trouble },

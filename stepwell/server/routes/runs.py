@@ -1,5 +1,6 @@
 """Submitting, reading and cancelling runs."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -13,7 +14,9 @@ from stepwell.server.backend import TheBackend, TheClient
 from stepwell.server.errors import documented
 from stepwell.server.requests import AgentName, Cursor, IdempotencyKey, Label, PageSize, Submission
 from stepwell.server.tokens import Reader, Submitter
+from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.short_ids import find_runs
+from stepwell_broker.waits.approvals import listing_number, read_approvals
 from stepwell_shared.records.outcomes import Status
 
 router = APIRouter(prefix="/runs", tags=["runs"])
@@ -71,9 +74,11 @@ def find_runs_by_short_id(
 
 
 @router.get("/{id}", response_model=replies.Run, responses=documented(404))
-async def get_run(_: Reader, client: TheClient, id: str) -> object:
+async def get_run(_: Reader, backend: TheBackend, id: str) -> object:
     """Read a run in full: its messages, steps, decisions, children and outcome."""
-    return await client.run(id).inspect()
+    run = replies.Run.model_validate(await backend.client.run(id).inspect(), from_attributes=True)
+    await asyncio.to_thread(_mark_refusals, backend.store, run)
+    return run
 
 
 @router.post("/{id}/cancel", response_model=replies.Cancelled, responses=documented(404))
@@ -82,6 +87,22 @@ async def cancel_run(caller: Submitter, client: TheClient, id: str) -> object:
     if cancelled := await client.run(id).cancel():
         caller.did(f"cancelled {id}")
     return {"cancelled": cancelled}
+
+
+def _mark_refusals(store: Store, run: replies.Run) -> None:
+    """Only a call's next listing tells a refusal from a doubt, or from a need for more votes."""
+    decided = {
+        f"{one.approval_id.rpartition('_')[0]}_{listing_number(one.approval_id) + 1}": one
+        for one in run.decisions
+    }
+    listings = {*run.pending_approvals, *(one.approval_id for one in run.decisions)}
+    if followers := list(listings & decided.keys()):
+        for listing, _ in read_approvals(store, followers):
+            decision = decided[listing.id]
+            is_a_new_doubt = listing.kind == "doubt" and decision.action != "result"
+            decision.is_refused = listing.error is not None and not is_a_new_doubt
+    for child in run.children:
+        _mark_refusals(store, child)
 
 
 @contextmanager

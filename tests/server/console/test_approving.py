@@ -41,6 +41,18 @@ def test_the_second_tap_on_next_request_pays_nothing(api, open_tab, network):
     assert paid(api, second) == [] and "Not our fault." in api.outcome(second)["output"]
 
 
+def test_the_second_tap_on_a_dialogs_cancel_pays_nothing(api, open_tab, network):
+    _, id = api.waiting("clerk", refund_of(80))
+    tab = open_tab(f"approvals/{id}", size=PHONE)
+    tab.press("Reject")
+    with tab.at_once():
+        tab.press("Cancel")
+        tab.expect_no("dialog")
+        tab.click(*tab.spot("Approve"))
+    tab.spot("Approve", must_work=True)
+    assert network.changes == []
+
+
 def test_while_another_request_loads_the_last_one_cannot_be_paid(api, open_tab, network):
     (first, _), (second, _) = (api.waiting("clerk", refund_of(amount)) for amount in (11, 22))
     tab = open_tab()

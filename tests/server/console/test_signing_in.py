@@ -85,9 +85,10 @@ def test_a_reader_is_offered_nothing_that_it_may_not_do(api, visit, network):
     page = visit(token="reader")
     for route, words in [
         (f"approvals/{approval}", "Deciding needs the role"),
-        (f"runs/{run.id}", "1 call waiting for a decision"),
+        (f"runs/{run.id}", "Waiting for approval of refund"),
         ("runs", "Newest first"),
         ("session?agent=clerk&id=read-only", "Turn under way"),
+        ("schedules", "Runs that are submitted"),
         ("budgets", "Money is reserved"),
         ("agents", "Is clerk"),
     ]:

@@ -1,7 +1,7 @@
 // Making changes: one at a time, and only by somebody who has had time to read.
 
 import { expected } from "./problem.js";
-import { useEffect, useListener, useRef, useState } from "./view.js";
+import { useEffect, useListener, useMemo, useRef, useState } from "./view.js";
 
 const TIME_TO_READ_MS = 800;
 
@@ -27,10 +27,12 @@ export function useAction() {
 }
 
 /**
- * Whether `subject` has been on screen for long enough that a click can be meant for it. Until then,
+ * Whether what is `shown` has been on screen for long enough that a click can be meant for it. Until then,
  * each tap and each repeat of a held key starts the time again: they were meant for what was there.
  */
-export function useArmed(subject) {
+export function useArmed(...shown) {
+  // A new one at each change, so that what goes and comes back must be read again.
+  const subject = useMemo(() => ({}), shown);
   const [armedFor, setArmedFor] = useState(null);
   const timer = useRef();
   const isArmed = armedFor === subject;

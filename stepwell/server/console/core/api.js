@@ -1,7 +1,7 @@
 // The HTTP API. The token goes in a header and never in a cookie, so no other site can use it.
 
 import { parseJson } from "./json.js";
-import { Problem } from "./problem.js";
+import { expected, Problem } from "./problem.js";
 
 const PATIENCE_MS = 30_000;
 
@@ -29,6 +29,11 @@ export class Api {
   get(route, signal) {
     const patience = AbortSignal.timeout(PATIENCE_MS);
     return this.#json(route, { signal: signal ? AbortSignal.any([signal, patience]) : patience });
+  }
+
+  /** Whether there is something at `route`. */
+  has(route) {
+    return this.get(route).then(() => true, (error) => (expected(error).status === 404 ? false : Promise.reject(error)));
   }
 
   /** Make a change. Nothing can call it back once it is sent, so it takes no signal. */

@@ -13,7 +13,7 @@ import { FormProblem } from "./fields.js";
 export function Dialog({ title, lead, verb, tone = "primary", dismiss = "Cancel", blocked, act, onClose, children }) {
   const element = useRef();
   const { isSending, problem, run } = useAction();
-  const maySend = useArmed(title) && !isSending && !blocked;
+  const maySend = useArmed(title, blocked) && !isSending && !blocked;
   useEffect(() => {
     const dialog = element.current;
     dialog.showModal();

@@ -2,7 +2,7 @@
 
 import { address } from "../core/route.js";
 import { html } from "../core/view.js";
-import { callOf, decisionsOf, stepOf, verdict } from "./calls.js";
+import { callOf, statusOf, stepOf, verdict } from "./calls.js";
 import { Icon } from "./icons.js";
 import { Content, Prose, spelt, Value } from "./values.js";
 import { Badge, RunLink, When } from "./widgets.js";
@@ -15,7 +15,7 @@ export function Transcript({ messages, agent, user, run, draft, asked }) {
   const known = run && {
     steps: new Map(run.steps.map((step) => [step.id, step])),
     pending: new Map(run.pending_approvals.map((id) => [callOf(id), id])),
-    decisions: decisionsOf(run),
+    decisions: Map.groupBy(run.decisions, (decision) => callOf(decision.approval_id)),
   };
   const toolCall = (call) => html`
     <${ToolCall} key=${call.id} call=${call} result=${results.get(call.id)} isAsked=${call.id === asked}
@@ -46,8 +46,8 @@ export function Transcript({ messages, agent, user, run, draft, asked }) {
 }
 
 function ToolCall({ call, result, step, pending, decisions, isAsked }) {
-  const status = step?.status ?? (result ? (result.is_error ? "error" : "ok") : "queued");
-  const waits = html`<${Badge} status="waiting">${isAsked ? "This request" : "Needs a decision"}<//>`;
+  const status = step ? statusOf(step) : result ? (result.is_error ? "error" : "ok") : "queued";
+  const waits = html`<${Badge} status="waiting">${isAsked ? "This request" : step?.awaited ? "Needs an answer" : "Needs a decision"}<//>`;
   const hasInput = !(isAsked && pending) && JSON.stringify(call.arguments) !== "{}";
   return html`
     <div class="call ${pending ? "pending" : ""}">
@@ -60,7 +60,7 @@ function ToolCall({ call, result, step, pending, decisions, isAsked }) {
       </header>
       ${hasInput && html`<div class="part"><${Value} of=${call.arguments} /></div>`}
       ${decisions.map((decision) => html`
-        <div class="part decision ${decision.isRefused ? "bad" : ""}">
+        <div class="part decision ${decision.is_refused ? "bad" : ""}">
           <p><strong>${verdict(decision)}</strong>${decision.input && ", with this input"} · <${When} at=${decision.at} /></p>
           ${decision.input && html`<${Value} of=${decision.input} />`}
         </div>`)}

@@ -1,7 +1,7 @@
 // A call that has not run: approve it, edit it or reject it.
 
 import { useDraft } from "../../core/identity.js";
-import { isRecord } from "../../core/json.js";
+import { asJson, isRecord } from "../../core/json.js";
 import { Problem } from "../../core/problem.js";
 import { html } from "../../core/view.js";
 import { Dialog } from "../../forms/dialog.js";
@@ -10,12 +10,23 @@ import { TextField } from "../../forms/fields.js";
 import { SchemaForm } from "../../forms/schema-form.js";
 import { Prose, Value } from "../../parts/values.js";
 import { Badge, Notice } from "../../parts/widgets.js";
+import { hasVoted, needsSeveral, tally, Votes, whyNoSay, whyOutside } from "./votes.js";
 
 /** The decision whose edit the tool refused, if that is why the call is listed. */
-const refusedEdit = ({ error, earlier_decisions: earlier }) => (error && earlier.at(-1)?.input ? earlier.at(-1) : null);
+const refusedEdit = ({ error, earlier_decisions: earlier }) => (error ? earlier.findLast(({ input }) => input) : null);
+
+/** The decision whose edit is now the request's input, and waits for more votes. */
+const standingEdit = (request) =>
+  !request.error && request.earlier_decisions.findLast(({ input }) => input && asJson(input) === asJson(request.input));
 
 function Warnings({ request }) {
-  const refused = refusedEdit(request);
+  const [refused, standing] = [refusedEdit(request), standingEdit(request)];
+  if (standing) {
+    return html`
+      <${Notice} tone="warn" title=${`${standing.actor} edited this call, and it has not run`}>
+        <p>The input below is the edit. Votes from before it don't count.</p>
+      <//>`;
+  }
   if (!refused) return request.error && html`<${Notice} tone="bad" title="This call is listed again"><${Prose} text=${request.error} /><//>`;
   return html`
     <${Notice} tone="bad" title=${`The edit by ${refused.actor} was refused, and the call has not run`}>
@@ -26,16 +37,18 @@ function Warnings({ request }) {
 }
 
 function Edit({ request, schema, decide, dialog }) {
-  const [draft, setDraft] = useDraft(`edit ${request.id}`, draftOf(schema, refusedEdit(request)?.input ?? request.input));
+  const [draft, setDraft] = useDraft(`edit ${request.fingerprint}`, draftOf(schema, refusedEdit(request)?.input ?? request.input));
   function act() {
     const input = readDraft(draft, "input");
     // Above all null, which the API takes for no edit, and so would run the call as the model wrote it.
     if (!isRecord(input)) throw new Problem("Give an object, in braces, with all of the tool's fields.", { field: "input" });
     return decide("approve", { input });
   }
+  const lead = needsSeveral(request) || request.approvers?.depends_on_input
+    ? "Your edit is your vote, and drops all earlier votes. The call runs with this input once it has the votes that it needs."
+    : "The call runs with this input in place of the model's.";
   return html`
-    <${Dialog} ...${dialog} title=${`Edit ${request.tool}`} lead="The call runs with this input in place of the model's."
-      verb="Approve with changes" act=${act}>
+    <${Dialog} ...${dialog} title=${`Edit ${request.tool}`} lead=${lead} verb="Approve with changes" act=${act}>
       <${SchemaForm} schema=${schema} draft=${draft} onDraft=${setDraft} place="input" label="Input" />
     <//>`;
 }
@@ -53,13 +66,22 @@ function Reject({ request, decide, dialog }) {
 export const approval = {
   label: "Needs approval",
   badge: html`<${Badge} status="waiting">Needs approval<//>`,
-  flag: (request) => refusedEdit(request) && html`<${Badge} tone="bad">Edit refused<//>`,
+  flag: (request) => (refusedEdit(request)
+    ? html`<${Badge} tone="bad">Edit refused<//>`
+    : needsSeveral(request) && html`<${Badge} status="waiting">${tally(request)}<//>`),
   asks: "asks to call",
   asked: "asked to call",
   Warnings,
-  choices: (request) => [
-    { label: refusedEdit(request) ? "Approve original" : "Approve", look: "primary", icon: "check", verb: "approve" },
-    { label: "Edit", icon: "edit", Form: Edit },
-    { label: "Reject", look: "wary", icon: "cross", Form: Reject },
+  Rule: ({ request }) => html`<${Votes} request=${request} deed="It" />`,
+  choices: (request, me) => [
+    {
+      label: refusedEdit(request) ? "Approve original" : "Approve",
+      look: "primary",
+      icon: "check",
+      verb: "approve",
+      barred: hasVoted(request, me) || whyNoSay(request, me),
+    },
+    { label: "Edit", icon: "edit", Form: Edit, barred: request.approvers?.editable === false || whyNoSay(request, me) },
+    { label: "Reject", look: "wary", icon: "cross", Form: Reject, barred: whyOutside(request, me) },
   ],
 };

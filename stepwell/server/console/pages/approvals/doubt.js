@@ -6,15 +6,17 @@ import { about } from "../../core/problem.js";
 import { html } from "../../core/view.js";
 import { Dialog } from "../../forms/dialog.js";
 import { binder, Checkbox, TextField } from "../../forms/fields.js";
-import { ownResult, verdict, withRefusals } from "../../parts/calls.js";
+import { ownResult, verdict } from "../../parts/calls.js";
 import { Content, Prose } from "../../parts/values.js";
 import { Badge, Notice, When } from "../../parts/widgets.js";
+import { hasVoted, needsSeveral, Votes, whyNoSay } from "./votes.js";
 
 const wasApproved = ({ earlier_decisions: earlier }) => earlier.some(({ action }) => action === "approve");
 
 function Warnings({ request }) {
   const { error, late_result: late, earlier_decisions: earlier } = request;
   const isRefused = earlier.at(-1)?.action === "result";
+  const started = earlier.findLast(({ action }) => action === "approve" || action === "retry");
   const title = wasApproved(request)
     ? "This call was approved and started, and may or may not have taken effect"
     : "This call may or may not have taken effect";
@@ -26,8 +28,7 @@ function Warnings({ request }) {
       ${late === null
         ? html`<p>Check the system that it touches before you decide.</p>`
         : html`<p>It returned in the end:</p><${Content} text=${late} />`}
-      ${withRefusals(earlier, { isListed: true, wentInDoubt: true }).map((one) => html`
-        <p class="lead">${verdict(one)}${one.input && !one.isRefused && ", with changes"} · <${When} at=${one.at} /></p>`)}
+      ${started && html`<p class="lead">${verdict(started)}${started.input && ", with changes"} · <${When} at=${started.at} /></p>`}
     <//>`;
 }
 
@@ -51,7 +52,8 @@ function Supply({ request, decide, dialog }) {
 }
 
 const Retry = ({ request, decide, dialog }) => html`
-  <${Dialog} ...${dialog} title=${`Run ${request.tool} again?`} verb="Run it again" tone="danger"
+  <${Dialog} ...${dialog} title=${`Run ${request.tool} again?`} tone="danger"
+    verb=${needsSeveral(request) ? "Vote to run it again" : "Run it again"}
     lead="If the first call did take effect, it will happen twice." act=${() => decide("resolve", { action: "retry" })}>
     ${request.late_result !== null && html`
       <${Notice} tone="bad" title="The call has already returned"><${Content} text=${request.late_result} /><//>`}
@@ -68,9 +70,10 @@ export const doubt = {
   asks: "can't tell what came of",
   asked: "could not tell what came of",
   Warnings,
-  choices: () => [
+  Rule: ({ request }) => html`<${Votes} request=${request} deed="To run again, it" />`,
+  choices: (request, me) => [
     { label: "It happened", look: "primary", icon: "check", Form: Supply },
-    { label: "Run again", Form: Retry },
+    { label: "Run again", Form: Retry, barred: hasVoted(request, me) || whyNoSay(request, me) },
     { label: "End run", look: "wary", Form: End },
   ],
 };

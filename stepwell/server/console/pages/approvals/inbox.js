@@ -75,7 +75,7 @@ const Entry = ({ request, href, isOpen }) => html`
   <li>
     <a href=${href} aria-current=${isOpen ? "true" : undefined}>
       <div class="line"><code>${request.tool}</code><${When} at=${request.requested_at} /></div>
-      <p class="gist">${gist(request.input)}</p>
+      <p class="gist">${gist(kindOf(request).gist?.(request) ?? request.input)}</p>
       <div class="line">
         <small>${request.agent}${request.user_id && [" · ", spelt(request.user_id)]}</small>
         ${kindOf(request).flag(request)}

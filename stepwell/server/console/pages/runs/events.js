@@ -8,13 +8,17 @@ import { useEffect, useListener, useRef, useState } from "../../core/view.js";
 function after(heard, { number, type, data, at }) {
   if (type === "output.delta") return { ...heard, number, draft: heard.draft + data.text };
   if (["model.started", "output.reset", "output.withheld"].includes(type)) return { ...heard, number, draft: "" };
-  return { ...heard, number, endedAt: type === "run.completed" ? at : null };
+  if (type === "run.paused") return { ...heard, number, pauses: [...heard.pauses, { budget: data.budget, from: at }] };
+  const last = heard.pauses.at(-1);
+  const isPauseOver = last && !last.to && ["run.unpaused", "run.completed"].includes(type);
+  const pauses = isPauseOver ? heard.pauses.with(-1, { ...last, to: at }) : heard.pauses;
+  return { ...heard, number, pauses, endedAt: type === "run.completed" ? at : null };
 }
 
-/** Follow a run, and return { draft, endedAt }. `onChange` is called when more than text has come. */
+/** Follow a run, and return { draft, endedAt, pauses }. `onChange` is called when more than text has come. */
 export function useEvents(runId, onChange) {
   const { api } = useVisit();
-  const heard = useRef({ number: 0, draft: "", endedAt: null });
+  const heard = useRef({ number: 0, draft: "", endedAt: null, pauses: [] });
   const [, redraw] = useState();
   // A browser has six connections for a server, and tabs out of sight must not hold them all.
   const [isHidden, setHidden] = useState(document.hidden);

@@ -4,6 +4,7 @@ import { useVisit } from "../../core/identity.js";
 import { useRead } from "../../core/reading.js";
 import { address, usePage } from "../../core/route.js";
 import { html } from "../../core/view.js";
+import { Awaiting } from "../../parts/awaited.js";
 import { AgentFilter, Filters, filtered, listQuery, Pager, Table, TextFilter } from "../../parts/lists.js";
 import { spelt } from "../../parts/values.js";
 import { Badge, Empty, Heading, RunLink, runAddress, Unread, When } from "../../parts/widgets.js";
@@ -19,8 +20,13 @@ export function RunStatus({ run }) {
   return run.is_ending ? html`<${Badge} status="waiting">Ending<//>` : html`<${Badge} status=${run.status} />`;
 }
 
+const Name = ({ run, waits: [first, ...others] }) => html`
+  <${RunLink} id=${run.id}>${run.agent}<//>
+  ${run.parent_run_id && html`<small class="child">delegate</small>`}
+  ${first && html`<small class="awaited"><${Awaiting} one=${first} />${others.length > 0 && ` · and ${count(others.length)} more`}</small>`}`;
+
 const COLUMNS = [
-  ["Agent", "main", (run) => html`<${RunLink} id=${run.id}>${run.agent}<//>${run.parent_run_id && html`<small class="child">delegate</small>`}`],
+  ["Agent", "main", (run) => html`<${Name} run=${run} waits=${run.waiting_for} />`],
   ["Status", "status", (run) => html`<${RunStatus} run=${run} />`],
   ["Run", "id dim", (run) => html`<code title=${run.id}>${shortId(run.id)}</code>`],
   ["User", "user clip", (run) => run.user_id && html`<a href=${filtered({ user_id: run.user_id, id: null })}>${spelt(run.user_id)}</a>`],

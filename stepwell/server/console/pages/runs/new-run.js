@@ -1,17 +1,12 @@
 // The form that submits a run, or a session's next turn.
 
-import { parseDollars } from "../../core/format.js";
 import { randomId, useDraft, useVisit } from "../../core/identity.js";
-import { about, expected, Problem } from "../../core/problem.js";
+import { expected, Problem } from "../../core/problem.js";
 import { go } from "../../core/route.js";
 import { html, useState } from "../../core/view.js";
 import { Dialog } from "../../forms/dialog.js";
-import { draftOf, readDraft } from "../../forms/drafts.js";
-import { binder, SelectField, TextField } from "../../forms/fields.js";
-import { SchemaForm } from "../../forms/schema-form.js";
 import { Button, runAddress } from "../../parts/widgets.js";
-
-const BLANK = { user_id: "", session_id: "", budgets: "", cap: "" };
+import { BLANK, RunFields, readRun } from "./run-fields.js";
 
 /**
  * `agent` is the one to offer first. With `fixed`, it and those fields can't be changed. `usual` are
@@ -30,30 +25,15 @@ export function NewRunButton({ agent, kind, label = "New run", ...form }) {
 
 function NewRun({ title, first, asked, fixed, usual, onSubmitted = (id) => go(runAddress(id)), onClose }) {
   const { api, agents, fleet } = useVisit();
-  const [typed, setTyped] = useDraft(`run ${JSON.stringify([asked, fixed])}`, { ...BLANK, ...usual, agent: first.name, inputs: {} });
+  const [typed, setTyped] = useDraft(`run ${JSON.stringify([asked, fixed])}`, { ...BLANK, ...usual, agent: first.name });
   // Sending again after a lost reply must not start a second run.
   const [blankKey] = useState(randomId);
   const values = { key: blankKey, ...typed, ...fixed };
-  const bind = binder(values, setTyped);
-  const { name, description, input_schema: schema, session_scope: scope } = agents.find((one) => one.name === values.agent) ?? first;
-  // Agents that take the same input share what was typed, and the others each keep their own.
-  const shape = JSON.stringify(schema);
-  const draft = values.inputs[shape] ?? draftOf(schema, undefined);
-  const isServed = (one) => fleet.served_agents.includes(one);
 
   async function act() {
-    const [user, session, cap] = [values.user_id, values.session_id, values.cap.trim()];
-    const body = {
-      agent: name,
-      input: readDraft(draft, "input"),
-      user_id: fixed?.user_id ?? (user.trim() || null),
-      session_id: fixed?.session_id ?? (session.trim() || null),
-      budgets: values.budgets.split(",").map((one) => one.trim()).filter(Boolean),
-      limits: cap ? { max_cost_micros: about("cap", () => parseDollars(cap)) } : null,
-    };
-    if (scope === "user" && body.session_id && !body.user_id) {
-      throw new Problem("This agent keeps sessions by user, so give one.", { field: "user_id" });
-    }
+    const body = readRun(values, agents, fixed);
+    // The key must outlast the dialog, even if nothing was typed.
+    setTyped(values);
     try {
       const { id } = await api.send("POST", "runs", body, { "Idempotency-Key": `console-${values.key}` });
       setTyped(null);
@@ -65,20 +45,10 @@ function NewRun({ title, first, asked, fixed, usual, onSubmitted = (id) => go(ru
     }
   }
 
-  const options = agents.map((one) => [one.name, isServed(one.name) ? one.name : `${one.name} (no worker)`, !isServed(one.name)]);
-  const fieldFor = (field, label, more) =>
-    !(field in (fixed ?? {})) && html`<${TextField} ...${bind(field)} label=${label} autocapitalize="off" ...${more} />`;
+  const isServed = fleet.served_agents.includes(values.agent);
   return html`
     <${Dialog} title=${title} lead="It is a real run: it spends money and calls tools." verb="Submit" act=${act} onClose=${onClose}
-      blocked=${!isServed(name) && `No worker has the agent ${name}. Start one with “stepwell worker”.`}>
-      ${!fixed && html`<${SelectField} ...${bind("agent")} label="Agent" hint=${description} options=${options} />`}
-      <${SchemaForm} key=${shape} schema=${schema} draft=${draft} place="input" label="Input"
-        onDraft=${(changed) => setTyped({ ...values, inputs: { ...values.inputs, [shape]: changed } })} />
-      <div class="columns">
-        ${fieldFor("user_id", "User id")}
-        ${fieldFor("session_id", "Session id")}
-        ${fieldFor("budgets", "Budgets", { placeholder: "one, another" })}
-        ${fieldFor("cap", "Cost limit, in $", { inputmode: "decimal" })}
-      </div>
+      blocked=${!isServed && `No worker has the agent ${values.agent}. Start one with “stepwell worker”.`}>
+      <${RunFields} values=${values} onValues=${setTyped} fixed=${fixed} />
     <//>`;
 }

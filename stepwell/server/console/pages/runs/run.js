@@ -1,7 +1,7 @@
 // One run, live.
 
 import { path } from "../../core/api.js";
-import { count, dollars, duration, exactDollars, plural, sum, tokens } from "../../core/format.js";
+import { count, dollars, duration, exactDollars, sum, tokens } from "../../core/format.js";
 import { useVisit } from "../../core/identity.js";
 import { REFRESH_MS, useRead } from "../../core/reading.js";
 import { address, go, usePage } from "../../core/route.js";
@@ -17,6 +17,7 @@ import { MissingWorkers } from "../../parts/workers.js";
 import { useEvents } from "./events.js";
 import { RunStatus } from "./list.js";
 import { Timeline } from "./timeline.js";
+import { Waits } from "./waits.js";
 
 const SHORT_ID = /^run_[0-9a-f]{4,19}$/;
 
@@ -26,7 +27,7 @@ export function RunPage({ id }) {
   const isShort = SHORT_ID.test(id);
   const read = useRead(isShort ? null : path`runs/${id}`, {}, { every: ({ outcome }) => (outcome ? null : REFRESH_MS) });
   const run = read.data;
-  const { draft, endedAt } = useEvents(run?.id, read.refresh);
+  const { draft, endedAt, pauses } = useEvents(run?.id, read.refresh);
   usePage(run?.agent ?? "Run", Boolean(run));
   useEffect(() => {
     if (isShort) go(address("runs", { id }), { replace: true });
@@ -43,6 +44,7 @@ export function RunPage({ id }) {
     ["Version", run.version],
     ["User", run.user_id && html`<a href=${address("runs", { user_id: run.user_id })}>${spelt(run.user_id)}</a>`],
     ["Session", run.session_id && spelt(run.session_id)],
+    ["Schedule", run.schedule && html`<a href=${address("schedules")}>${spelt(run.schedule)}</a>`],
     ["Parent", run.parent_run_id && html`<${RunLink} id=${run.parent_run_id} />`],
     ["Root", run.root_run_id !== (run.parent_run_id ?? run.id) && html`<${RunLink} id=${run.root_run_id} />`],
   ];
@@ -52,7 +54,7 @@ export function RunPage({ id }) {
       <${Heading} title=${run.agent} back=${back} badge=${html`<${RunStatus} run=${run} />`}>
         <${Cancel} run=${run} onDone=${read.refresh} />
       <//>
-      <${Alerts} run=${run} tree=${tree} />
+      <${Alerts} run=${run} tree=${tree} onChange=${read.refresh} />
       <${RunFigures} run=${run} tree=${tree} endedAt=${endedAt} />
       <div class="split">
         <div class="stack">
@@ -65,7 +67,7 @@ export function RunPage({ id }) {
           <//>
         </div>
         <div class="stack beside">
-          <${Card} title="Timeline"><${Timeline} run=${run} /><//>
+          <${Card} title="Timeline"><${Timeline} run=${run} pauses=${pauses} /><//>
           <${Card} title="Details"><div class="body"><${Facts} pairs=${details} /></div><//>
         </div>
       </div>
@@ -89,20 +91,15 @@ function Cancel({ run, onDone }) {
         onClose=${() => setAsking(false)} />`}`;
 }
 
-function Alerts({ run, tree }) {
+function Alerts({ run, tree, onChange }) {
   const error = run.outcome?.error;
-  const pending = tree.flatMap((one) => one.pending_approvals);
-  const review = html`<a class="button primary" href=${address(`approvals/${pending[0]}`, { run_id: run.id })}>Review</a>`;
   return html`
     <div class="stack">
       ${error && html`<${Notice} tone=${toneOf(run.status)} title=${error.code}><${Prose} text=${error.message} /><//>`}
       ${run.is_ending && html`
         <${Notice} tone="warn" title="This run is ending"><p>It starts nothing new, and waits for what is under way.</p><//>`}
       ${!run.outcome && html`<${MissingWorkers} runs=${tree} />`}
-      ${pending.length > 0 && html`
-        <${Notice} tone="warn" title=${`${plural(pending.length, "call")} waiting for a decision`} action=${review}>
-          <p>No worker is held meanwhile.</p>
-        <//>`}
+      <${Waits} run=${run} tree=${tree} onChange=${onChange} />
     </div>`;
 }
 

@@ -1,6 +1,7 @@
-// Where a run's time went: its steps, its waits for people, and the time in which it had neither.
+// Where a run's time went: its steps, its waits and pauses, and the time in which it had none.
 
-import { callOf, decisionsOf, stepOf, verdict } from "../../parts/calls.js";
+import { awaitedThing } from "../../parts/awaited.js";
+import { callOf, statusOf, stepOf, verdict } from "../../parts/calls.js";
 
 // Anything shorter is only a step's way to a worker.
 const LEAST_IDLE_MS = 300;
@@ -13,7 +14,11 @@ function waitsForPeople(run, steps, now) {
   const replies = steps.filter((step) => step.kind === "model");
   const tools = new Map(run.messages.flatMap((message) => message.calls.map((call) => [call.id, call.name])));
   const lastDecided = new Map();
-  return [...[...decisionsOf(run).values()].flat(), ...run.pending_approvals.map((id) => ({ approval_id: id }))].map((one) => {
+  // A question is a step already.
+  const asked = new Map(steps.filter((step) => step.kind === "wait").map((step) => [step.call_id, step.start]));
+  const isQuestion = (one) => asked.get(callOf(one.approval_id)) <= (one.at ? Date.parse(one.at) : Infinity);
+  const requests = [...run.decisions, ...run.pending_approvals.map((id) => ({ approval_id: id }))];
+  return requests.filter((one) => !isQuestion(one)).map((one) => {
     const [call, end] = [callOf(one.approval_id), one.at ? Date.parse(one.at) : now];
     // A call that is refused ends with its decision, without having started.
     const hasEnded = (step) => !step.isLive && step.end <= end && step.start < end;
@@ -25,13 +30,31 @@ function waitsForPeople(run, steps, now) {
   });
 }
 
+/** `pauses` come from the run's events. A delegate's are on its own page. */
+function pausesForMoney(pauses, now) {
+  return pauses.map(({ budget, from, to }) => {
+    const start = Date.parse(from);
+    const end = Math.max(start, to ? Date.parse(to) : now);
+    return { kind: "wait", name: `Paused by the budget ${budget}`, status: "waiting", start, end, isLive: !to };
+  });
+}
+
+function spanOf(step, now) {
+  const start = Date.parse(step.started_at);
+  const span = { ...step, start, end: Math.max(start, step.ended_at ? Date.parse(step.ended_at) : now), isLive: !step.ended_at };
+  if (!step.awaited) return span;
+  const name = `${span.isLive ? "Waiting" : "Waited"} for ${awaitedThing(step.awaited)}`;
+  // The error is that of a refusal, and is old news once the wait is over.
+  return { ...span, name, status: statusOf(step), error: span.isLive ? step.error : null };
+}
+
 function idleTimes(run, spans, now) {
   const idle = [];
   let [busyUntil, last] = [Date.parse(run.created_at), null];
   function add(end, next) {
     if (end - busyUntil < LEAST_IDLE_MS) return;
     const isRetry = last && (last.status === "retrying" || (last.kind === "model" && last.status === "error"));
-    const name = !last ? "Queued" : isRetry ? "Waiting to retry" : "Waiting to go on";
+    const name = !last ? "Waiting to start" : isRetry ? "Waiting to retry" : "Waiting to go on";
     const error = !next && run.held_up_by.length ? `It waits for ${run.held_up_by.join(", and ")}.` : null;
     idle.push({ kind: "idle", name, status: "waiting", start: busyUntil, end, isLive: !next, error });
   }
@@ -44,16 +67,13 @@ function idleTimes(run, spans, now) {
 }
 
 /** The spans of a run, each child's after the step that started it. Times are in ms. */
-export function spansOf(run, now, depth = 0) {
-  const steps = run.steps.map((step) => {
-    const start = Date.parse(step.started_at);
-    return { ...step, start, end: Math.max(start, step.ended_at ? Date.parse(step.ended_at) : now), isLive: !step.ended_at };
-  });
-  const busy = [...steps, ...waitsForPeople(run, steps, now)].sort(byStart);
+export function spansOf(run, now, pauses, depth = 0) {
+  const steps = run.steps.map((step) => spanOf(step, now));
+  const busy = [...steps, ...waitsForPeople(run, steps, now), ...pausesForMoney(pauses, now)].sort(byStart);
   const children = new Map(run.children.map((child) => [child.id, child]));
   return [...busy, ...idleTimes(run, busy, now)].sort(byStart).flatMap((span) => {
     const child = children.get(span.child_run_id);
-    return child ? [{ ...span, depth, cost_micros: child.cost_micros }, ...spansOf(child, now, depth + 1)] : [{ ...span, depth }];
+    return child ? [{ ...span, depth, cost_micros: child.cost_micros }, ...spansOf(child, now, [], depth + 1)] : [{ ...span, depth }];
   });
 }
 

@@ -9,12 +9,12 @@ import { scaleFor, spansOf } from "./spans.js";
 
 const ROWS_AT_ONCE = 200;
 
-export function Timeline({ run }) {
+export function Timeline({ run, pauses }) {
   const [most, setMost] = useState(ROWS_AT_ONCE);
   const [spans, { place, isCut }] = useMemo(() => {
-    const all = spansOf(run, Date.now());
+    const all = spansOf(run, Date.now(), pauses);
     return [all, scaleFor(all)];
-  }, [run]);
+  }, [run, pauses]);
   if (!spans.length) return html`<p class="quiet">${run.outcome ? "It ended before its first step." : "No step has started yet."}</p>`;
   return html`
     <ol class="timeline">

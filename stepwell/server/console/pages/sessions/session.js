@@ -1,16 +1,15 @@
 // One conversation: its finished turns, those under way, and a way to send the next.
 
 import { path, withQuery } from "../../core/api.js";
-import { useVisit } from "../../core/identity.js";
 import { REFRESH_MS, useRead } from "../../core/reading.js";
 import { address, usePage } from "../../core/route.js";
-import { html, useState } from "../../core/view.js";
-import { Dialog } from "../../forms/dialog.js";
+import { html } from "../../core/view.js";
+import { Delete } from "../../forms/delete.js";
 import { Pager } from "../../parts/lists.js";
 import { toast } from "../../parts/toasts.js";
 import { Transcript } from "../../parts/transcript.js";
 import { spelt, Value } from "../../parts/values.js";
-import { BackLink, Button, Card, Empty, Heading, RunLink, Unread } from "../../parts/widgets.js";
+import { BackLink, Card, Empty, Heading, RunLink, Unread } from "../../parts/widgets.js";
 import { RunStatus } from "../runs/list.js";
 import { NewRunButton } from "../runs/new-run.js";
 
@@ -37,7 +36,9 @@ export function SessionPage({ query: { id = "", agent, user_id, cursor } }) {
     <div class="narrow">
       <${Heading} title=${["Session ", spelt(id)]} lead=${["A conversation with ", agent, whose]}
         back=${html`<${BackLink} href=${address("sessions")}>Sessions<//>`}>
-        ${items.length > 0 && html`<${Delete} route=${withQuery(path`sessions/${id}`, { agent, user_id })} onDone=${read.refresh} />`}
+        ${items.length > 0 && html`
+          <${Delete} route=${withQuery(path`sessions/${id}`, { agent, user_id })} noun="session" name=${id} onDone=${read.refresh}
+            lead="The agent forgets these turns. Their runs keep their own transcripts until retention ends." />`}
       <//>
       <div class="stack">
         <div class="card">
@@ -66,19 +67,4 @@ function LiveTurn({ id }) {
         ? html`<${Transcript} messages=${run.messages} agent=${run.agent} run=${run} />`
         : html`<div class="body"><${Value} of=${run.input} /></div>`}
     <//>`;
-}
-
-function Delete({ route, onDone }) {
-  const { api, can } = useVisit();
-  const [isAsking, setAsking] = useState(false);
-  async function act() {
-    await api.send("DELETE", route);
-    toast("The session is deleted.");
-    onDone();
-  }
-  return can("admin") && html`
-    <${Button} kind="wary" icon="cross" onClick=${() => setAsking(true)}>Delete<//>
-    ${isAsking && html`
-      <${Dialog} title="Delete this session?" verb="Delete session" tone="danger" act=${act} onClose=${() => setAsking(false)}
-        lead="The agent forgets these turns. Their runs keep their own transcripts until retention ends." />`}`;
 }
