@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from stepwell.local import local_client
     from stepwell_broker.admission.money.budgets import Budget
     from stepwell_broker.redis.pages import Page
-    from stepwell_broker.runs.reports import RunReport, RunSummary, StepReport
+    from stepwell_broker.runs.reports import RunReport, RunSummary
+    from stepwell_broker.runs.step_reports import StepReport
     from stepwell_broker.schedules.records import Schedule, ScheduledRun
     from stepwell_broker.sessions.stores import SessionInfo
     from stepwell_shared.definitions.agent_options import Delegate, Memory, Stream
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
     )
     from stepwell_shared.definitions.tools import Tool, define_tool, is_tool_definition
     from stepwell_shared.definitions.waits import Approvers, Wait
+    from stepwell_shared.definitions.workflows.definition import define_workflow
+    from stepwell_shared.definitions.workflows.flow import CallFailed, Flow
     from stepwell_shared.errors import StepwellError, ToolError
     from stepwell_shared.money import usd
     from stepwell_shared.records.approvals import Approval, ApprovalRule, Decision, Vote
@@ -62,11 +65,13 @@ __all__ = [
     "Awaited",
     "Block",
     "Budget",
+    "CallFailed",
     "Client",
     "Context",
     "Decision",
     "Delegate",
     "Event",
+    "Flow",
     "HookEvent",
     "Hooks",
     "Limits",
@@ -104,6 +109,7 @@ __all__ = [
     "blocklist",
     "define_agent",
     "define_tool",
+    "define_workflow",
     "has_tool_call",
     "is_agent_definition",
     "is_tool_definition",
@@ -122,7 +128,10 @@ _HOMES = {
     "stepwell.local": "local_client",
     "stepwell_broker.admission.money.budgets": "Budget",
     "stepwell_broker.redis.pages": "Page",
-    "stepwell_broker.runs.reports": "RunReport RunSummary StepReport",
+    "stepwell_broker.runs.reports": "RunReport RunSummary",
+    "stepwell_broker.runs.step_reports": "StepReport",
+    "stepwell_shared.definitions.workflows.definition": "define_workflow",
+    "stepwell_shared.definitions.workflows.flow": "CallFailed Flow",
     "stepwell_broker.sessions.stores": "SessionInfo",
     "stepwell_shared.definitions.agent_options": "Delegate Memory Stream",
     "stepwell_shared.definitions.agents": "Agent define_agent is_agent_definition",

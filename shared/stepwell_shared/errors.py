@@ -24,6 +24,7 @@ Code = Literal[
     "TOOL_FAILED",
     "UNAVAILABLE",
     "UNSUPPORTED_FORMAT",
+    "WORKFLOW_FAILED",
 ]
 
 

@@ -9,6 +9,8 @@ FINISH_STEP = "finish"
 SAVE_TURN_STEP = "archive"
 
 _RUN_ID = re.compile(r"run_[0-9a-f]{20}")
+# A workflow's calls are the steps t0_1, t0_2... Whatever is named after one belongs to its branch.
+_BRANCH = re.compile(r"[t_]0_(\d+)")
 _APPROVAL_ID = re.compile(r"apr_([0-9a-f]{20})_(\d{1,9}_\d{1,9})_\d{1,9}")
 
 
@@ -26,6 +28,21 @@ def model_step(iteration: int) -> str:
 
 def call_step(iteration: int, position: int) -> str:
     return f"t{iteration}_{position}"
+
+
+def flow_step(activation: int) -> str:
+    """Return the name of a workflow's own step. A producer can't know that the first is one."""
+    return FIRST_STEP if activation == 1 else f"f{activation}"
+
+
+def branch_step(number: int) -> str:
+    return call_step(0, number)
+
+
+def branch_of(name: str) -> str:
+    """Return the branch that a step or a signal belongs to, or "" for the run itself."""
+    found = _BRANCH.search(name)
+    return f"t0_{found[1]}" if found else ""
 
 
 def step_id(run_id: str, step: str) -> str:
@@ -51,6 +68,12 @@ def wait_id(step: str, number: int) -> str:
 
 def topic_id(topic: str) -> str:
     return hashlib.sha256(topic.encode()).hexdigest()[:24]
+
+
+def place_of_call(step: str) -> tuple[int, int]:
+    """Undo `call_step`."""
+    iteration, position = step.removeprefix("t").split("_")
+    return int(iteration), int(position)
 
 
 def place_of_approval(text: object) -> tuple[str, str] | None:

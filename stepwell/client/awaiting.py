@@ -16,6 +16,7 @@ from stepwell_broker.runs.events import PAST_ALL_EVENTS
 from stepwell_broker.runs.following.readers import read_async
 from stepwell_broker.runs.reports import RunReport
 from stepwell_broker.submit.requests import SubmitOptions
+from stepwell_broker.submit.restarts import RestartOptions
 from stepwell_shared.definitions.agents import Agent
 from stepwell_shared.records.outcomes import Event, Outcome, Status
 from stepwell_shared.records.waits import Receipt
@@ -119,13 +120,42 @@ class AsyncRun(Generic[Out]):
         """Return where the run stands now, without waiting for its end."""
         return await _awaited(self._run.status)()
 
-    async def inspect(self) -> RunReport:
-        """Return the run in full: messages, steps, costs, decisions and children."""
-        return await _awaited(self._run.inspect)()
+    async def inspect(self, *, children: bool = True) -> RunReport:
+        """Return the run in full: messages, steps, costs, decisions and children.
+
+        Args:
+            children: False leaves out the children's own reports, of which there may be thousands.
+        """
+        return await _awaited(self._run.inspect)(children=children)
 
     async def cancel(self) -> bool:
         """Have the run and its children end. Return False if it had ended already."""
         return await _awaited(self._run.cancel)()
+
+    async def resume(self, **options: Unpack[RestartOptions]) -> "AsyncRun[Out]":
+        """Go on, as a new run, from where this one failed, or was blocked, cancelled or in doubt.
+
+        No finished call is made again. Resuming twice gives the same new run.
+
+        Args:
+            limits: In place of those of the submit. What was spent and called counts against them.
+            budgets: In place of those of the submit.
+            headers: For its tools. The submit's were erased when this run ended.
+        """
+        return AsyncRun(await _awaited(self._run.resume)(**options))
+
+    async def fork(self, at: str, **options: Unpack[RestartOptions]) -> "AsyncRun[Out]":
+        """Start a new run, in no session, from the history before a step, under today's code.
+
+        In it, every call that is not declared "none" or "read" needs approval.
+
+        Args:
+            at: The `id` of one of the steps that `inspect` lists.
+            limits: In place of those of the submit.
+            budgets: In place of those of the submit.
+            headers: For its tools.
+        """
+        return AsyncRun(await _awaited(self._run.fork)(at, **options))
 
     async def _follow(self, after: int, wait: Countdown) -> AsyncIterator[Event]:
         while True:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, Unpack
 
 from msgspec.structs import replace
 
@@ -18,6 +18,7 @@ from stepwell_broker.runs.labels import Labels
 from stepwell_broker.runs.records import no_such_run, read_run
 from stepwell_broker.runs.reports import RunReport, RunSummary
 from stepwell_broker.submit.requests import check_agent_name, check_label
+from stepwell_broker.submit.restarts import RestartOptions, fork_run, resume_run
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
 from stepwell_shared.ids import is_run_id
 from stepwell_shared.machine.facts import Halt
@@ -96,9 +97,14 @@ class Run(Generic[Out]):
         read = partial(read_run, run_id=self.id)
         return self._store.read_replicated(read, lambda run: run.ended).status
 
-    def inspect(self) -> RunReport:
-        """Return the run in full: messages, steps, costs, decisions and children."""
-        return self._store.read_replicated(partial(reports.inspect, run_id=self.id), _is_relied_on)
+    def inspect(self, *, children: bool = True) -> RunReport:
+        """Return the run in full: messages, steps, costs, decisions and children.
+
+        Args:
+            children: False leaves out the children's own reports, of which there may be thousands.
+        """
+        read = partial(reports.inspect, run_id=self.id, with_children=children)
+        return self._store.read_replicated(read, _is_relied_on)
 
     def cancel(self) -> bool:
         """Have the run and its children end. Return False if it had ended already."""
@@ -107,6 +113,31 @@ class Run(Generic[Out]):
             return False
         commits.commit(store, self.id, Halt("CANCELLED", "the run was cancelled."))
         return True
+
+    def resume(self, **options: Unpack[RestartOptions]) -> "Run[Out]":
+        """Go on, as a new run, from where this one failed, or was blocked, cancelled or in doubt.
+
+        No finished call is made again. Resuming twice gives the same new run.
+
+        Args:
+            limits: In place of those of the submit. What was spent and called counts against them.
+            budgets: In place of those of the submit.
+            headers: For its tools. The submit's were erased when this run ended.
+        """
+        return Run(self._store, resume_run(self._store, self.id, options), self._output)
+
+    def fork(self, at: str, **options: Unpack[RestartOptions]) -> "Run[Out]":
+        """Start a new run, in no session, from the history before a step, under today's code.
+
+        In it, every call that is not declared "none" or "read" needs approval.
+
+        Args:
+            at: The `id` of one of the steps that `inspect` lists.
+            limits: In place of those of the submit.
+            budgets: In place of those of the submit.
+            headers: For its tools.
+        """
+        return Run(self._store, fork_run(self._store, self.id, at, options), self._output)
 
     def _follow(self, after: int, wait: Countdown) -> Iterator[Event]:
         while True:

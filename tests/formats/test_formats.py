@@ -86,7 +86,7 @@ def test_a_write_raises_the_format_of_each_record_that_it_touches_and_of_no_othe
 def test_stored_signals_keep_their_tags_whatever_their_classes_are_called():
     tags = {signal.__struct_config__.tag for signal in get_args(Signal)}
     first = {"ApprovalDue", "ChildEnded", "ChildWaits", "DeadlineDue", "Halt", "Orphaned"}
-    assert tags == first | {"BudgetWaitOver", "Notified", "StartDue"}
+    assert tags == first | {"BudgetWaitOver", "Notified", "StartDue", "TimerDue", "Withdrawn"}
 
 
 def assert_refused(*actions):

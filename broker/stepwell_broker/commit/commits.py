@@ -12,6 +12,7 @@ from stepwell_broker.commit.script import (
     Commit,
     Fence,
     NotWritten,
+    Overtaken,
     Stale,
     Written,
     write_run,
@@ -24,7 +25,14 @@ from stepwell_broker.queue.messages import publish, publish_each
 from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.formats import FORMAT
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.records import Snapshot, decode_run, no_such_run, read_snapshot
+from stepwell_broker.runs.records import (
+    Snapshot,
+    decode_run,
+    no_such_run,
+    read_snapshot,
+    state_fields,
+)
+from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine import transition
 from stepwell_shared.machine.facts import Fact, Signal
@@ -99,7 +107,7 @@ def deliver(store: Store, signals: Iterable[SignalId]) -> None:
         run_id, name = unread.popleft()
         field = f"signal:{name}"
         try:
-            snapshot, stored = read_snapshot(store, run_id, field)
+            snapshot, stored = read_snapshot(store, run_id, field, name)
         except StepwellError as error:
             # One that a newer Stepwell stored stays on its timer, for a newer dispatcher.
             if error.code in ("NOT_FOUND", "UNSUPPORTED_FORMAT"):
@@ -107,17 +115,27 @@ def deliver(store: Store, signals: Iterable[SignalId]) -> None:
             raise
         if stored is None:
             continue
-        facts, fence, consume = [_decode_signal(stored)], Fence(field, stored), [CancelSignal(name)]
-        while isinstance(
-            result := try_commit(store, snapshot, facts, fence, (), consume, unread), Stale
-        ):
-            snapshot = result.fresh
+        fence, consume, is_void = Fence(field, stored), [CancelSignal(name)], False
+        while True:
+            facts = [] if is_void else _facts_in(stored, name, snapshot)
+            match try_commit(store, snapshot, facts, fence, (), consume, unread):
+                case Stale(fresh):
+                    snapshot = fresh
+                case Overtaken():
+                    is_void = True
+                case _:
+                    break
+
+
+def _facts_in(signal: bytes, name: str, snapshot: Snapshot) -> list[Signal]:
+    """A signal for a branch that is over is only used up."""
+    return [_decode_signal(signal)] if snapshot.run.branch == ids.branch_of(name) else []
 
 
 def deliver_together(store: Store, signals: Sequence[SignalId]) -> list[SignalId]:
     """Deliver what three round trips can, and return the signals that are left for `deliver`."""
     reads = [
-        ("HMGET", store.keys.run(run_id), "v", "rev", "state", f"signal:{name}")
+        ("HMGET", store.keys.run(run_id), "v", *state_fields(name), f"signal:{name}")
         for run_id, name in signals
     ]
     planned, left = [], []
@@ -125,6 +143,9 @@ def deliver_together(store: Store, signals: Sequence[SignalId]) -> list[SignalId
         signals, store.pipeline(reads), strict=True
     ):
         if stored is None or int(format) > FORMAT:
+            continue
+        if state is None:
+            left.append(signal)
             continue
         snapshot, fence = (
             Snapshot(int(revision), decode_run(state)),

@@ -54,7 +54,11 @@ class TooManyDescendants(Struct, frozen=True):
     """An ancestor has all the descendants that it may."""
 
 
-Refusal = MustWait | OverBudget | TooManyDescendants
+class Overtaken(Struct, frozen=True):
+    """A start came after the end of a run above it, or a withdrawal after the start of a write."""
+
+
+Refusal = MustWait | OverBudget | TooManyDescendants | Overtaken
 NotWritten = Stale | Fenced | Repeated | Refusal
 
 
@@ -82,7 +86,7 @@ def write_runs(store: Store, commits: Sequence[Commit]) -> list[Written | None]:
 def _arguments(commit: Commit) -> Command:
     run, revision, new_revision, fence, checks, writes = commit
     batch = (to_json(run), to_json(checks), to_json(writes), new_revision)
-    return run.spec.id, revision, *fence, *batch
+    return run.spec.id, revision, *fence, *batch, run.branch and f":{run.branch}"
 
 
 def _result(store: Store, run: Run, reply: Any) -> Written | NotWritten:
@@ -102,6 +106,8 @@ def _result(store: Store, run: Run, reply: Any) -> Written | NotWritten:
             return over_budget(store.keys, key.decode(), limit, spent)
         case [b"too many descendants"]:
             return TooManyDescendants()
+        case [b"overtaken"]:
+            return Overtaken()
         case [b"newer"]:
             raise newer_format(f"run {run.spec.id}, or a budget of it,")
         case _:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, assert_never
 
 from stepwell_broker.admission.money.accounts import Afford, Reserve, Settle, accounts_of
+from stepwell_broker.commit import workflows as flows
 from stepwell_broker.commit import writes as w
 from stepwell_broker.queue.messages import step_record
 from stepwell_broker.redis.batch import Check, Write
@@ -15,7 +16,7 @@ from stepwell_broker.runs.records import first_records
 from stepwell_broker.sessions.turns import EndTurn, TakeTurn, end_turn, turn_of
 from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
-from stepwell_shared.machine.state import OpenWait, Run, RunSpec
+from stepwell_shared.machine.state import Activity, OpenWait, Run, RunSpec
 from stepwell_shared.values import to_json
 
 
@@ -34,7 +35,7 @@ class WriteBatch:
         self._costs: dict[str, int] = {}
         self._store, self._keys = store, store.keys
         self._before, self._run, self._now = before, run, now
-        if (status := run.status) != before.status:
+        if not run.branch and (status := run.status) != before.status:
             self.writes.append(w.SetStatus(run.spec.agent, before.status, status))
             if before.status == "queued":
                 # During an upgrade, a producer of format 1 may have stored it without its labels.
@@ -49,6 +50,10 @@ class WriteBatch:
         if self._costs:
             costs = {step: str(cost) for step, cost in self._costs.items()}
             self.writes.append(Settle(costs, accounts_of(self._keys, self._run)))
+            if workflows := self._workflows():
+                self.writes.append(
+                    flows.AddToRuns(workflows, "cost", str(sum(self._costs.values())))
+                )
         for name, step in self._before.steps.items():
             if step.waiting and name in self._run.steps and self._run.steps[name].started:
                 self.writes.append(w.UsePlace(name))
@@ -66,6 +71,24 @@ class WriteBatch:
             case e.Enqueue(name, step, delay, waitlist, need):
                 key = keys.waitlist(waitlist) if waitlist else ""
                 yield w.EnqueueStep(name, step_record(run, name, step), delay, key, str(need))
+            case e.Sleep(name, step, moves):
+                yield flows.SleepStep(name, step_record(run, name, step), moves)
+            case e.Wake():
+                yield flows.WakeFlow()
+            case e.OpenBranch(branch, activity):
+                if branch.steps or not branch.ended:
+                    yield flows.OpenBranch(branch.branch, to_json(branch), _score(activity))
+            case e.MoveBranch(activity):
+                yield flows.MoveBranch(run.branch, _score(activity))
+            case e.RequireLive(writes):
+                self.checks.append(flows.LacksField(self._lineage(), "ending"))
+                if writes:
+                    yield flows.AddToRuns(self._lineage(), "writes", "1")
+            case e.RequireNoWrites():
+                self.checks.append(flows.LacksField([run.spec.id], "writes"))
+            case e.Inherit(cost, descendants):
+                yield w.SetField("spent", str(cost))
+                yield w.SetField("descendants", str(descendants))
             case e.Drop(name):
                 yield w.DropStep(name)
             case e.Keep(what, step, value):
@@ -116,15 +139,17 @@ class WriteBatch:
                     yield w.EnqueueStep(ids.FIRST_STEP, record, 0, "", "0")
             case e.LeaveScheduleLine():
                 assert run.spec.schedule
-                yield EndTurn(keys.schedule(run.spec.schedule), "", False, 0)
+                yield EndTurn(keys.schedule(run.spec.schedule), "", False, 0, 0)
             case e.Interrupt():
                 yield w.SetField("ending", "1")
             case e.Finish(outcome):
                 yield w.AppendEntry(run.spec.id, OUTCOME_ENTRY, ENTRY_FIELD, to_json(outcome))
-                yield w.DeleteFields(["headers", "ending", "emitted"])
+                yield w.DeleteFields(["headers", "ending", "emitted", "asleep"])
             case e.EndTurn(copy):
                 assert run.spec.session
-                yield end_turn(keys, run.spec.session, copy)
+                yield end_turn(keys, run.spec.session, copy, run.replaced_messages)
+            case e.Retire() if run.branch:
+                yield w.DeleteFields([f"state:{run.branch}"])
             case e.Retire(retention):
                 yield w.SetField("retired", "1")
                 if not run.spec.ancestors:
@@ -137,12 +162,21 @@ class WriteBatch:
         caps = [
             w.DescendantCap(one.run_id, one.max_descendants)
             for one in child.ancestors
-            if one.max_descendants is not None
+            # One that resumes a child was counted when that was born.
+            if one.max_descendants is not None and not child.resumes
         ]
         self.checks.append(w.RoomForChild(caps))
         state, record = first_records(child)
         stored = to_json(input)
         return w.CreateChild(child.id, child.root_id, child.agent, state, stored, record, caps)
+
+    def _lineage(self) -> list[str]:
+        return [*(one.run_id for one in self._run.spec.ancestors), self._run.spec.id]
+
+    def _workflows(self) -> list[str]:
+        """Return those that this run's calls are of or below. Each has a sum of their cost."""
+        above = [one.run_id for one in self._run.spec.ancestors if one.is_workflow]
+        return [*above, self._run.spec.id] if self._run.branch else above
 
     def _label(self, spec: RunSpec) -> Iterable[Write]:
         if indexes := label_indexes(self._keys, labels_of(spec)):
@@ -153,13 +187,16 @@ class WriteBatch:
 
     def _pending_indexes(self) -> list[str]:
         spec, keys = self._run.spec, self._keys
-        lineage = [*(one.run_id for one in spec.ancestors), spec.id]
         agents = {spec.agent, *(one.agent for one in spec.ancestors[:1])}
         return [
             keys.approvals(),
             *(keys.approvals(agent=agent) for agent in sorted(agents)),
-            *(keys.approvals(run_id=run_id) for run_id in lineage),
+            *(keys.approvals(run_id=run_id) for run_id in self._lineage()),
         ]
+
+
+def _score(activity: Activity | None) -> str:
+    return "" if activity is None else str(activity.value)
 
 
 def _place_field(approval_id: str) -> str:

@@ -14,6 +14,9 @@ end
 -- It returns 'all', 'some' if the batch ran out first, or 'kept'. The root notes how far it got.
 local function check_tree(root)
   if not may_go(root) then return 'kept' end
+  -- The run that resumes it may yet go on with any of its children.
+  local successor = redis.call('HGET', keys.run(root), 'resumed_as')
+  if successor and redis.call('EXISTS', keys.run(successor)) == 1 then return 'kept' end
   local checked = tonumber(redis.call('HGET', keys.run(root), 'checked')) or 0
   local runs = redis.call('LRANGE', keys.tree(root), checked, checked + left - 1)
   left = left - #runs
@@ -27,8 +30,11 @@ end
 
 local function delete_run(run)
   local key = keys.run(run)
-  local agent, status, once, labels = unpack(
-    redis.call('HMGET', key, 'agent', 'status', 'once', 'labels'))
+  local agent, status, once, labels, session = unpack(
+    redis.call('HMGET', key, 'agent', 'status', 'once', 'labels', 'session'))
+  if session and redis.call('GET', keys.last_turn(session)) == run then
+    redis.call('DEL', keys.last_turn(session))
+  end
   if agent then unindex_run(run, agent, status) end
   if labels then unlabel_run(run, labels) end
   if once then redis.call('DEL', once) end

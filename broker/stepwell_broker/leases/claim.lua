@@ -3,6 +3,7 @@
 -- Returns   {now, rev, state, headers, input, result, the transcript's first slice, 1 if it has more}
 --           | 'newer' | nil for a duplicate
 -- @include queue/steps
+-- @include runs/branches
 -- @include runs/slices
 local id, token = ARGV[2], ARGV[3]
 local run, step = split(id)
@@ -13,8 +14,9 @@ redis.call('ZADD', keys.lanes, 'GT', ARGV[6], ARGV[5])
 
 local is_model = string.sub(step, 1, 1) == 'm'
 local owner = (is_model or step == FINISH_STEP) and '' or step
+local rev_field, state_field = state_fields(key, step)
 local format, record, holder, rev, state, headers, input, result = unpack(redis.call('HMGET', key,
-  'v', 'step:' .. step, 'lease:' .. step, 'rev', 'state', 'headers',
+  'v', 'step:' .. step, 'lease:' .. step, rev_field, state_field, 'headers',
   'input:' .. ((is_model and step ~= FIRST_STEP) and '-' or owner), 'result:' .. step))
 if not record then return nil end
 if is_newer(format) then return 'newer' end

@@ -30,6 +30,8 @@ from stepwell_shared.records.waitlists import Breaker
 from stepwell_shared.settings import Provider
 
 _EMIT = Script("leases/emit")
+_COPY_HISTORY = Script("leases/copy_history")
+_MESSAGES_AT_ONCE, _BYTES_AT_ONCE = 1000, 512 * 1024
 _REPLICAS = "Redis's replicas"
 # Seconds after which a wait for replicas comes up, to see whether the step is still wanted.
 _ONE_TRY = 0.5
@@ -213,6 +215,18 @@ class Lease:
         mark = f"{self.token}.{self._emitted}"
         if not self.store.run(_EMIT, self.id, self.token, mark, ENTRY_FIELD, entry):
             self.mark_lost()
+
+    def copy_history(self, messages: Sequence[bytes]) -> None:
+        """Make these the transcript of a run that has not been opened."""
+        start = size = 0
+        for end, message in enumerate(messages, 1):
+            size += len(message)
+            if end == len(messages) or end - start == _MESSAGES_AT_ONCE or size > _BYTES_AT_ONCE:
+                some = messages[start:end]
+                if not self.store.run(_COPY_HISTORY, self.id, self.token, start, *some):
+                    self.mark_lost()
+                    raise LeaseLost
+                start, size = end, 0
 
     def mark_lost(self) -> None:
         self.interrupted.cancel()

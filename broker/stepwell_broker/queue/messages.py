@@ -28,7 +28,9 @@ def step_record(run: Run, name: str, step: Step) -> str:
     is_new = run.rules is None and not spec.ancestors and step.kind == StepKind.MODEL
     # One that is woken has a place kept for it, which must not wait behind a backlog.
     lane = f"{DEFAULT_QUEUE}:1" if is_new and not step.waits_for else step.queue
-    if run.iterations:
+    if run.workflow or run.branch:
+        parent = ids.step_id(spec.id, ids.FIRST_STEP)
+    elif run.iterations:
         parent = ids.step_id(spec.id, ids.model_step(run.iterations))
     else:
         parent = ids.step_id(spec.parent_id, spec.parent_step) if spec.parent_id else ""

@@ -25,6 +25,7 @@ function keys.transcript(run) return prefix .. 'run:' .. run .. ':messages' end
 function keys.events(run) return prefix .. 'run:' .. run .. ':events' end
 function keys.watchers(run) return prefix .. 'run:' .. run .. ':watchers' end
 function keys.tree(run) return prefix .. 'run:' .. run .. ':tree' end
+function keys.branches(run) return prefix .. 'run:' .. run .. ':branches' end
 function keys.runs(status, agent)
   return prefix .. 'runs:' .. status .. (agent and ':' .. agent or '')
 end
@@ -37,6 +38,7 @@ function keys.budget_schedules(budget) return budget .. ':schedules' end
 function keys.spent(budget) return budget .. ':spent' end
 function keys.session_messages(session) return session .. ':messages' end
 function keys.session_turns(session) return session .. ':turns' end
+function keys.last_turn(session) return session .. ':last' end
 function keys.permits(rate_limit) return rate_limit .. ':slots' end
 function keys.recent_calls(rate_limit) return rate_limit .. ':starts' end
 function keys.recent_tokens(rate_limit) return rate_limit .. ':tokens' end

@@ -82,6 +82,10 @@ class Keys:
         """List: the ids of a root run's descendants."""
         return f"{self.prefix}run:{run_id}:tree"
 
+    def branches(self, run_id: str) -> str:
+        """Sorted set: a workflow's calls that have no result yet, by their `Activity`."""
+        return f"{self.prefix}run:{run_id}:branches"
+
     def runs(self, status: Status, agent: str | None = None) -> str:
         """Sorted set of run ids, in the order of their creation."""
         return f"{self.prefix}runs:{status}" + (f":{agent}" if agent else "")
@@ -166,6 +170,10 @@ class Keys:
     def session_turns(self, session_key: str) -> str:
         """List: the ids of a session's live runs, of which only the first may go on."""
         return f"{session_key}:turns"
+
+    def last_turn(self, session_key: str) -> str:
+        """String: the run that last joined a session, for as long as that run is kept."""
+        return f"{session_key}:last"
 
     def sessions(self, agent: str, owner: str | None) -> str:
         """Sorted set of session keys, in the order of their creation."""

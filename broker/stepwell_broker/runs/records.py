@@ -1,6 +1,7 @@
 """A run's hash and its transcript."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -11,6 +12,8 @@ from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.slices import read_list
 from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
+from stepwell_shared.machine.effects import Kept
+from stepwell_shared.machine.history import Entry
 from stepwell_shared.machine.state import Run, RunSpec, new_run
 from stepwell_shared.records.approvals import Decision
 from stepwell_shared.records.messages import Message
@@ -19,6 +22,7 @@ from stepwell_shared.values import to_json
 
 decode_run = msgspec.json.Decoder(Run).decode
 decode_message = msgspec.json.Decoder(Message).decode
+decode_entry = msgspec.json.Decoder(Entry).decode
 # With the id of the request that made it.
 decode_decision = msgspec.json.Decoder(tuple[Decision, str]).decode
 
@@ -43,8 +47,9 @@ def first_records(spec: RunSpec) -> tuple[str, str]:
     return to_json(run), step_record(run, ids.FIRST_STEP, run.steps[ids.FIRST_STEP])
 
 
-def read_run(store: Store, run_id: str) -> Run:
-    return read_snapshot(store, run_id)[0].run
+def read_run(store: Store, run_id: str, step: str = "") -> Run:
+    """Return a run's state, or that of the branch that has this step."""
+    return read_snapshot(store, run_id, "", step)[0].run
 
 
 def created_at(store: Store, run_id: str) -> int:
@@ -53,17 +58,37 @@ def created_at(store: Store, run_id: str) -> int:
     return int(created or 0)
 
 
-def read_snapshot(store: Store, run_id: str, field: str = "") -> tuple[Snapshot, bytes | None]:
-    """Read a run and, at the same instant, one more of its fields."""
+def state_fields(name: str) -> tuple[str, str]:
+    """Return the fields of the revision and the state that a step or a signal belongs to."""
+    branch = ids.branch_of(name)
+    return (f"rev:{branch}", f"state:{branch}") if branch else ("rev", "state")
+
+
+def read_snapshot(
+    store: Store, run_id: str, field: str = "", name: str = ""
+) -> tuple[Snapshot, bytes | None]:
+    """Read a run and, at the same instant, one more of its fields.
+
+    If `name` belongs to a branch that is not over, it is that branch's state that is read.
+    """
     if not ids.is_run_id(run_id):
         raise no_such_run(run_id)
     format, revision, state, value = store.call(
-        "HMGET", store.keys.run(run_id), "v", "rev", "state", field
+        "HMGET", store.keys.run(run_id), "v", *state_fields(name), field
     )
-    if revision is None:
+    if state is None:
+        if ids.branch_of(name):
+            return read_snapshot(store, run_id, field)
         raise no_such_run(run_id)
     check_format(format, f"run {run_id}")
     return Snapshot(int(revision), decode_run(state)), value
+
+
+def read_kept(store: Store, run_id: str, what: Kept, step: str = "") -> Any:
+    """Return a value that is kept beside a run's state, or None."""
+    return msgspec.json.decode(
+        store.call("HGET", store.keys.run(run_id), f"{what}:{step}") or "null"
+    )
 
 
 def read_wait_request(store: Store, run_id: str, step: str) -> WaitRequest | None:
@@ -72,6 +97,8 @@ def read_wait_request(store: Store, run_id: str, step: str) -> WaitRequest | Non
     return msgspec.json.decode(stored, type=WaitRequest) if stored else None
 
 
-def stored_transcript(store: Store, run_id: str, start: int = 0) -> Sequence[bytes]:
+def stored_transcript(
+    store: Store, run_id: str, start: int = 0, stop: int | None = None
+) -> Sequence[bytes]:
     """Return a run's messages, as JSON."""
-    return read_list(store, store.keys.transcript(run_id), start)
+    return read_list(store, store.keys.transcript(run_id), start, stop)

@@ -3,34 +3,45 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
 from msgspec import Struct, field
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.pages import Page, read_index
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events
-from stepwell_broker.runs.awaited import awaited_by
+from stepwell_broker.runs.awaited import awaited_by, is_asleep
+from stepwell_broker.runs.branches import open_branches
 from stepwell_broker.runs.labels import Labels, read_labelled
-from stepwell_broker.runs.records import decode_decision, decode_message, decode_run, no_such_run
+from stepwell_broker.runs.records import (
+    decode_decision,
+    decode_entry,
+    decode_message,
+    decode_run,
+    no_such_run,
+)
 from stepwell_broker.runs.slices import read_list
+from stepwell_broker.runs.step_reports import StepReport, in_their_branches, kept_in, steps_in
 from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import FOLLOW_UPS, Phase, Run
 from stepwell_shared.records.approvals import PENDING_KINDS, Decision
 from stepwell_shared.records.messages import Message, in_call_order
-from stepwell_shared.records.outcomes import STATUSES, Event, Outcome, Status, moment
+from stepwell_shared.records.outcomes import STATUSES, Outcome, Status, moment
 from stepwell_shared.records.usage import Usage
 from stepwell_shared.records.waits import Awaited
 
-_HEAD = ("v", "state", "created", "input:")
+_HEAD = ("v", "state", "created", "cost", "resumed_as", "input:")
+# Of a workflow's open calls, a list looks at so many.
+_BRANCHES_LISTED = 20
 _SHOWN = (b"decision:", b"trace:", b"late:")
 _FIELDS_AT_ONCE = 8
 _ENTRIES_AT_ONCE = 1000
 _RUNS_AT_ONCE = 1000
+# What is left of an entry of a workflow's history that only marks a time.
+_NO_MESSAGE = Message("assistant")
 
 
 class _LaterFields(Struct, frozen=True, kw_only=True):
@@ -44,6 +55,14 @@ class _LaterFields(Struct, frozen=True, kw_only=True):
     """What it waits for now, and until when. Its other calls may be running meanwhile."""
     schedule: str | None = None
     """The name of the schedule that submitted it. None if none did."""
+    is_workflow: bool = False
+    """Whether code drives it, and not a model. False until it has started."""
+    resumed_from: str | None = None
+    """The run that it goes on from. None if it is no resume."""
+    resumed_as: str | None = None
+    """The run that goes on from it. None if it has not been resumed, or is not a root."""
+    forked_from: str | None = None
+    """The run whose history it began with. None if it is no fork."""
 
 
 class RunSummary(_LaterFields, frozen=True):
@@ -75,43 +94,6 @@ class RunSummary(_LaterFields, frozen=True):
     """Tokens so far, its descendants' included."""
 
 
-class StepReport(Struct, frozen=True):
-    """One try at a model call, a tool call or a delegate, or a wait that a tool returned."""
-
-    id: str
-    """The `step` of the run's events. Tries of one step may share it."""
-    kind: Literal["model", "tool", "delegate", "wait"]
-    """What was called."""
-    name: str
-    """The model's id, the name of the tool that was called or waits, or the delegate's agent."""
-    status: str
-    """How the try ended, such as "ok", "error" or a child's final status. Until then, "running"."""
-    started_at: datetime
-    """When it began, in UTC. For a call that never started, when it was refused."""
-    ended_at: datetime | None = None
-    """When it ended, in UTC. None while it runs."""
-    call_id: str | None = None
-    """The id of the model's `ToolCall`, for a tool call. None for a model call."""
-    child_run_id: str | None = None
-    """The run that a delegate started. None for other steps."""
-    cost_micros: int = 0
-    """What it was charged, in millionths of a US dollar. 0 while it runs."""
-    unconfirmed: bool = False
-    """Whether it was charged its ceiling because the real cost is not known."""
-    usage: Usage = Usage()
-    """The tokens of a model call. All 0 for other steps."""
-    error: str | None = None
-    """Why a model call failed, or why a wait refused its latest notification or answer."""
-    traceback: str | None = None
-    """Of an exception that the step raised, kept on its last try. The model never sees it."""
-    late_result: str | None = None
-    """What a tool returned after it was given up, if it did. It changes no outcome."""
-    awaited: Awaited | None = None
-    """What a wait was for. None for other steps."""
-    refusals: int = 0
-    """How many notifications or answers a wait refused, because they didn't fit."""
-
-
 class RunReport(RunSummary, frozen=True):
     """A run in full."""
 
@@ -131,6 +113,8 @@ class RunReport(RunSummary, frozen=True):
     """The runs that it delegated to, each in full."""
     held_up_by: list[str] = field(default_factory=list)
     """In words, what its steps that were put off wait for, such as money or a provider's limit."""
+    traceback: str | None = None
+    """Of the exception that ended a workflow. None for any other run."""
 
 
 def list_runs(
@@ -152,14 +136,13 @@ def list_runs(
 
 def summarize(store: Store, run_ids: Sequence[str]) -> list[RunSummary]:
     """Return those of the runs that exist. A state counts only ended children, so add the live."""
-    runs: list[tuple[Run, bytes]] = []
+    runs: list[tuple[Run, dict[str, bytes]]] = []
     for start in range(0, len(run_ids), _RUNS_AT_ONCE):
         keys = map(store.keys.run, run_ids[start : start + _RUNS_AT_ONCE])
-        rows = store.pipeline([("HMGET", key, "v", "state", "created") for key in keys])
-        for format, state, created in rows:
-            if state is not None:
-                check_format(format, "a run in this list")
-                runs.append((decode_run(state), created))
+        for row in store.pipeline([("HMGET", key, *_HEAD[:-1]) for key in keys]):
+            if (fields := dict(zip(_HEAD, row, strict=False)))["state"] is not None:
+                check_format(fields["v"], "a run in this list")
+                runs.append((decode_run(fields["state"]), fields))
     awaited = [
         ids.child_id(run.spec.id, name)
         for run, _ in runs
@@ -169,37 +152,55 @@ def summarize(store: Store, run_ids: Sequence[str]) -> list[RunSummary]:
     children = defaultdict(list)
     for child in summarize(store, awaited) if awaited else ():
         children[child.parent_run_id].append(child)
-    return [_summary(run, created, children[run.spec.id]) for run, created in runs]
+    return [
+        _summary(run, fields, children[run.spec.id], _branches(store, run, _BRANCHES_LISTED))
+        for run, fields in runs
+    ]
 
 
-def inspect(store: Store, run_id: str) -> RunReport:
+def inspect(store: Store, run_id: str, with_children: bool = True) -> RunReport:
     fields, transcript, entries = _read_whole(store, run_id)
     run = decode_run(fields["state"])
     happened, outcome = events.parse(entries)
-    steps = _steps(happened, fields)
+    steps, branches = steps_in(happened, fields), _branches(store, run, None)
+    if not run.has_input:
+        # A resume may be half way through copying its history.
+        messages = []
+    elif run.workflow:
+        steps = in_their_branches(steps, map(decode_entry, transcript))
+        messages = [one for one in map(decode_message, transcript) if one != _NO_MESSAGE]
+    else:
+        messages = in_call_order(map(decode_message, transcript))
+    child_ids = [step.child_run_id for step in steps if step.child_run_id]
     try:
-        children = [inspect(store, step.child_run_id) for step in steps if step.child_run_id]
+        children = [inspect(store, child_id) for child_id in child_ids if with_children]
     except StepwellError as error:
         # A child is deleted after its parent, so this run went while it was being read.
         raise no_such_run(run_id) if error.code == "NOT_FOUND" else error from None
     awaited = {step.child_run_id for step in steps if step.status == "running"}
-    uncounted = [child for child in children if child.id in awaited]
-    summary = _summary(run, fields["created"], uncounted)
+    uncounted: Sequence[RunSummary] = [child for child in children if child.id in awaited]
+    if not (with_children or run.workflow):
+        uncounted = summarize(store, [one for one in child_ids if one in awaited])
+    summary = _summary(run, fields, uncounted, branches)
     decisions = [
         decode_decision(value)[0] for name, value in fields.items() if name.startswith("decision:")
     ]
     return RunReport(
         **asdict(summary),
-        input=_kept(fields, "input:"),
+        input=kept_in(fields, "input:"),
         outcome=outcome,
-        messages=in_call_order(map(decode_message, transcript)),
+        messages=messages,
         steps=steps,
         pending_approvals=[
             call.wait.id
-            for call in run.calls.values()
+            for part in (run, *branches)
+            for call in part.calls.values()
             if call.wait and call.wait.kind in PENDING_KINDS
         ],
-        held_up_by=sorted({step.waits_for for step in run.steps.values() if step.waits_for}),
+        held_up_by=sorted(
+            {step.waits_for for part in (run, *branches) for step in part.steps.values()} - {""}
+        ),
+        traceback=kept_in(fields, "trace:"),
         decisions=sorted(decisions, key=lambda decision: (decision.at, decision.approval_id)),
         children=children,
     )
@@ -207,7 +208,7 @@ def inspect(store: Store, run_id: str) -> RunReport:
 
 def read_waits(store: Store, run_id: str) -> list[StepReport]:
     fields, _, entries = _read_whole(store, run_id)
-    return [step for step in _steps(events.parse(entries)[0], fields) if step.kind == "wait"]
+    return [step for step in steps_in(events.parse(entries)[0], fields) if step.kind == "wait"]
 
 
 def _read_whole(store: Store, run_id: str) -> tuple[dict[str, bytes], list[bytes], list[Any]]:
@@ -244,75 +245,39 @@ def _read_whole(store: Store, run_id: str) -> tuple[dict[str, bytes], list[bytes
     return {name: value for name, value in found.items() if value is not None}, messages, entries
 
 
-def _summary(run: Run, created: bytes, uncounted: Sequence[RunSummary]) -> RunSummary:
-    spec = run.spec
+def _branches(store: Store, run: Run, most: int | None) -> list[Run]:
+    has_some = run.workflow and run.workflow.open_branches
+    return open_branches(store, run.spec.id, most) if has_some else []
+
+
+def _summary(
+    run: Run, fields: dict[str, bytes], uncounted: Sequence[RunSummary], branches: Sequence[Run]
+) -> RunSummary:
+    spec, parts = run.spec, (run, *branches)
+    cost = run.cost + sum(child.cost_micros for child in uncounted)
+    if run.workflow and not run.ended:
+        inherited = spec.resumes.spent.cost if spec.resumes else 0
+        cost = inherited + int(fields.get("cost") or 0)
+    steps = [step for part in parts for step in part.steps.values() if not is_asleep(step)]
     return RunSummary(
         id=spec.id,
         agent=spec.agent,
         version=run.rules.version if run.rules else None,
         status=run.status,
-        created_at=moment(int(created)),
+        created_at=moment(int(fields["created"])),
         root_run_id=spec.root_id,
         parent_run_id=spec.parent_id,
         session_id=spec.session.id if spec.session else None,
         user_id=spec.user_id,
         budgets=spec.budgets,
-        cost_micros=run.cost + sum(child.cost_micros for child in uncounted),
+        cost_micros=cost,
         usage=sum((child.usage for child in uncounted), run.usage),
-        queues=tuple(
-            sorted({one.queue for one in run.steps.values() if one.kind not in FOLLOW_UPS})
-        ),
+        queues=tuple(sorted({one.queue for one in steps if one.kind not in FOLLOW_UPS})),
         is_ending=run.ending is not None and not run.ended,
-        waiting_for=tuple(awaited_by(run)),
+        waiting_for=tuple(awaited for part in parts for awaited in awaited_by(part)),
         schedule=spec.schedule,
+        is_workflow=bool(run.rules and run.rules.is_workflow),
+        resumed_from=spec.resumes.run_id if spec.resumes else None,
+        resumed_as=(fields.get("resumed_as") or b"").decode() or None,
+        forked_from=spec.forks.run_id if spec.forks else None,
     )
-
-
-def _steps(happened: list[Event], fields: dict[str, bytes]) -> list[StepReport]:
-    steps: list[StepReport] = []
-    latest: dict[str, int] = {}
-    for event in happened:
-        kind: Any
-        kind, _, verb = event.type.partition(".")
-        data, name = event.data, event.data.get("step")
-        if name is None:
-            continue
-        if verb == "refused":
-            wait = steps[latest[name]]
-            steps[latest[name]] = replace(wait, error=data["error"], refusals=wait.refusals + 1)
-            continue
-        # A call that was refused ends without having started.
-        if name not in latest or steps[latest[name]].ended_at:
-            subject = data[{"delegate": "agent", "wait": "tool"}.get(kind, kind)]
-            links: dict[str, Any] = {
-                "call_id": data.get("call_id"),
-                "child_run_id": data.get("run_id"),
-            }
-            if kind == "wait":
-                until = datetime.fromisoformat(data["until"])
-                links["awaited"] = Awaited(data["kind"], data["subject"] or subject, until, name)
-            latest[name] = len(steps)
-            steps.append(StepReport(name, kind, subject, "running", event.at, **links))
-        if verb != "started":
-            steps[latest[name]] = replace(
-                steps[latest[name]],
-                status=data.get("status", "error" if verb == "failed" else "ok"),
-                ended_at=event.at,
-                cost_micros=data.get("cost_micros", 0),
-                unconfirmed=data.get("unconfirmed", False),
-                usage=Usage(**data.get("usage", {})),
-                error=f"{data['reason']}: {data['message']}"
-                if verb == "failed"
-                else steps[latest[name]].error,
-            )
-    for name, index in latest.items():
-        steps[index] = replace(
-            steps[index],
-            traceback=_kept(fields, f"trace:{name}"),
-            late_result=_kept(fields, f"late:{name}"),
-        )
-    return steps
-
-
-def _kept(fields: dict[str, bytes], name: str) -> Any:
-    return msgspec.json.decode(fields.get(name, b"null"))

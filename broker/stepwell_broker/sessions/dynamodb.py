@@ -101,11 +101,11 @@ class DynamoSessions:
         self._remove(keys)
         return self._current(head, self._store.read_clock()) is not None
 
-    def append(self, session: Session, run_id: str) -> None:
+    def append(self, session: Session, run_id: str, replaced: int = 0) -> None:
         """Copy a finished turn. Safe to repeat, and for a thawed worker to repeat late."""
         if not session.external:
             # A turn stays with the store that it was submitted to, whatever was deployed since.
-            RedisSessions(self._store).append(session, run_id)
+            RedisSessions(self._store).append(session, run_id, replaced)
             return
         turn = stored_transcript(self._store, run_id)
         stored = self._head(session)
@@ -115,6 +115,7 @@ class DynamoSessions:
             return
         head = self._current(stored, created_at(self._store, run_id))
         generation = head["generation"]["S"] if head else run_id
+        start = max(0, _count(head) - replaced)
         common = {"v": {"N": str(FORMAT)}}
         self._write(
             {
@@ -124,11 +125,11 @@ class DynamoSessions:
                     | {"message": {"S": _fitted(message).decode()}}
                 }
             }
-            for index, message in enumerate(turn, _count(head))
+            for index, message in enumerate(turn, start)
         )
         new_head = self._key(session, HEAD) | common
         new_head["generation"], new_head["turn"] = {"S": generation}, {"S": run_id}
-        new_head["count"] = {"N": str(_count(head) + len(turn))}
+        new_head["count"] = {"N": str(start + len(turn))}
         if session.ttl:
             new_head["idle_at"] = {"N": str(self._store.read_clock() + round(session.ttl * 1000))}
         if stored and not head:

@@ -64,10 +64,10 @@ class RedisSessions:
             raise has_a_live_turn(session, reply.decode())
         return bool(reply)
 
-    def append(self, session: Session, run_id: str) -> None:
+    def append(self, session: Session, run_id: str, replaced: int = 0) -> None:
         if session.external:
             raise _belongs_elsewhere()
-        while self._store.run(_COPY_TURN, self._store.keys.session(session), run_id):
+        while self._store.run(_COPY_TURN, self._store.keys.session(session), run_id, replaced):
             pass
 
     def _count(self, session: Session) -> int:

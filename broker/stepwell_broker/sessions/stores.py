@@ -48,8 +48,8 @@ class SessionStore(Protocol):
     def delete(self, session: Session) -> bool:
         """Return whether there was such a session. Raise CONFLICT under a live turn."""
 
-    def append(self, session: Session, run_id: str) -> None:
-        """Copy a finished turn from Redis. Safe to repeat."""
+    def append(self, session: Session, run_id: str, replaced: int = 0) -> None:
+        """Copy a finished turn from Redis, over the last `replaced` messages. Safe to repeat."""
 
 
 def has_a_live_turn(session: Session, run_id: str) -> StepwellError:

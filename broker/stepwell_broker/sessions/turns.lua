@@ -17,6 +17,8 @@ local function join_turns(run, session)
     redis.call('PERSIST', keys.session_messages(session.key))
     redis.call('ZREM', keys.idle_sessions, session.index .. ' ' .. session.key)
   end
+  redis.call('SET', keys.last_turn(session.key), run)
+  redis.call('HSET', keys.run(run), 'session', session.key)
   return redis.call('RPUSH', keys.session_turns(session.key), run) == 1
 end
 
@@ -27,9 +29,10 @@ end
 
 -- A run must end, so this goes on in a session that a newer Stepwell has since written to. There it
 -- only adds messages and passes the turn on. Only a short turn is copied here: see copy_turn.lua.
-function writes.end_turn(run, session, index, copy, ttl)
+function writes.end_turn(run, session, index, copy, ttl, replaced)
   local turns, messages = keys.session_turns(session), keys.session_messages(session)
   if copy then
+    if replaced > 0 then redis.call('RPOP', messages, replaced) end
     for _, message in ipairs(redis.call('LRANGE', keys.transcript(run), 0, -1)) do
       redis.call('RPUSH', messages, message)
     end

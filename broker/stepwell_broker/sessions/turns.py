@@ -31,12 +31,16 @@ class TakeTurn(Write, frozen=True, tag="take_turn"):
 
 
 class EndTurn(Write, frozen=True, tag="end_turn"):
-    """Let the next turn begin, after adding this one's messages if `copy`. `ttl` is in ms."""
+    """Let the next turn begin, after adding this one's messages if `copy`. `ttl` is in ms.
+
+    They take the place of the last `replaced`.
+    """
 
     session: str
     index: str
     copy: bool
     ttl: int
+    replaced: int = 0
 
 
 def turn_of(keys: Keys, session: Session) -> Turn:
@@ -44,9 +48,9 @@ def turn_of(keys: Keys, session: Session) -> Turn:
     return Turn(keys.session(session), session.id, index)
 
 
-def end_turn(keys: Keys, session: Session, copy: bool) -> EndTurn:
+def end_turn(keys: Keys, session: Session, copy: bool, replaced: int) -> EndTurn:
     index = "" if session.external else keys.sessions(session.agent, session.owner)
-    return EndTurn(keys.session(session), index, copy, ceil((session.ttl or 0) * 1000))
+    return EndTurn(keys.session(session), index, copy, ceil((session.ttl or 0) * 1000), replaced)
 
 
 def first_turn(store: Store, session: Session) -> str | None:

@@ -93,7 +93,10 @@ def checked_request(
     if not isinstance(limits, Limits | None):
         raise invalid_input("limits", "give a Limits(...).")
     grants = None if permissions is None else checked_labels("permissions", permissions, MAX_GRANTS)
-    accounts, headers = checked_labels("budgets", budgets, MAX_BUDGETS), _headers(headers or {})
+    accounts, headers = (
+        checked_labels("budgets", budgets, MAX_BUDGETS),
+        checked_headers(headers or {}),
+    )
 
     info, session = catalogue.find(agent), None
     if session_id is not None:
@@ -118,6 +121,8 @@ def _start_in_the_future(store: Store, start_at: object) -> int | None:
 
 def session_of(agent: AgentInfo, session_id: str, user_id: str | None) -> Session:
     check_label("session_id", session_id)
+    if agent.is_workflow:
+        raise invalid_input("session_id", f"{agent.name!r} is a workflow, which has no sessions.")
     external = agent.session_store["store"] != "managed"
     return Session(agent.name, session_id, owner_of(agent, user_id), agent.session_ttl, external)
 
@@ -174,7 +179,7 @@ def checked_labels(place: str, given: object, most: int) -> tuple[str, ...]:
     return tuple(dict.fromkeys(labels))
 
 
-def _headers(given: object) -> Mapping[str, str]:
+def checked_headers(given: object) -> Mapping[str, str]:
     if not isinstance(given, Mapping) or not all(
         isinstance(text, str) for pair in given.items() for text in pair
     ):

@@ -58,7 +58,7 @@ def decide(
     store = store.replicated()
     store.read_clock()
     while True:
-        snapshot, stored = read_snapshot(store, run_id, f"decision:{approval_id}")
+        snapshot, stored = read_snapshot(store, run_id, f"decision:{approval_id}", step)
         if stored is not None:
             decision, made_by = decode_decision(stored)
             if made_by == request_id:

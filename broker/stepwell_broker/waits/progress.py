@@ -34,7 +34,7 @@ def read_progress(store: Store, approval_id: str) -> Progress:
     place = ids.place_of_approval(approval_id)
     assert place
     # Before the listings, so that a call that is over here has no later one.
-    run = read_run(store, request.run_id)
+    run = read_run(store, request.run_id, place[1])
     while later := read_approvals(store, [next_listing(request.id)]):
         request, decision = later[0]
     if decision is None:

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -27,6 +27,7 @@ from stepwell_shared.definitions.guards import Guard
 from stepwell_shared.definitions.hooks import Hooks
 from stepwell_shared.definitions.limits import Limits, StopCondition
 from stepwell_shared.definitions.models import Model, ModelAdapter
+from stepwell_shared.definitions.parameters import Parameters
 from stepwell_shared.definitions.tools import RemoteTool, Tool
 from stepwell_shared.errors import StepwellError, invalid_config, suggest
 from stepwell_shared.money import check_micros
@@ -36,9 +37,16 @@ In = TypeVar("In", default=str)
 Out = TypeVar("Out", default=str)
 
 
+@dataclass(frozen=True)
+class WorkflowCode:
+    function: Callable[..., Any]
+    parameters: Parameters
+    yield_timeout: float
+
+
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Agent(Generic[In, Out]):
-    """An agent, as `define_agent` checked it."""
+    """An agent, as `define_agent` or `define_workflow` checked it."""
 
     name: str
     """What a submit or a delegate calls it."""
@@ -47,7 +55,7 @@ class Agent(Generic[In, Out]):
     version: str
     """Recorded in each run. A run goes on under whatever code is deployed."""
     models: tuple[Model | ModelAdapter, ...]
-    """The model, and then its fallbacks."""
+    """The model, and then its fallbacks. A workflow has none."""
     instructions: str | None
     """The system prompt. None if it is in `instructions_file`."""
     instructions_file: Path | None
@@ -85,14 +93,16 @@ class Agent(Generic[In, Out]):
     parallel_tools: bool
     """Whether delegates, and calls whose effects are "none" or "read", may run side by side."""
     defined_in: Path
-    """The file that called `define_agent`."""
+    """The file that defined it."""
+    workflow: WorkflowCode | None = None
+    """Internal: the function that drives it. None if a model does."""
 
     def __repr__(self) -> str:
         return f"<Agent {self.name!r}>"
 
 
 def is_agent_definition(value: object) -> TypeGuard[Agent[Any, Any]]:
-    """Return whether `value` is an `Agent`, as `define_agent` makes."""
+    """Return whether `value` is an `Agent`, as `define_agent` and `define_workflow` make."""
     # Not isinstance, which would wake a lazy object, such as a shared task or Django's settings.
     return issubclass(type(value), Agent)
 
@@ -174,7 +184,7 @@ def define_agent(
         check_choice("parallel_tools", parallel_tools, (True, False))
         if not isinstance(stream, Stream):
             check_choice("stream", stream, (True, False))
-        answer = _shape("output", output)
+        answer = checked_shape("output", output)
         delegates = checked_items("agents", agents, str | Delegate, "agent names or Delegate(...)")
         stop_when = [stop_when] if isinstance(stop_when, StopCondition) else stop_when
         agent = Agent[In, Out](
@@ -184,7 +194,7 @@ def define_agent(
             models=_models(model, auth, fallbacks),
             instructions=instructions,
             instructions_file=defined_in.parent / instructions_file if instructions_file else None,
-            input=_shape("input", input),
+            input=checked_shape("input", input),
             output=answer,
             output_json_schema=_output_schema(answer, output_json_schema),
             output_retries=output_retries,
@@ -202,7 +212,7 @@ def define_agent(
             parallel_tools=parallel_tools,
             defined_in=defined_in,
         )
-        _check_tools(agent)
+        check_tools(agent)
         _check_stream(agent)
     except StepwellError as error:
         raise invalid_config(f"agent {name!r}", error.message) from None
@@ -219,7 +229,7 @@ def _check_instructions(text: object, file: object) -> None:
         check_text("instructions_file", file)
 
 
-def _shape(option: str, annotation: Any) -> Shape[Any]:
+def checked_shape(option: str, annotation: Any) -> Shape[Any]:
     if isinstance(annotation, Mapping):
         raise invalid_config(option, "give a type, such as a Pydantic model, and not a schema.")
     try:
@@ -276,7 +286,7 @@ def check_adapter(option: str, adapter: Any) -> None:
         raise invalid_config(option, 'give an instance whose capabilities is a set: {"tools"}.')
 
 
-def _check_tools(agent: Agent[Any, Any]) -> None:
+def check_tools(agent: Agent[Any, Any]) -> None:
     names = [tool.name for tool in agent.tools] + [one.tool_name for one in agent.agents]
     for name, count in Counter(names).items():
         if count > 1:

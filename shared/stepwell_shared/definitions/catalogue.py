@@ -53,3 +53,5 @@ class AgentInfo(Struct, frozen=True):
     """Seconds without a turn, after which a session is gone. None keeps it for ever."""
     session_store: dict[str, str]
     """Where its sessions are: the workers' `[agent_sessions]` settings."""
+    is_workflow: bool = False
+    """Whether code drives it, and not a model."""

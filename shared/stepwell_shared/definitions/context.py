@@ -58,3 +58,4 @@ class StepContext(Context):
 
 
 current_context: ContextVar[Context | None] = ContextVar("stepwell_context", default=None)
+in_a_workflow: ContextVar[bool] = ContextVar("stepwell_in_a_workflow", default=False)

@@ -15,6 +15,7 @@ from stepwell_shared.values import MAX_VALUE_BYTES
 SetLimits = Mapping[str, Any]
 
 MAX_BATCH = 128
+WORKFLOW_DEFAULTS = {"max_tool_calls": 10_000, "max_descendants": 10_000, "max_duration": 86_400}
 _MAY_BE_ZERO = ("max_tool_calls", "max_depth", "max_descendants")
 
 
@@ -28,12 +29,12 @@ class Limits(Options):
     max_iterations: int | None = None
     """Model replies in a run. The default is 25."""
     max_tool_calls: int | None = None
-    """Calls in a run, delegates included. The default is 50."""
+    """Calls in a run, delegates included. The default is 50, and 10,000 for a workflow."""
     max_cost_micros: int | None = None
     """Millionths of a dollar, descendants included. A paid call needs this or a named budget."""
     max_duration: float | None = None
     """Seconds from the first step, not counting a wait for a person, a tool's `Wait`, a spent
-    budget or the first permit of a provider. The default is 900."""
+    budget or the first permit of a provider. The default is 900, and a day for a workflow."""
     max_output_tokens: int | None = None
     """Tokens of each model reply. One that is cut off fails the run. The default is 4,096."""
     max_input_bytes: int | None = None
@@ -45,7 +46,8 @@ class Limits(Options):
     max_depth: int | None = None
     """Levels of delegation below the run. With 0 it can't delegate. The default is 3."""
     max_descendants: int | None = None
-    """Runs ever started below the run, in all branches together. The default is 64."""
+    """Runs ever started below the run, in all branches together. The default is 64, and 10,000 for
+    a workflow."""
     approval_timeout: float | None = None
     """Seconds that a call waits for a person's decision. The default is 7 days."""
     max_wait: float | None = None

@@ -1,4 +1,4 @@
-"""A tool's input type, read from its function's parameters."""
+"""A tool's or a workflow's input type, read from its function's parameters."""
 
 import inspect
 import warnings
@@ -24,7 +24,7 @@ class Parameters:
     context: str | None
     context_is_optional: bool
 
-    def bind(self, value: Any, ctx: Context | None) -> inspect.BoundArguments:
+    def bind(self, value: Any, ctx: object) -> inspect.BoundArguments:
         given = {name: value if self.lone_model else getattr(value, name) for name in self.fields}
         if self.context:
             given[self.context] = ctx
@@ -32,8 +32,13 @@ class Parameters:
 
 
 def parameters_of(
-    place: str, tool: str, signature: inspect.Signature, hints: dict[str, Any]
+    place: str,
+    tool: str,
+    signature: inspect.Signature,
+    hints: dict[str, Any],
+    filled: type = Context,
 ) -> Parameters:
+    """A parameter of the type `filled` is given by the worker, and is no part of the input."""
     fields: dict[str, Any] = {}
     context, context_is_optional = None, False
     for name, parameter in signature.parameters.items():
@@ -47,9 +52,12 @@ def parameters_of(
             raise invalid_config(f"{place}: parameter {name!r}", "give it a type annotation.")
         hint = hints[name]
         choices = _choices(hint)
-        if Context in choices:
+        if filled is not Context and Context in choices:
+            raise invalid_config(f"{place}: parameter {name!r}", "only its tools take a Context.")
+        if filled in choices:
             if context:
-                raise invalid_config(f"{place}: parameter {name!r}", "take only one Context.")
+                cure = f"take only one {filled.__name__}."
+                raise invalid_config(f"{place}: parameter {name!r}", cure)
             context, context_is_optional = name, NoneType in choices
         else:
             fields[name] = (

@@ -1,7 +1,7 @@
 """`define_tool`: a typed function that a model may call."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import _GeneratorContextManagerBase, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
@@ -37,7 +37,7 @@ from stepwell_shared.definitions.callables import (
     name_of,
     open_signature,
 )
-from stepwell_shared.definitions.context import Context, current_context
+from stepwell_shared.definitions.context import Context, current_context, in_a_workflow
 from stepwell_shared.definitions.models import ToolSpec
 from stepwell_shared.definitions.parameters import Parameters, parameters_of
 from stepwell_shared.definitions.waits import Approvers, Wait
@@ -114,6 +114,9 @@ class Tool(Generic[P, R]):
         return (f"tool:{self.name}", *effect, *self.capabilities)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> R:
+        return self.execute(*self._input_in(args, kwargs))
+
+    def _input_in(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Context | None]:
         parameters = self.parameters
         ctx = kwargs.pop(parameters.context, None) if parameters.context else None
         ctx = next((arg for arg in args if isinstance(arg, Context)), ctx)
@@ -123,8 +126,8 @@ class Tool(Generic[P, R]):
             raise self._misfit(f"give each of these once: {', '.join(parameters.fields)}.")
         given |= kwargs
         if parameters.lone_model and tuple(given) == parameters.fields:
-            return self.execute(given[parameters.fields[0]], ctx)
-        return self.execute(given, ctx)
+            return given[parameters.fields[0]], ctx
+        return given, ctx
 
     def execute(self, input: Mapping[str, Any] | BaseModel, ctx: Context | None = None) -> R:
         """Call the tool on a mapping of its fields, or on its model.
@@ -132,6 +135,9 @@ class Tool(Generic[P, R]):
         Args:
             ctx: The context that the tool gets. None is that of the tool call under way, if any.
         """
+        if in_a_workflow.get() and self.effects != "none":
+            cure = f"each replay would call it again. Use `await flow.call({self.name}, ...)`."
+            raise invalid_config(f"tool {self.name!r} in a workflow", cure)
         try:
             value = self.parameters.input.validate(input)
         except BadValue as problem:
@@ -199,6 +205,11 @@ class RemoteTool:
     """What the model, permissions and approvals call it."""
     load: Callable[[], Tool[..., Any]]
     """Asks the other system for the description and the input, and returns the whole tool."""
+
+
+def input_for(tool: Tool[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Return the input, not yet validated, that calling a tool with these arguments means."""
+    return tool._input_in(args, dict(kwargs))[0]
 
 
 def is_tool_definition(value: object) -> TypeGuard[Tool[..., Any]]:

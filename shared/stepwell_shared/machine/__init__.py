@@ -14,9 +14,9 @@ from typing import assert_never
 
 from stepwell_shared.machine import calls, clocks, delegation, endings, retries, waits
 from stepwell_shared.machine import facts as f
-from stepwell_shared.machine.draft import Draft
-from stepwell_shared.machine.drivers import agent_loop, model_calls
-from stepwell_shared.machine.effects import Effect
+from stepwell_shared.machine.draft import Draft, Driver
+from stepwell_shared.machine.drivers import agent_loop, branch, model_calls, workflow
+from stepwell_shared.machine.effects import Effect, Inherit
 from stepwell_shared.machine.state import Run
 from stepwell_shared.machine.waits import approvals, notifications
 from stepwell_shared.records.outcomes import RunError
@@ -24,7 +24,7 @@ from stepwell_shared.records.outcomes import RunError
 
 def transition(run: Run, facts: Iterable[f.Fact], now: int) -> tuple[Run, Sequence[Effect]]:
     """Return the state after `facts`, and what must be written with it. `now` is in ms."""
-    draft = Draft(run, now, agent_loop)
+    draft = Draft(run, now, _driver_of)
     for fact in facts:
         _record(draft, fact)
     if draft.run.ending is None and not draft.run.awaits_its_start:
@@ -33,7 +33,21 @@ def transition(run: Run, facts: Iterable[f.Fact], now: int) -> tuple[Run, Sequen
         clocks.keep(draft)
     else:
         endings.wind_down(draft)
+    if run.branch:
+        branch.close(draft)
     return draft.run, draft.effects
+
+
+def _driver_of(run: Run) -> Driver:
+    if run.rules and run.rules.is_workflow:
+        return branch if run.branch else workflow
+    return agent_loop
+
+
+def _take_over(draft: Draft, fact: f.TakenOver) -> None:
+    draft.set(has_input=True, tool_calls=fact.tool_calls, has_written=fact.has_written)
+    draft.do(Inherit(draft.run.cost, fact.descendants))
+    (workflow if draft.rules.is_workflow else agent_loop).take_over(draft, fact)
 
 
 def _record(draft: Draft, fact: f.Fact) -> None:
@@ -56,6 +70,18 @@ def _record(draft: Draft, fact: f.Fact) -> None:
             agent_loop.refuse_answer(draft, fact)
         case f.BatchVetted():
             agent_loop.accept_batch(draft, fact)
+        case f.ReplyKept():
+            agent_loop.keep_reply(draft, fact.message)
+        case f.TakenOver():
+            _take_over(draft, fact)
+        case f.FlowAdvanced():
+            workflow.go_on(draft, fact)
+        case f.TimerDue():
+            workflow.fire_timer(draft)
+        case f.Withdrawn() if draft.run.branch:
+            branch.withdraw(draft)
+        case f.Withdrawn():
+            delegation.withdraw_run(draft)
         case f.ToolStarted():
             calls.start(draft, fact)
         case f.CallReturned():
@@ -101,6 +127,6 @@ def _record(draft: Draft, fact: f.Fact) -> None:
         case f.StartDue():
             clocks.start(draft)
         case f.Halt():
-            draft.halt(RunError(fact.code, fact.message))
+            draft.halt(RunError(fact.code, fact.message), fact.spent_by)
         case _:
             assert_never(fact)

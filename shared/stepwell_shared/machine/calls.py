@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
+from stepwell_shared.machine import waits
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.state import MAX_TRIES, Call, Phase, RetrySafety, Step, StepKind
 from stepwell_shared.machine.waits import approvals, results
@@ -13,12 +13,43 @@ from stepwell_shared.records.outcomes import RunError
 Failure = Literal["raised", "timed out", "lost its worker"]
 Recovery = Literal["tool error", "run again", "in doubt"]
 
+WITHDRAWN = "The workflow withdrew this call, so it was not carried out."
+
 FAILURE_TABLE: dict[RetrySafety, dict[Failure, Recovery]] = {
     "harmless": {"raised": "tool error", "timed out": "tool error", "lost its worker": "run again"},
     "idempotent": {"raised": "run again", "timed out": "run again", "lost its worker": "run again"},
     "undeclared": {"raised": "tool error", "timed out": "in doubt", "lost its worker": "in doubt"},
     "write": {"raised": "in doubt", "timed out": "in doubt", "lost its worker": "in doubt"},
 }
+
+
+def open_call(draft: Draft, new: f.NewCall) -> None:
+    """Add a call to the run. Unless something must come first, its driver then enqueues it."""
+    name, vetted = new.step, new.vetted
+    draft.set(calls={**draft.run.calls, name: vetted.call})
+    if vetted.error:
+        finish(draft, f.CallReturned(name, vetted.error.message, is_error=True))
+        return
+    draft.do(e.Keep("input", name, new.input if vetted.edit is None else vetted.edit))
+    if vetted.edit is not None:
+        draft.do(e.Keep("unedited", name, new.input))
+    if vetted.late_result is not None:
+        draft.do(e.Keep("late", name, vetted.late_result))
+    if vetted.call.uncertain:
+        approvals.ask(draft, name, "doubt", "it was in doubt when the run that this resumes ended")
+    elif vetted.call.is_withdrawn and may_be_withdrawn(vetted.call):
+        draft.fail_call(name, WITHDRAWN, "withdrawn")
+    elif vetted.wait:
+        waits.park(draft, f.WaitReturned(name, vetted.wait, is_checked=vetted.wait_is_checked))
+    elif vetted.needs_approval:
+        approvals.ask(draft, name, "approval")
+
+
+def may_be_withdrawn(call: Call) -> bool:
+    """Whether nothing would be lost, or done twice, if its caller asked for the call anew."""
+    if call.uncertain or call.child_wrote or call.phase == Phase.COLLECTING:
+        return False
+    return call.retry_safety == "harmless" or not call.tries
 
 
 def enqueue(draft: Draft, name: str) -> None:
@@ -34,7 +65,8 @@ def start(draft: Draft, fact: f.ToolStarted) -> None:
     )
     call = draft.set_call(fact.step, phase=Phase.STARTED, tries=tries)
     draft.begin(fact.step, fact.ceiling)
-    call_id = ids.call_id(draft.id, fact.step)
+    draft.require_live(writes=fact.retry_safety != "harmless")
+    call_id = draft.run.spec.call_id(fact.step)
     draft.emit("tool.started", step=fact.step, call_id=call_id, tool=call.tool)
 
 
@@ -81,7 +113,7 @@ def follow_failure_table(
     if recovery == "tool error":
         code: Literal["TIMEOUT", "TOOL_FAILED"]
         code = "TIMEOUT" if failure_kind == "timed out" else "TOOL_FAILED"
-        finish(draft, f.CallReturned(name, message, bill, code, is_error=True))
+        finish(draft, f.CallReturned(name, message, bill, code, is_error=True, broke=True))
     elif recovery == "run again" and call.tries < MAX_TRIES and step.lost_tries < MAX_TRIES:
         draft.emit_call_end(name, "retrying", bill)
         draft.set_call(name, phase=Phase.QUEUED, uncertain=call.uncertain or not harmless)
@@ -109,8 +141,8 @@ def give_up(draft: Draft, name: str, message: str, bill: f.Bill, in_doubt: bool)
         what_happened = f"none of {MAX_TRIES} tries gave a result. In the last, {message}."
     problem = f"{what_happened} Look for what in it ends its process."
     error = internal_failure(step) or RunError("TOOL_FAILED", problem)
-    finish(draft, f.CallReturned(name, error.message, bill, is_error=True))
     draft.halt(failure(call, error))
+    finish(draft, f.CallReturned(name, error.message, bill, is_error=True, status="unfinished"))
 
 
 def internal_failure(step: Step) -> RunError | None:

@@ -4,7 +4,7 @@ from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
-from stepwell_shared.machine.state import Step, StepKind
+from stepwell_shared.machine.state import A_BUDGET, Step, StepKind
 from stepwell_shared.records.outcomes import RunError, moment
 
 # The names of their signals.
@@ -22,6 +22,8 @@ def keep(draft: Draft) -> None:
     if draft.run.rules is None:
         return
     _keep_budget_clock(draft)
+    if draft.run.branch:
+        return
     _keep_run_clock(draft)
     if (is_parked := draft.run.is_parked) != draft.before.is_parked:
         draft.tell_parent(f.ChildWaits(draft.run.spec.parent_step, is_parked))
@@ -29,9 +31,10 @@ def keep(draft: Draft) -> None:
 
 def stop(draft: Draft) -> None:
     run = draft.run
-    draft.do(e.CancelSignal(DEADLINE))
+    if not run.branch:
+        draft.do(e.CancelSignal(DEADLINE))
     if run.budget_deadline is not None:
-        draft.do(e.CancelSignal(BUDGET_DEADLINE))
+        draft.do(e.CancelSignal(_budget_signal(draft)))
     if run.awaits_its_start:
         draft.do(e.CancelSignal(START))
     draft.set(deadline=None, time_left=None, budget_deadline=None, budget_time_left=None)
@@ -63,12 +66,16 @@ def _keep_budget_clock(draft: Draft) -> None:
             time_left = round(draft.rules.bounds.max_wait * 1000)
         deadline = draft.now + time_left
         draft.set(budget_deadline=deadline, budget_time_left=None)
-        draft.do(e.SendSignal(draft.id, BUDGET_DEADLINE, f.BudgetWaitOver(), deadline))
+        draft.do(e.SendSignal(draft.id, _budget_signal(draft), f.BudgetWaitOver(), deadline))
         draft.emit("run.paused", budget=budget, until=moment(deadline))
     elif not budget and run.budget_deadline is not None:
         draft.set(budget_deadline=None, budget_time_left=max(0, run.budget_deadline - draft.now))
-        draft.do(e.CancelSignal(BUDGET_DEADLINE))
+        draft.do(e.CancelSignal(_budget_signal(draft)))
         draft.emit("run.unpaused")
+
+
+def _budget_signal(draft: Draft) -> str:
+    return f"{BUDGET_DEADLINE}-{draft.run.branch}" if draft.run.branch else BUDGET_DEADLINE
 
 
 def _spent_budget(draft: Draft) -> str:
@@ -86,10 +93,11 @@ def check_deadline(draft: Draft) -> None:
 
 
 def check_budget_deadline(draft: Draft) -> None:
-    if _is_due(draft, draft.run.budget_deadline, BUDGET_DEADLINE, f.BudgetWaitOver()):
+    if _is_due(draft, draft.run.budget_deadline, _budget_signal(draft), f.BudgetWaitOver()):
         waited = f"{draft.rules.bounds.max_wait:,.10g} s"
         problem = f"budget {_spent_budget(draft)!r} is spent, and the run has waited {waited}."
-        draft.halt(RunError("BUDGET_EXCEEDED", f"{problem} Raise the budget, or Limits.max_wait."))
+        error = RunError("BUDGET_EXCEEDED", f"{problem} Raise the budget, or Limits.max_wait.")
+        draft.halt(error, A_BUDGET)
 
 
 def _is_due(draft: Draft, deadline: int | None, name: str, signal: f.Signal) -> bool:

@@ -1,13 +1,15 @@
 """A transition in the making, and the operations that all the rules are written in."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine.facts import Bill, CallReturned, ChildEnded, ChildWaits, Halt
-from stepwell_shared.machine.state import Ancestor, Call, Ending, Phase, Rules, Run, Step
+from stepwell_shared.machine.history import CallStatus
+from stepwell_shared.machine.state import Ancestor, Call, Ending, Phase, Rules, Run, Spending, Step
+from stepwell_shared.machine.unfinished import took_effect
 from stepwell_shared.money import MAX_MICROS, format_usd
 from stepwell_shared.records.outcomes import RunError, status_for
 from stepwell_shared.records.waitlists import RateLimit, SpentBudget, Waitlist
@@ -32,14 +34,20 @@ class Driver(Protocol):
 
 
 class Draft:
-    def __init__(self, run: Run, now: int, driver: Driver) -> None:
-        self.driver = driver
+    def __init__(self, run: Run, now: int, driver_of: Callable[[Run], Driver]) -> None:
+        self.driver_of = driver_of
         self.before = run
         self.run = run
         self.now = now
         self.effects: list[e.Effect] = []
         # A run that succeeds ends in the same transition, so the state need not hold its output.
         self.output: Any = None
+        # A branch's result, which is stored once the transition has shown how the branch ends.
+        self.result: tuple[Call, CallReturned] | None = None
+
+    @property
+    def driver(self) -> Driver:
+        return self.driver_of(self.run)
 
     @property
     def id(self) -> str:
@@ -62,12 +70,21 @@ class Draft:
         if parent := self.run.spec.parent_id:
             self.do(e.SendSignal(parent, signal.step, signal))
 
-    def halt(self, error: RunError) -> None:
+    def halt(self, error: RunError, spent_by: str = "") -> None:
         """Have the run end. The first reason stands, unless a later one is an unknown outcome."""
         ending = self.run.ending
         outranks = error.code == "OUTCOME_UNKNOWN" and ending and ending.status != "outcome_unknown"
         if not self.run.ended and (ending is None or outranks):
-            self.set(ending=Ending(status_for(error), error))
+            self.set(ending=Ending(status_for(error), error, spent_by))
+
+    def add_spending(self, more: Spending) -> None:
+        total = self.run.spending + more
+        self.set(cost=total.cost, unconfirmed=total.unconfirmed, usage=total.usage)
+
+    def require_live(self, writes: bool = False) -> None:
+        """Make a start depend on no workflow above having ended or withdrawn the call meanwhile."""
+        if self.run.branch or self.run.is_under_a_workflow:
+            self.do(e.RequireLive(writes and self.run.is_under_a_workflow))
 
     def enqueue(
         self,
@@ -140,7 +157,7 @@ class Draft:
         self.emit(
             "tool.completed",
             step=name,
-            call_id=ids.call_id(self.id, name),
+            call_id=self.run.spec.call_id(name),
             tool=self.run.calls[name].tool,
             status=status,
             **self.charge(name, bill),
@@ -153,6 +170,8 @@ class Draft:
         self.drop(name)
         self.set(calls={key: other for key, other in self.run.calls.items() if key != name})
         self.driver.take_result(self, call, result)
+        if self.run.is_under_a_workflow and took_effect(call, result):
+            self.set(has_written=True)
         if call.phase == Phase.COLLECTING:
             self.do(e.Discard("result", name))
         if call.votes:
@@ -161,9 +180,9 @@ class Draft:
         if not (call.asked_at or (call.waits_begun and not call.tool_wait)):
             self.do(e.Discard("input", name))
 
-    def fail_call(self, name: str, why: str) -> None:
+    def fail_call(self, name: str, why: str, status: CallStatus = "unfinished") -> None:
         """Close a call that has no result of its own."""
-        self.close_call(CallReturned(name, why, is_error=True))
+        self.close_call(CallReturned(name, why, is_error=True, status=status))
 
 
 def capped_runs(run: Run) -> tuple[Ancestor, ...]:

@@ -5,14 +5,16 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from stepwell_shared.machine.facts import Signal
-from stepwell_shared.machine.state import OpenWait, RunSpec, Step
+from stepwell_shared.machine.state import Activity, OpenWait, Run, RunSpec, Step
 from stepwell_shared.records.approvals import Approval, Decision
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import Outcome
 from stepwell_shared.records.waitlists import Waitlist
 
 # Values that are kept beside the state, because they can be large.
-Kept = Literal["input", "unedited", "result", "late", "trace", "wait", "votes"]
+Kept = Literal[
+    "input", "unaccepted", "unedited", "reply", "result", "late", "trace", "wait", "votes"
+]
 
 
 class Append(Struct, frozen=True):
@@ -54,6 +56,48 @@ class Enqueue(Struct, frozen=True):
     delay: int = 0
     waitlist: Waitlist | None = None
     need: int = 0
+
+
+class Sleep(Struct, frozen=True):
+    """Have a workflow's step done at its next move, or now if it has made more than `moves`."""
+
+    name: str
+    step: Step
+    moves: int
+
+
+class Wake(Struct, frozen=True):
+    """Count a move of the workflow's, and have its step done if that sleeps."""
+
+
+class OpenBranch(Struct, frozen=True):
+    """Store a new branch's state. With no `activity` it has its result already."""
+
+    branch: Run
+    activity: Activity | None
+
+
+class MoveBranch(Struct, frozen=True):
+    """Note what this branch does now, or with None that it has its result."""
+
+    activity: Activity | None
+
+
+class RequireLive(Struct, frozen=True):
+    """If the run or an ancestor is ending, nothing is written. Else note on all if it `writes`."""
+
+    writes: bool
+
+
+class RequireNoWrites(Struct, frozen=True):
+    """If a write has started in the run or below it, nothing is written."""
+
+
+class Inherit(Struct, frozen=True):
+    """Count what the run's predecessor spent and spawned against its limits."""
+
+    cost: int
+    descendants: int
 
 
 class Drop(Struct, frozen=True):
@@ -143,7 +187,7 @@ class EndTurn(Struct, frozen=True):
 
 
 class Retire(Struct, frozen=True):
-    """No step is left: the tree may go once its root has been retired for `retention` s."""
+    """No step is left. A branch goes now, and a tree `retention` s after its root is retired."""
 
     retention: float | None
 
@@ -155,6 +199,13 @@ Effect = (
     | Discard
     | Move
     | Enqueue
+    | Sleep
+    | Wake
+    | OpenBranch
+    | MoveBranch
+    | RequireLive
+    | RequireNoWrites
+    | Inherit
     | Drop
     | SendSignal
     | CancelSignal

@@ -5,7 +5,7 @@ from stepwell_shared.machine import clocks, waits
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
-from stepwell_shared.machine.state import Phase, Step, StepKind
+from stepwell_shared.machine.state import Ending, Phase, Step, StepKind
 from stepwell_shared.machine.waits import approvals, results
 from stepwell_shared.records.outcomes import Outcome
 
@@ -19,11 +19,13 @@ def wind_down(draft: Draft) -> None:
         draft.driver.abandon(draft)
         for name in draft.run.calls:
             _abandon_call(draft, name)
-        if not draft.run.calls:
+        run = draft.run
+        if run.calls:
+            if not run.children_told:
+                _tell_those_under_way(draft)
+        elif not (run.branch or (run.workflow and run.workflow.open_branches)):
             _finish(draft)
-        elif not draft.run.children_told:
-            _tell_those_under_way(draft)
-    if draft.run.ended:
+    if draft.run.ended and not draft.run.branch:
         _clear_up(draft)
 
 
@@ -59,17 +61,17 @@ def _finish(draft: Draft) -> None:
     run, ending = draft.run, draft.run.ending
     assert ending
     if not run.has_input:
-        # No guard has passed it.
-        draft.do(e.Discard("input", ""))
+        _put_away_input(draft, ending)
     draft.driver.close(draft)
-    outcome = Outcome(
-        ending.status, draft.output, ending.error, run.cost, run.unconfirmed, run.usage
-    )
+    output = draft.output if ending.status == "succeeded" else None
+    outcome = Outcome(ending.status, output, ending.error, run.cost, run.unconfirmed, run.usage)
     draft.set(ended=True)
     clocks.stop(draft)
     draft.emit("run.completed", status=ending.status, error=ending.error, cost_micros=run.cost)
     draft.do(e.Finish(outcome))
-    draft.tell_parent(f.ChildEnded(run.spec.parent_step, outcome, run.overran))
+    draft.tell_parent(
+        f.ChildEnded(run.spec.parent_step, outcome, run.overran, run.has_written, ending.spent_by)
+    )
     # A run that no worker has seen may have the hook, for all that is known of it.
     if run.rules is None or run.rules.tells_of_finish:
         draft.enqueue(ids.FINISH_STEP, Step(StepKind.HOOK, "on_finish"))
@@ -77,11 +79,20 @@ def _finish(draft: Draft) -> None:
         draft.do(e.LeaveScheduleLine())
     if (session := run.spec.session) and not run.awaits_its_start:
         # Whatever had a turn refused before a model saw it would have every later turn refused.
-        joins = run.iterations > 0 or run.reached_model
+        joins = run.iterations > 0 or run.reached_model or run.replaced_messages > 0
         if joins and (session.external or draft.run.turn_bytes > MOST_COPIED_IN_A_COMMIT):
             draft.enqueue(ids.SAVE_TURN_STEP, Step(StepKind.SAVE_TURN))
         else:
             draft.do(e.EndTurn(copy=joins))
+
+
+def _put_away_input(draft: Draft, ending: Ending) -> None:
+    """No guard has passed it, so nobody is shown it. Only a resume may still need it."""
+    is_refused = ending.error and ending.error.code in ("GUARD_BLOCKED", "INVALID_INPUT")
+    if is_refused or draft.run.spec.ancestors:
+        draft.do(e.Discard("input", ""))
+    else:
+        draft.do(e.Move("input", "unaccepted", ""))
 
 
 def _clear_up(draft: Draft) -> None:

@@ -6,7 +6,8 @@ from msgspec import Struct, field
 
 from stepwell_shared.definitions.models import Reason
 from stepwell_shared.errors import Code
-from stepwell_shared.machine.state import Call, RetrySafety, Rules
+from stepwell_shared.machine.history import CallStatus, Entry
+from stepwell_shared.machine.state import Call, Predecessor, RetrySafety, Rules, Spending
 from stepwell_shared.records.approvals import Action, ApprovalRule
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import Outcome, RunError
@@ -27,10 +28,11 @@ class Opened(Struct, frozen=True):
 
 
 class InputAccepted(Struct, frozen=True):
-    """The input as the guards left it."""
+    """The input as the guards left it. A workflow's comes with the first entry of its history."""
 
     value: Any
     rewritten: bool = False
+    entry: Entry | None = None
 
 
 class ModelStarted(Struct, frozen=True):
@@ -79,9 +81,76 @@ class AnswerInvalid(Struct, frozen=True):
 
 
 class VettedCall(Struct, frozen=True):
+    """A call with `wait` begins there. The rest is what a resumed call brings with it."""
+
     call: Call
     needs_approval: bool = False
     error: RunError | None = None
+    wait: WaitRequest | None = None
+    wait_is_checked: bool = False
+    edit: Any = None
+    late_result: str | None = None
+
+
+class NewCall(Struct, frozen=True):
+    step: str
+    input: Any
+    vetted: VettedCall
+
+
+class ReplyKept(Struct, frozen=True):
+    """A paid reply, whose calls a limit or a permission forbids. A resume may yet make them."""
+
+    message: Message
+
+
+class TakenOver(Struct, frozen=True):
+    """A resume or a fork has its history. `calls` are those of an agent's unfinished batch."""
+
+    iterations: int = 0
+    tool_calls: int = 0
+    descendants: int = 0
+    saw_stop_tool: bool = False
+    has_written: bool = False
+    turn_bytes: int = 0
+    replaced_messages: int = 0
+    calls: tuple[NewCall, ...] = ()
+    # Of a workflow: its history's length and its code's place in that, and its last branch.
+    read: int = 0
+    fed: int = 0
+    branches: int = 0
+
+
+class Branches(Struct, frozen=True):
+    """A workflow's open branches, at one instant. `moves` counts what would have woken it."""
+
+    moves: int = 0
+    open: int = 0
+    busy: int = 0
+    parked: int = 0
+
+
+class FlowAdvanced(Struct, frozen=True):
+    """A workflow's step has read its history, and may have given its code more of that.
+
+    `entry` records `calls`. `to_halt` are branches that don't know yet that the run is ending.
+    """
+
+    step: str
+    branches: Branches
+    read: int
+    fed: int
+    spent: Spending = Spending()
+    overran: bool = False
+    has_written: bool = False
+    entry: Entry | None = None
+    calls: tuple[NewCall, ...] = ()
+    has_more: bool = False
+    wake_at: int | None = None
+    to_halt: tuple[str, ...] = ()
+    has_returned: bool = False
+    output: Any = None
+    trace: str | None = None
 
 
 class BatchVetted(Struct, frozen=True):
@@ -100,7 +169,10 @@ class ToolStarted(Struct, frozen=True):
 
 
 class CallReturned(Struct, frozen=True):
-    """A call whose effect is known. `code` marks a tool error; `is_error` is the model's view."""
+    """A call whose effect is known. `code` marks a tool error; `is_error` is the model's view.
+
+    `status` is set where those don't tell it. `broke`: the error is no refusal of the tool's.
+    """
 
     step: str
     content: str
@@ -108,6 +180,9 @@ class CallReturned(Struct, frozen=True):
     code: Code | None = None
     is_error: bool = False
     trace: str | None = None
+    status: CallStatus | None = None
+    broke: bool = False
+    outcome: Outcome[Any] | None = None
 
 
 class WaitReturned(Struct, frozen=True):
@@ -191,6 +266,7 @@ class Delegated(Struct, frozen=True):
     input: Any
     limits: dict[str, Any]
     grants: tuple[str, ...] | None
+    resumes: Predecessor | None = None
 
 
 class Deferred(Struct, frozen=True):
@@ -222,9 +298,20 @@ class InternalError(Struct, frozen=True):
 # Signals are stored until they are delivered, so their tags are spelt out and never change.
 
 
-class Halt(Struct, frozen=True, tag="Halt"):
+class Halt(Struct, frozen=True, tag="Halt", omit_defaults=True):
+    """`spent_by` is as in `Ending`."""
+
     code: Code
     message: str
+    spent_by: str = ""
+
+
+class Withdrawn(Struct, frozen=True, tag="Withdrawn"):
+    """A workflow no longer wants this branch, or this child, unless it has begun to write."""
+
+
+class TimerDue(Struct, frozen=True, tag="TimerDue"):
+    pass
 
 
 class Orphaned(Struct, frozen=True, tag="Orphaned"):
@@ -263,14 +350,18 @@ class ChildWaits(Struct, frozen=True, tag="ChildWaits"):
     is_parked: bool = field(name="for_a_person")
 
 
-class ChildEnded(Struct, frozen=True, tag="ChildEnded"):
+class ChildEnded(Struct, frozen=True, tag="ChildEnded", omit_defaults=True):
     step: str
     outcome: Outcome[Any]
     overran: bool = False
+    has_written: bool = False
+    spent_by: str = ""
 
 
 Signal = (
     Halt
+    | Withdrawn
+    | TimerDue
     | Orphaned
     | DeadlineDue
     | WaitExpired
@@ -291,6 +382,9 @@ Fact = (
     | Answered
     | AnswerInvalid
     | BatchVetted
+    | ReplyKept
+    | TakenOver
+    | FlowAdvanced
     | ToolStarted
     | CallReturned
     | WaitReturned

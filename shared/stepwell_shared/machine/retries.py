@@ -56,7 +56,10 @@ def _recover(draft: Draft, name: str, why: str) -> None:
     elif step.kind == StepKind.MODEL:
         problem = f"{MAX_TRIES} workers died in this model step. Their logs say what it ran."
         draft.halt(calls.internal_failure(step) or RunError("MODEL_FAILED", problem))
-    elif step.kind == StepKind.SAVE_TURN:
+    elif step.kind == StepKind.FLOW and draft.run.ending is None:
+        problem = f"{MAX_TRIES} workers died in this workflow's code. Their logs say where."
+        draft.halt(calls.internal_failure(step) or RunError("WORKFLOW_FAILED", problem))
+    elif step.kind in (StepKind.FLOW, StepKind.SAVE_TURN):
         retry_follow_up(draft, name)
     elif step.kind in (StepKind.HOOK, StepKind.PROBE):
         draft.drop(name)
@@ -65,7 +68,7 @@ def _recover(draft: Draft, name: str, why: str) -> None:
 
 
 def retry_follow_up(draft: Draft, name: str) -> None:
-    """A hook is given up in the end. A turn's messages never are."""
+    """A hook is given up in the end. A turn's messages never are, nor a workflow's end."""
     step = draft.run.steps[name]
     if step.kind == StepKind.HOOK and step.failures + 1 >= MAX_HOOK_TRIES:
         draft.drop(name)

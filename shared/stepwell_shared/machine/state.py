@@ -1,19 +1,22 @@
 """What is stored of a run. It holds no message, input or result, so its size doesn't grow."""
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import Any, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import astuple
 
 from stepwell_shared.definitions.limits import Bounds, StopCondition
-from stepwell_shared.ids import FIRST_STEP
+from stepwell_shared.ids import FIRST_STEP, call_id
 from stepwell_shared.records.approvals import ApprovalRule, Vote
 from stepwell_shared.records.outcomes import FinalStatus, RunError, Status
 from stepwell_shared.records.usage import Usage
 from stepwell_shared.records.waits import ToolWaitKind
 from stepwell_shared.settings import DEFAULT_QUEUE
+from stepwell_shared.values import as_text, to_json
 
 MAX_TRIES = 3
+A_BUDGET = "budget"
 
 # The rows of the failure table: what repeating a tool could do.
 RetrySafety = Literal["harmless", "idempotent", "undeclared", "write"]
@@ -24,6 +27,7 @@ class StepKind(StrEnum):
     """The values are what is stored, and what Flower shows."""
 
     MODEL = "model"
+    FLOW = "flow"
     TOOL = "tool"
     DELEGATE = "delegate"
     COLLECT = "collect"
@@ -69,13 +73,41 @@ class Ancestor(Record, frozen=True):
     agent: str
     max_cost_micros: int | None = None
     max_descendants: int | None = None
+    is_workflow: bool = False
+
+
+class Spending(Record, frozen=True):
+    cost: int = 0
+    unconfirmed: int = 0
+    usage: Usage = Usage()
+
+    def __add__(self, other: "Spending") -> "Spending":
+        unconfirmed = self.unconfirmed + other.unconfirmed
+        return Spending(self.cost + other.cost, unconfirmed, self.usage + other.usage)
+
+    def __neg__(self) -> "Spending":
+        return Spending(-self.cost, -self.unconfirmed, Usage(*(-n for n in astuple(self.usage))))
+
+
+class Predecessor(Record, frozen=True):
+    """The run that another resumes. `origin` is the first of their line, whose call ids all use."""
+
+    run_id: str
+    origin: str
+    spent: Spending = Spending()
+
+
+class ForkPoint(Record, frozen=True):
+    run_id: str
+    step: str
 
 
 class RunSpec(Record, frozen=True):
     """What was asked for, by a producer, a schedule or a parent. It never changes.
 
     `submitter` is the HTTP API's token. `start_at` is in ms. `in_schedule_line` says that the run
-    is among those of its schedule that may not overlap.
+    is among those of its schedule that may not overlap. `in_a_fork` holds for a fork, its
+    descendants and their resumes.
     """
 
     id: str
@@ -92,6 +124,13 @@ class RunSpec(Record, frozen=True):
     start_at: int | None = None
     schedule: str | None = None
     in_schedule_line: bool = False
+    resumes: Predecessor | None = None
+    forks: ForkPoint | None = None
+    in_a_fork: bool = False
+
+    def call_id(self, step: str) -> str:
+        """Return a call's id, which is also its idempotency key."""
+        return call_id(self.resumes.origin if self.resumes else self.id, step)
 
     @property
     def root_id(self) -> str:
@@ -118,6 +157,11 @@ class Rules(Record, frozen=True):
     tells_of_finish: bool = False
     retry_delay: float = 0.5
     retention: float = 7 * 86_400
+    is_workflow: bool = False
+
+    def content_of(self, result: Any) -> str:
+        """Return a call's result as its driver reads it: code must tell text from a number."""
+        return to_json(result) if self.is_workflow else as_text(result)
 
 
 class Step(Record, frozen=True):
@@ -166,7 +210,8 @@ class Call(Record, frozen=True):
 
     `asked_at` is when a person was asked, which a request keeps if their answer is refused.
     `settling` is the wait whose result a worker is checking. `votes` are by the id of the request
-    that cast each.
+    that cast each. `resumes` is the run of a delegate that an earlier run left unfinished.
+    `is_withdrawn`: its workflow no longer wants it.
     """
 
     tool: str
@@ -187,6 +232,9 @@ class Call(Record, frozen=True):
     approvers: ApprovalRule | None = None
     votes: dict[str, Vote] = {}
     child_waits: bool = False
+    child_wrote: bool = False
+    resumes: str = ""
+    is_withdrawn: bool = False
 
     @property
     def tool_wait(self) -> OpenWait | None:
@@ -196,13 +244,46 @@ class Call(Record, frozen=True):
 
 
 class Ending(Record, frozen=True):
-    """How the run will end, once its started writes and its children have."""
+    """How the run will end, once its started writes and its children have.
+
+    `spent_by` is set if money ran out: to the run whose limit that was, or to `A_BUDGET`.
+    """
 
     status: FinalStatus
     error: RunError | None = None
+    spent_by: str = ""
+
+
+class Activity(IntEnum):
+    """What a branch is doing. The values are what is stored."""
+
+    BUSY = 0
+    HELD_UP = 1
+    PARKED = 2
+    ENDING = 3
+
+
+class Workflow(Record, frozen=True):
+    """Where a workflow stood at its last step. Its calls are branches, with states of their own.
+
+    Of its history, `read` entries are counted in its cost, and its code has been given `fed`.
+    `has_more`: its code has asked for calls that are not issued yet. `wake_at` is its next timer.
+    """
+
+    read: int = 0
+    fed: int = 0
+    branches: int = 0
+    open_branches: int = 0
+    is_busy: bool = False
+    is_parked: bool = False
+    has_more: bool = False
+    wake_at: int | None = None
+    timer_due: int | None = None
 
 
 class Run(Record, frozen=True):
+    """A run or, if `branch` names a step, that one call of a workflow."""
+
     spec: RunSpec = field(name="order")
     rules: Rules | None = None
     steps: dict[str, Step] = {}
@@ -222,6 +303,12 @@ class Run(Record, frozen=True):
     reached_model: bool = False
     turn_bytes: int = 0
     window_bytes: int | None = None
+    # How many of its session's last messages are those of the turn that it resumes.
+    replaced_messages: int = 0
+    workflow: Workflow | None = None
+    branch: str = ""
+    # Whether a write took effect here or below. Only a workflow above needs to know.
+    has_written: bool = False
     cost: int = 0
     unconfirmed: int = 0
     usage: Usage = Usage()
@@ -243,6 +330,8 @@ class Run(Record, frozen=True):
             return self.ending.status
         if self.rules is None:
             return "waiting" if self.awaits_its_start else "queued"
+        if self.workflow and self.workflow.is_busy:
+            return "running"
         for step in self.steps.values():
             if not step.waiting and step.kind != StepKind.HOOK:
                 return "running"
@@ -251,9 +340,19 @@ class Run(Record, frozen=True):
     @property
     def is_parked(self) -> bool:
         """Whether it, or a descendant, is in a wait that has a deadline of its own."""
+        if flow := self.workflow:
+            return flow.is_parked or (flow.timer_due is not None and not flow.open_branches)
         return self.budget_deadline is not None or any(
             call.wait or call.child_waits for call in self.calls.values()
         )
+
+    @property
+    def spending(self) -> Spending:
+        return Spending(self.cost, self.unconfirmed, self.usage)
+
+    @property
+    def is_under_a_workflow(self) -> bool:
+        return any(one.is_workflow for one in self.spec.ancestors)
 
     @property
     def waits_for_its_first_permit(self) -> bool:
@@ -262,6 +361,13 @@ class Run(Record, frozen=True):
 
 
 def new_run(spec: RunSpec) -> Run:
-    if spec.start_at is not None:
-        return Run(spec, awaits_its_start=True)
-    return Run(spec, steps={FIRST_STEP: Step(StepKind.MODEL)})
+    spent = spec.resumes.spent if spec.resumes else Spending()
+    is_put_off = spec.start_at is not None
+    return Run(
+        spec,
+        steps={} if is_put_off else {FIRST_STEP: Step(StepKind.MODEL)},
+        cost=spent.cost,
+        unconfirmed=spent.unconfirmed,
+        usage=spent.usage,
+        awaits_its_start=is_put_off,
+    )

@@ -16,7 +16,8 @@ from stepwell.cli.display.terminal import (
     status_text,
     styled,
 )
-from stepwell_broker.runs.reports import RunReport, StepReport
+from stepwell_broker.runs.reports import RunReport
+from stepwell_broker.runs.step_reports import StepReport
 from stepwell_shared import ids
 from stepwell_shared.money import format_usd
 from stepwell_shared.records.approvals import PAST_TENSE, Decision
@@ -45,9 +46,10 @@ def call_arguments(report: RunReport) -> dict[str, object]:
     found: dict[str, object] = {
         call.id: call.arguments for message in report.messages for call in message.calls
     }
+    call_ids = {step.id: step.call_id for step in report.steps}
     for decision in report.decisions:
         if decision.input is not None and (place := ids.place_of_approval(decision.approval_id)):
-            found[ids.call_id(*place)] = decision.input
+            found[call_ids.get(place[1]) or ids.call_id(*place)] = decision.input
     return found
 
 

@@ -251,7 +251,7 @@ class Play:
         if wait := run.calls[name].settling:
             if kept["status"] == "ok" and self._chance(0.4):
                 return [f.WaitResultRefused(name, WaitRequest(wait.kind), "it doesn't fit")]
-            return [result_of(name, kept["status"], kept["value"])]
+            return [result_of(run.rules, name, kept["status"], kept["value"])]
         if self._chance(0.4):
             self.unknown.add((run.spec.id, name))
             return [f.AskAgain(name, "that result is invalid")]

@@ -29,6 +29,10 @@ class DelegateTool:
             }
         self.spec = ToolSpec(delegate.tool_name, agent.description, schema)
 
+    def arguments_for(self, input: Any) -> Any:
+        """Undo `input_from`."""
+        return {self._field: input} if self._field else input
+
     def input_from(self, arguments: dict[str, Any]) -> Any:
         """Return the child's input as plain JSON, or raise BadValue."""
         if self._field and self._field not in arguments:

@@ -31,7 +31,7 @@ class LoadedAgent:
     ) -> None:
         self.agent, self._settings = agent, settings
         try:
-            self.instructions = agent.instructions or _read_instructions(agent)
+            self.instructions = _read_instructions(agent)
             self._loaded = LoadedTools(agent)
             self.tools = self._loaded.by_name
             self.delegate_tools = {
@@ -168,12 +168,13 @@ def describe(
         session_scope=agent.memory.scope,
         session_ttl=agent.memory.ttl,
         session_store=settings.agent_sessions.model_dump(exclude_none=True),
+        is_workflow=agent.workflow is not None,
     )
 
 
 def _read_instructions(agent: AnyAgent) -> str:
-    file = agent.instructions_file
-    assert file
+    if (file := agent.instructions_file) is None:
+        return agent.instructions or ""
     try:
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

@@ -48,5 +48,5 @@ def do_save_turn_step(lease: Lease, sessions: SessionStore) -> None:
     spec = lease.run.spec
     assert spec.session
     lease.require_replication()
-    sessions.append(spec.session, spec.id)
+    sessions.append(spec.session, spec.id, lease.run.replaced_messages)
     lease.finish(FollowUpDone(lease.name))

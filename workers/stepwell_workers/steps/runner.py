@@ -23,12 +23,16 @@ from stepwell_workers.steps.follow_ups import do_hook_step, do_save_turn_step
 from stepwell_workers.steps.model.opening import rules_for
 from stepwell_workers.steps.model.step import do_model_step
 from stepwell_workers.steps.requeue import Requeuer
+from stepwell_workers.steps.restarts import other_kind, take_over
 from stepwell_workers.steps.work import Halted, MissingCode, Work
+from stepwell_workers.steps.workflow.news import wind_down
+from stepwell_workers.steps.workflow.step import do_flow_step
 from stepwell_workers.supervisor import scoreboard
 from stepwell_workers.supervisor.scoreboard import Kind
 from stepwell_workers.telemetry.logs import current_step
 from stepwell_workers.telemetry.secrets import hide_headers
 from stepwell_workers.user_code.threads import run_validators
+from stepwell_workers.workflows.cache import WorkflowCache
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +43,7 @@ class StepRunner:
     ) -> None:
         self._store, self._project, self._leases = store, project, leases
         self._sessions = open_sessions(store, store.settings.agent_sessions)
-        self._pool = pool
+        self._pool, self._workflows = pool, WorkflowCache()
         self._requeue = Requeuer(store)
         self._suspect = threading.Lock()
 
@@ -111,13 +115,17 @@ class StepRunner:
         if kind == StepKind.SAVE_TURN:
             do_save_turn_step(lease, self._sessions)
             return
+        if kind == StepKind.FLOW and run.ending:
+            self._workflows.forget(run.spec.id)
+            wind_down(lease)
+            return
         if (loaded := self._project.agents.get(run.spec.agent)) is None:
             raise MissingCode(run.spec.agent)
         work = Work(lease, loaded, run.rules or rules_for(loaded, run.spec, self._store.settings))
         try:
             match kind:
-                case StepKind.MODEL:
-                    do_model_step(work, self._sessions)
+                case StepKind.MODEL | StepKind.FLOW:
+                    self._drive(work)
                 case StepKind.TOOL:
                     do_tool_step(work, self._pool)
                 case StepKind.DELEGATE:
@@ -127,7 +135,7 @@ class StepRunner:
                 case StepKind.HOOK:
                     do_hook_step(work)
         except Halted as halted:
-            work.finish(f.Halt(halted.code, halted.message))
+            work.finish(f.Halt(halted.code, halted.message, halted.spent_by))
         except StepwellError as error:
             if kind == StepKind.HOOK or isinstance(error, ScriptFailed) or work.has_begun:
                 raise
@@ -135,6 +143,16 @@ class StepRunner:
             log.warning("The step will be tried again: %s", error.message)
             waits_for = f"an error to pass ({error.message.rstrip('.')})"
             work.finish(f.Deferred(lease.name, random.uniform(1, 3), waits_for=waits_for))
+
+    def _drive(self, work: Work) -> None:
+        if not work.lease.run.has_input and take_over(work, self._sessions):
+            return
+        if work.rules.is_workflow != (work.agent.workflow is not None):
+            raise other_kind(work)
+        if work.rules.is_workflow:
+            do_flow_step(work, self._workflows)
+        else:
+            do_model_step(work, self._sessions)
 
 
 def _type_and_place(error: Exception) -> str:

@@ -18,6 +18,9 @@ def scrubbed(fact: f.Fact) -> f.Fact:
             return replace(fact, error=scrub(error))
         case f.BatchVetted():
             return replace(fact, calls=tuple(map(_scrubbed_call, fact.calls)))
+        case f.FlowAdvanced() | f.TakenOver():
+            calls = (replace(one, vetted=_scrubbed_call(one.vetted)) for one in fact.calls)
+            return replace(fact, calls=tuple(calls))
     return fact
 
 

@@ -2,11 +2,12 @@
 
 from stepwell_broker.admission.money.accounts import shortfall
 from stepwell_broker.admission.refusals import MustWait, OverBudget
-from stepwell_broker.commit.script import Refusal
+from stepwell_broker.commit.script import Overtaken, Refusal
 from stepwell_shared.machine.facts import Deferred
+from stepwell_shared.machine.state import A_BUDGET
 from stepwell_shared.money import format_usd
 from stepwell_shared.records.waitlists import Account, SpentBudget
-from stepwell_workers.steps.work import Halted, Work
+from stepwell_workers.steps.work import Halted, Work, overtaken
 
 
 def require_a_cap(work: Work, what: str, ceiling: int) -> None:
@@ -31,6 +32,8 @@ def check_affordable(work: Work, what: str, ceiling: int, unsettled: int) -> Non
 def wait_or_halt(work: Work, what: str, ceiling: int, refusal: Refusal) -> None:
     if isinstance(refusal, OverBudget):
         raise _exceeded(work, what, ceiling, refusal)
+    if isinstance(refusal, Overtaken):
+        raise overtaken()
     assert isinstance(refusal, MustWait)
     waitlist, need = refusal.waitlist, format_usd(ceiling)
     if isinstance(waitlist, SpentBudget):
@@ -57,4 +60,5 @@ def _exceeded(
         "BUDGET_EXCEEDED",
         f"{what} may cost up to {format_usd(ceiling)}, and {_name(work, refusal.account)} has "
         f"{left} left of {format_usd(refusal.limit)}. {cure}",
+        A_BUDGET if is_budget else refusal.account.name,
     )

@@ -5,7 +5,6 @@ from typing import Any
 
 from stepwell_broker.commit.script import Refusal
 from stepwell_broker.leases.lease import Lease
-from stepwell_shared import ids
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.definitions.context import StepContext
 from stepwell_shared.definitions.hooks import HookEvent
@@ -19,9 +18,13 @@ from stepwell_workers.steps.scrubbing import scrubbed
 class Halted(Exception):
     """The run must end. What the step has noted so far is committed with that."""
 
-    def __init__(self, code: Code, message: str) -> None:
+    def __init__(self, code: Code, message: str, spent_by: str = "") -> None:
         self.code: Code = code
-        self.message = message
+        self.message, self.spent_by = message, spent_by
+
+
+def overtaken() -> Halted:
+    return Halted("CANCELLED", "a run above it is ending.")
 
 
 class MissingCode(Exception):
@@ -60,7 +63,7 @@ class Work:
     def context(self, cancellation: Cancellation, ceiling: int = 0) -> StepContext:
         spec = self.spec
         is_call = self.name in self.lease.run.calls
-        call_id = ids.call_id(spec.id, self.name) if is_call else ""
+        call_id = spec.call_id(self.name) if is_call else ""
         return StepContext(
             run_id=spec.id,
             call_id=call_id,

@@ -7,8 +7,9 @@ from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.drivers import model_calls
+from stepwell_shared.machine.history import Entry, no_answer
 from stepwell_shared.machine.state import Call, Ending, Phase, Step, StepKind
-from stepwell_shared.machine.waits import approvals
+from stepwell_shared.machine.unfinished import left_by
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import RunError
 from stepwell_shared.values import as_text, size_of
@@ -26,7 +27,23 @@ def accept_input(draft: Draft, fact: f.InputAccepted) -> None:
     draft.set(has_input=True)
     if fact.rewritten:
         draft.do(e.Keep("input", "", fact.value))
-    _append(draft, Message("user", as_text(fact.value)))
+    _append(draft, fact.entry or Message("user", as_text(fact.value)))
+
+
+def take_over(draft: Draft, fact: f.TakenOver) -> None:
+    draft.drop(ids.FIRST_STEP)
+    draft.set(
+        iterations=fact.iterations,
+        saw_stop_tool=fact.saw_stop_tool,
+        turn_bytes=fact.turn_bytes,
+        replaced_messages=fact.replaced_messages,
+    )
+    for new in fact.calls:
+        calls.open_call(draft, new)
+
+
+def keep_reply(draft: Draft, reply: Message) -> None:
+    draft.do(e.Keep("reply", "", reply))
 
 
 def accept_batch(draft: Draft, fact: f.BatchVetted) -> None:
@@ -35,6 +52,8 @@ def accept_batch(draft: Draft, fact: f.BatchVetted) -> None:
     if total > (most := draft.rules.bounds.max_tool_calls):
         problem = f"{total} tool calls would pass the limit of {most}. Raise Limits.max_tool_calls."
         draft.halt(RunError("LIMIT_EXCEEDED", problem))
+    if draft.run.ending:
+        keep_reply(draft, fact.message)
     for vetted in fact.calls:
         if vetted.error and draft.rules.fails_on_tool_error:
             draft.halt(calls.failure(vetted.call, vetted.error))
@@ -44,13 +63,7 @@ def accept_batch(draft: Draft, fact: f.BatchVetted) -> None:
     _append(draft, fact.message)
     for position, (asked, vetted) in enumerate(zip(fact.message.calls, fact.calls, strict=True), 1):
         name = ids.call_step(draft.run.iterations, position)
-        draft.set(calls={**draft.run.calls, name: vetted.call})
-        if vetted.error:
-            calls.finish(draft, f.CallReturned(name, vetted.error.message, is_error=True))
-            continue
-        draft.do(e.Keep("input", name, asked.arguments))
-        if vetted.needs_approval:
-            approvals.ask(draft, name, "approval")
+        calls.open_call(draft, f.NewCall(name, asked.arguments, vetted))
 
 
 def accept_answer(draft: Draft, fact: f.Answered) -> None:
@@ -80,10 +93,14 @@ def advance(draft: Draft) -> None:
 
 
 def take_result(draft: Draft, call: Call, result: f.CallReturned) -> None:
-    call_id = ids.call_id(draft.id, result.step)
-    _append(draft, Message("tool", result.content, (), call_id, call.tool, result.is_error))
     if result.code and draft.rules.fails_on_tool_error:
         draft.halt(calls.failure(call, RunError(result.code, result.content)))
+    fields = (result.content, (), draft.run.spec.call_id(result.step), call.tool, result.is_error)
+    # Any other failure is the model's to deal with, also after a resume.
+    if (draft.run.ending or call.delegate) and (unfinished := left_by(draft.id, call, result)):
+        _append(draft, Entry("tool", *fields, unfinished=unfinished))
+    else:
+        _append(draft, Message("tool", *fields))
     if not result.is_error and StopCondition("tool", call.tool) in draft.rules.stop_when:
         draft.set(saw_stop_tool=True)
 
@@ -100,13 +117,17 @@ def close(draft: Draft) -> None:
     ending = draft.run.ending
     if draft.run.has_input and ending and ending.status != "succeeded":
         # Some providers refuse a history in which a user's message follows anything else.
-        _append(draft, Message("assistant", f"[No answer: the run ended as {ending.status}.]"))
+        _append(draft, no_answer(ending, draft.now))
 
 
 def _append(draft: Draft, message: Message) -> None:
     draft.do(e.Append(message))
     if draft.run.spec.session:
-        draft.set(turn_bytes=draft.run.turn_bytes + size_of(message) + _BYTES_FOR_A_MESSAGE)
+        draft.set(turn_bytes=draft.run.turn_bytes + bytes_to_copy(message))
+
+
+def bytes_to_copy(message: Message) -> int:
+    return size_of(message) + _BYTES_FOR_A_MESSAGE
 
 
 def _start_next_calls(draft: Draft) -> None:

@@ -48,12 +48,16 @@ KINDS.update(TOOL_KINDS.items())
 def begin(draft: Draft, fact: f.WaitReturned) -> None:
     draft.emit_call_end(fact.step, "ok", fact.bill)
     draft.set_call(fact.step, uncertain=False)
+    park(draft, fact)
+
+
+def park(draft: Draft, fact: f.WaitReturned) -> None:
+    wait = results.new_wait(draft, fact)
     if draft.run.ending:
         # Or it would use up a notification that it can't act on.
-        draft.fail_call(fact.step, results.RUN_ENDED)
-        return
-    wait = results.new_wait(draft, fact)
-    TOOL_KINDS[fact.request.kind].begin(draft, fact.step, wait, fact.request, None)
+        results.abandon(draft, fact.step, wait)
+    else:
+        TOOL_KINDS[fact.request.kind].begin(draft, fact.step, wait, fact.request, None)
 
 
 def go_on(draft: Draft, fact: f.WaitResultRefused) -> None:

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
@@ -57,7 +56,7 @@ def doubt(draft: Draft, name: str, why: str, again: bool = False) -> None:
 
 
 def end_in_doubt(draft: Draft, name: str, why: str) -> None:
-    call = f"call {ids.call_id(draft.id, name)} to {draft.run.calls[name].tool!r}"
+    call = f"call {draft.run.spec.call_id(name)} to {draft.run.calls[name].tool!r}"
     problem = f"{call} may or may not have taken effect: {why[:2000].rstrip('.')}."
     draft.halt(RunError("OUTCOME_UNKNOWN", f"{problem} Check the system that it touches."))
     draft.fail_call(name, NOBODY_KNOWS)
@@ -120,6 +119,6 @@ def _carry_out(draft: Draft, wait: OpenWait, fact: f.Decided) -> None:
             _refuse(draft, name, "expired", "The approval expired, so this call did not run.")
 
 
-def _refuse(draft: Draft, name: str, status: str, content: str) -> None:
+def _refuse(draft: Draft, name: str, status: Literal["rejected", "expired"], content: str) -> None:
     draft.emit_call_end(name, status, f.Bill())
-    draft.fail_call(name, content)
+    draft.fail_call(name, content, status)

@@ -31,7 +31,7 @@ def add(
         run_id=spec.id,
         root_run_id=spec.root_id,
         agent=spec.agent,
-        call_id=ids.call_id(spec.id, name),
+        call_id=spec.call_id(name),
         tool=call.tool,
         tool_version=call.version,
         requested_at=moment(asked_at),

@@ -6,9 +6,10 @@ from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
-from stepwell_shared.machine.state import OpenWait, Phase, Step, StepKind
+from stepwell_shared.machine.history import CallStatus
+from stepwell_shared.machine.state import OpenWait, Phase, Rules, Step, StepKind
 from stepwell_shared.records.outcomes import moment
-from stepwell_shared.values import as_text, size_of
+from stepwell_shared.values import size_of
 
 # "over" is the end of a sleep. "ok" has a value from outside, and "rejected" a person's reason.
 Settled = Literal["ok", "over", "rejected", "expired"]
@@ -54,12 +55,17 @@ def settle(draft: Draft, name: str, wait: OpenWait, status: Settled, value: Any)
         draft.set_call(name, phase=Phase.COLLECTING)
         draft.enqueue(name, Step(StepKind.COLLECT, call.tool))
     else:
-        close(draft, result_of(name, status, as_text(value)))
+        close(draft, result_of(draft.rules, name, status, value))
 
 
-def result_of(name: str, status: Settled, content: str) -> f.CallReturned:
+def result_of(
+    rules: Rules, name: str, status: Settled, value: Any, preface: str = ""
+) -> f.CallReturned:
+    if status == "ok" or status == "over":
+        is_wordless = status == "over" and rules.is_workflow
+        return f.CallReturned(name, preface + rules.content_of(None if is_wordless else value))
     code: Literal["TIMEOUT"] | None = "TIMEOUT" if status == "expired" else None
-    return f.CallReturned(name, content, code=code, is_error=status in ("rejected", "expired"))
+    return f.CallReturned(name, preface + value, code=code, is_error=True, status=status)
 
 
 def time_out(draft: Draft, name: str, wait: OpenWait) -> None:
@@ -90,19 +96,22 @@ def reopen(draft: Draft, fact: f.WaitResultRefused) -> OpenWait | None:
     return None
 
 
-def close(draft: Draft, result: f.CallReturned, status: str | None = None) -> None:
-    if status is None:
-        status = "expired" if result.code else "rejected" if result.is_error else "ok"
-    _emit(draft, "wait.completed", result.step, status=status)
-    draft.do(e.Discard("wait", result.step))
+def close(draft: Draft, result: f.CallReturned) -> None:
+    status = result.status or "ok"
+    is_cut_short = status in ("withdrawn", "unfinished")
+    _emit(draft, "wait.completed", result.step, status="cancelled" if is_cut_short else status)
+    # A resume may reopen any other.
+    if status in ("ok", "rejected"):
+        draft.do(e.Discard("wait", result.step))
     draft.close_call(result)
 
 
-def abandon(draft: Draft, name: str, wait: OpenWait) -> None:
+def abandon(draft: Draft, name: str, wait: OpenWait, status: CallStatus = "unfinished") -> None:
     draft.set_call(name, settling=wait)
-    close(draft, f.CallReturned(name, RUN_ENDED, is_error=True), "cancelled")
+    words = RUN_ENDED if status == "unfinished" else "The workflow gave up this wait."
+    close(draft, f.CallReturned(name, words, is_error=True, status=status))
 
 
 def _emit(draft: Draft, type: str, name: str, **data: object) -> None:
-    call_id, tool = ids.call_id(draft.id, name), draft.run.calls[name].tool
+    call_id, tool = draft.run.spec.call_id(name), draft.run.calls[name].tool
     draft.emit(type, step=name, call_id=call_id, tool=tool, **data)

@@ -106,7 +106,7 @@ class _Attempt:
             return self._unusable(results.fault_in(work, self._tool.output, problem))
         except Halted as halted:
             work.note(f.Halt(halted.code, halted.message))
-            return f.CallReturned(work.name, results.WITHHELD, bill)
+            return f.CallReturned(work.name, results.WITHHELD, bill, status="error")
         return f.CallReturned(work.name, self._preface + content, bill)
 
     def _raised(self, raised: Raised) -> f.CallReturned | f.ToolBroke:

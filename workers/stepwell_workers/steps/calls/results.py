@@ -7,7 +7,7 @@ from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.values import BadValue, Shape, as_text, to_json
 from stepwell_workers.steps.screening import guard, unquoted
 from stepwell_workers.steps.work import Work
-from stepwell_workers.telemetry.secrets import scrub
+from stepwell_workers.telemetry.secrets import scrub, scrub_value
 from stepwell_workers.user_code.tool_calls import Raised, bounded
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ def content_of(work: Work, shape: Shape[Any], value: Any) -> str:
     stored = bounded(shape.dump(value), most)
     if guards := work.agent.output_guards:
         stored = bounded(shape.dump(guard(work, guards, value, shape, "output")), most)
-    return scrub(as_text(stored))
+    return to_json(scrub_value(stored)) if work.rules.is_workflow else scrub(as_text(stored))
 
 
 def fault_in(work: Work, shape: Shape[Any], problem: BadValue) -> str:
@@ -33,7 +33,7 @@ def fault_in(work: Work, shape: Shape[Any], problem: BadValue) -> str:
 
 def edit_notice(work: Work) -> str:
     """Return what goes before an edited call's result, lest the model think its own input ran."""
-    if not work.lease.run.calls[work.name].edited:
+    if work.rules.is_workflow or not work.lease.run.calls[work.name].edited:
         return ""
     return f"[An approver changed the input to {to_json(work.lease.input())}]\n"
 

@@ -14,6 +14,7 @@ from stepwell_workers.isolation.pool import ProcessPool, Unloadable
 from stepwell_workers.isolation.process import ToolProcess
 from stepwell_workers.steps import spending
 from stepwell_workers.steps.calls.attempts import InAProcess, InTheWorker
+from stepwell_workers.steps.calls.vetting import is_a_forks_write
 from stepwell_workers.steps.screening import NoRule, approval_rule, needs_approval, run_hook
 from stepwell_workers.steps.work import Halted, MissingCode, Work
 from stepwell_workers.supervisor import scoreboard
@@ -102,8 +103,10 @@ def _missing_approval(
         return votes.review(work.lease.run, work.name, rule)
     if call.approved or (rule and call.uncertain):
         return None
-    if tool.needs_approval is True or (
-        tool.version != call.version and needs_approval(tool, value)
+    if (
+        tool.needs_approval is True
+        or is_a_forks_write(work, tool)
+        or (tool.version != call.version and needs_approval(tool, value))
     ):
         return f.AskAgain(work.name, None, tool.version, rule)
     return None

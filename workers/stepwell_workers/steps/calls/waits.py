@@ -21,11 +21,12 @@ def wait_returned(work: Work, request: WaitRequest, bill: f.Bill) -> f.WaitRetur
     shown = replace(
         request, subject=scrub(request.subject), options=tuple(map(scrub, request.options))
     )
+    return f.WaitReturned(work.name, shown, bill, must_be_checked(work, request))
+
+
+def must_be_checked(work: Work, request: WaitRequest) -> bool:
     # What comes back may quote a header, which only a worker can take out.
-    is_checked = request.output_schema is not None or bool(
-        work.agent.output_guards or work.lease.headers
-    )
-    return f.WaitReturned(work.name, shown, bill, is_checked)
+    return request.output_schema is not None or bool(work.agent.output_guards or work.lease.headers)
 
 
 def in_words(request: WaitRequest) -> str:
@@ -39,10 +40,9 @@ def in_words(request: WaitRequest) -> str:
 
 def check_settlement(work: Work) -> f.Fact:
     given, preface = work.lease.result(), results.edit_notice(work)
-    if given["status"] == "rejected":
-        return result_of(work.name, "rejected", preface + results.guarded(work, given["value"]))
-    if given["status"] != "ok":
-        return result_of(work.name, given["status"], preface + given["value"])
+    if (status := given["status"]) != "ok":
+        words = results.guarded(work, given["value"]) if status == "rejected" else given["value"]
+        return result_of(work.rules, work.name, status, words, preface)
     request = read_wait_request(work.store, work.spec.id, work.name) or WaitRequest("notification")
     shape = output_shape(request) if request.output_type else None
     try:
@@ -51,7 +51,7 @@ def check_settlement(work: Work) -> f.Fact:
     except BadValue as problem:
         fault = results.fault_in(work, shape or results.ANYTHING, problem)
         return f.WaitResultRefused(work.name, request, fault)
-    return result_of(work.name, "ok", preface + content)
+    return f.CallReturned(work.name, preface + content)
 
 
 def _fitting(work: Work, request: WaitRequest, value: Any) -> Any:

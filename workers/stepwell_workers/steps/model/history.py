@@ -97,6 +97,13 @@ class History:
 
 
 def _earlier(work: Work, sessions: SessionStore, session: Session, count: int) -> Sequence[Message]:
+    replaced = work.lease.run.replaced_messages
+    return session_tail(work, sessions, session, count + replaced)[: -replaced or None]
+
+
+def session_tail(
+    work: Work, sessions: SessionStore, session: Session, count: int
+) -> Sequence[Message]:
     # A turn stays with the store that it was submitted to, whatever was deployed since.
     kept = sessions if session.external else RedisSessions(work.store)
     try:

@@ -1,11 +1,14 @@
 """What a run's first step does before it calls the model: fix the rules, and vet the input."""
 
-from stepwell_shared.definitions.limits import Bounds, lowest
+import secrets
+
+from stepwell_shared.definitions.limits import WORKFLOW_DEFAULTS, Bounds, lowest
 from stepwell_shared.machine.facts import InputAccepted, Opened
+from stepwell_shared.machine.history import Entry
 from stepwell_shared.machine.state import Rules, RunSpec
 from stepwell_shared.records.messages import Message
 from stepwell_shared.settings import Settings
-from stepwell_shared.values import MAX_VALUE_BYTES, BadValue, as_text, size_of
+from stepwell_shared.values import MAX_VALUE_BYTES, BadValue, as_text, size_of, to_json
 from stepwell_workers.project.loading import LoadedAgent
 from stepwell_workers.steps.model.history import check_storable
 from stepwell_workers.steps.screening import guard, run_hook
@@ -18,7 +21,7 @@ def rules_for(loaded: LoadedAgent, spec: RunSpec, settings: Settings) -> Rules:
     limits = lowest(loaded.info.limits, spec.limits)
     return Rules(
         version=agent.version,
-        bounds=Bounds(**limits),
+        bounds=Bounds(**(WORKFLOW_DEFAULTS | limits if agent.workflow else limits)),
         # Below the root, the default would undercut a higher cap that the root was given.
         caps_descendants=not spec.ancestors or "max_descendants" in limits,
         stop_when=agent.stop_when,
@@ -31,6 +34,7 @@ def rules_for(loaded: LoadedAgent, spec: RunSpec, settings: Settings) -> Rules:
         tells_of_finish=agent.hooks.on_finish is not None or tracing.is_on(),
         retry_delay=settings.timing.retry_delay,
         retention=settings.retention,
+        is_workflow=agent.workflow is not None,
     )
 
 
@@ -48,8 +52,11 @@ def open_run(work: Work) -> Message:
     message = Message("user", as_text(stored))
     check_storable(work, message)
     run_hook(work, "before_run", input=value)
-    work.note(InputAccepted(stored, rewritten=stored != given))
-    return message
+    entry = None
+    if agent.workflow:
+        entry = Entry("user", to_json(stored), at=work.store.now(), seed=secrets.token_hex(16))
+    work.note(InputAccepted(stored, stored != given, entry))
+    return entry or message
 
 
 def _check_size(work: Work, value: object) -> None:

@@ -8,22 +8,16 @@ from msgspec.structs import replace
 from stepwell_shared import ids
 from stepwell_shared.definitions.limits import MAX_BATCH
 from stepwell_shared.definitions.models import ModelReply
-from stepwell_shared.errors import suggest
 from stepwell_shared.machine import facts as f
-from stepwell_shared.machine.state import Call
 from stepwell_shared.records.messages import Message, ToolCall
-from stepwell_shared.records.outcomes import RunError
-from stepwell_shared.settings import DEFAULT_QUEUE
 from stepwell_shared.values import BadValue, as_text, size_of
 from stepwell_workers.providers.wrappings import bare_answer
 from stepwell_workers.steps import spending
+from stepwell_workers.steps.calls.vetting import vet
 from stepwell_workers.steps.model.history import check_storable
 from stepwell_workers.steps.model.repairs import with_text_parsed
 from stepwell_workers.steps.screening import (
-    NoRule,
-    approval_rule,
     guard,
-    needs_approval,
     run_hook,
     unquoted,
 )
@@ -95,53 +89,30 @@ def _repaired(work: Work, asked: ToolCall) -> ToolCall:
 
 
 def _batch(work: Work, reply: ModelReply, cost: int) -> f.BatchVetted:
-    tools, iteration = work.loaded.tools, work.lease.run.iterations + 1
-    asked = [_repaired(work, call) for call in reply.calls]
-    vetted = tuple(_vet(work, call) for call in asked)
+    iteration = work.lease.run.iterations + 1
+    calls = tuple(
+        replace(_repaired(work, call), id=work.spec.call_id(ids.call_step(iteration, position)))
+        for position, call in enumerate(reply.calls, 1)
+    )
+    message = Message("assistant", reply.text, calls, opaque=reply.opaque)
+    try:
+        return vet_batch(work, message, cost)
+    except Halted:
+        work.note(f.ReplyKept(message))
+        raise
+
+
+def vet_batch(work: Work, message: Message, unsettled: int) -> f.BatchVetted:
+    tools, vetted = work.loaded.tools, tuple(vet(work, call) for call in message.calls)
     runnable = [tools[one.call.tool] for one in vetted if not (one.error or one.call.delegate)]
     ceiling = sum(tool.max_call_cost_micros for tool in runnable)
     paid = ", ".join(sorted({tool.name for tool in runnable if tool.max_call_cost_micros}))
-    spending.check_affordable(work, f"the batch that calls {paid}", ceiling, cost)
-    calls = tuple(
-        ToolCall(
-            call.name,
-            call.arguments if isinstance(call.arguments, dict) else {},
-            ids.call_id(work.spec.id, ids.call_step(iteration, position)),
-        )
-        for position, call in enumerate(asked, 1)
+    spending.check_affordable(work, f"the batch that calls {paid}", ceiling, unsettled)
+    calls = (
+        replace(one, arguments={}) if isinstance(one.arguments, str) else one
+        for one in message.calls
     )
-    return f.BatchVetted(Message("assistant", reply.text, calls, opaque=reply.opaque), vetted)
-
-
-def _vet(work: Work, asked: ToolCall) -> f.VettedCall:
-    loaded, parallel = work.loaded, work.agent.parallel_tools
-    tool, delegate_tool = loaded.tools.get(asked.name), loaded.delegate_tools.get(asked.name)
-    if (callee := tool or delegate_tool) is None:
-        known = [spec.name for spec in loaded.specs]
-        problem = f"There is no tool {asked.name!r}.{suggest(asked.name, known)}"
-        return f.VettedCall(Call(asked.name), error=RunError("NOT_FOUND", problem))
-    work.require(callee.grants)
-    try:
-        if isinstance(asked.arguments, str):
-            raise BadValue("they are not a JSON object.")
-        if delegate_tool:
-            delegate_tool.input_from(asked.arguments)
-            name = delegate_tool.delegate.name
-            return f.VettedCall(Call(asked.name, delegate=name, side_by_side=parallel))
-        assert tool
-        value = tool.parameters.input.load(asked.arguments)
-    except BadValue as problem:
-        error = RunError("INVALID_INPUT", f"Invalid arguments: {problem}")
-        return f.VettedCall(Call(asked.name), error=error)
-    try:
-        rule = approval_rule(tool, value)
-    except NoRule as problem:
-        return f.VettedCall(Call(asked.name), error=RunError("TOOL_FAILED", str(problem)))
-    side_by_side = parallel and tool.effects in ("none", "read")
-    call = Call(
-        tool.name, tool.version, None, tool.queue or DEFAULT_QUEUE, side_by_side, approvers=rule
-    )
-    return f.VettedCall(call, needs_approval=needs_approval(tool, value))
+    return f.BatchVetted(replace(message, calls=tuple(calls)), vetted)
 
 
 def _check_size(work: Work, size: int) -> None:

@@ -1,0 +1,1 @@
+"""The steps of a workflow itself. Its calls are steps like any other."""

@@ -1,0 +1,1 @@
+"""Running a workflow's code against its history. Nothing here reads or writes Redis."""

@@ -1,0 +1,123 @@
+"""What stands behind a `Flow`: arguments go out as JSON, and results come back typed."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from random import Random
+from typing import Any
+
+import msgspec
+
+from stepwell_shared.checks import check_name
+from stepwell_shared.definitions.agents import Agent
+from stepwell_shared.definitions.context import Context
+from stepwell_shared.definitions.tools import Tool, input_for
+from stepwell_shared.definitions.waits import Wait
+from stepwell_shared.definitions.workflows.flow import Callee, CallFailed, Flow
+from stepwell_shared.errors import invalid_config, invalid_input, suggest
+from stepwell_shared.machine.history import WAIT
+from stepwell_shared.records.outcomes import moment
+from stepwell_shared.records.waits import WaitRequest
+from stepwell_shared.values import BadValue, Shape, plain
+from stepwell_workers.user_code.wait_requests import request_for
+from stepwell_workers.workflows.replay import Diverged, Replay
+from stepwell_workers.workflows.requests import Request
+
+
+def new_replay(workflow: Agent[Any, Any], user_id: str | None) -> Replay:
+    return Replay(partial(_main, workflow, user_id))
+
+
+async def _main(workflow: Agent[Any, Any], user_id: str | None, replay: Replay, input: str) -> Any:
+    code = workflow.workflow
+    assert code
+    try:
+        value = workflow.input.parse(input)
+    except BadValue as problem:
+        raise Diverged(f"the run's input no longer fits the workflow: {problem}") from None
+    bound = code.parameters.bind(value, Flow(_Runtime(workflow, user_id, replay)))
+    return await code.function(*bound.args, **bound.kwargs)
+
+
+class _Runtime:
+    def __init__(self, workflow: Agent[Any, Any], user_id: str | None, replay: Replay) -> None:
+        self.context, self._replay = Context(user_id=user_id), replay
+        self._tools = {tool.name: tool for tool in workflow.tools}
+        self._delegates = {one.name: one.tool_name for one in workflow.agents}
+
+    async def call(self, tool: Callee, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        name = _declared("tools", tool, self._tools)
+        declared = self._tools[name]
+        if not isinstance(declared, Tool):
+            return await self._result(name, name, _as_json(name, dict(kwargs)), None)
+        arguments = _as_json(name, input_for(declared, args, kwargs))
+        return await self._result(name, name, arguments, declared.output)
+
+    async def delegate(self, agent: Agent[Any, Any] | str, input: object) -> Any:
+        name = _declared("agents", agent, self._delegates)
+        output = agent.output if isinstance(agent, Agent) else None
+        arguments = _as_json(name, {"input": input})
+        return await self._result(name, self._delegates[name], arguments, output)
+
+    async def wait(self, wait: Wait) -> Any:
+        if not isinstance(wait, Wait):
+            raise invalid_input("flow.wait", f"give a Wait(...), not {wait!r:.80}.")
+        given = {name: value for name, value in vars(wait).items() if value is not None}
+        output: Shape[Any] | None = Shape(given.pop("output")) if "output" in given else None
+        return await self._result("the wait", WAIT, plain(given), output, request_for(wait))
+
+    def now(self) -> datetime:
+        return moment(self._replay.now)
+
+    def random(self) -> Random:
+        return self._replay.random()
+
+    def changed(self, name: str) -> bool:
+        check_name("flow.changed", name)
+        return self._replay.changed(name)
+
+    async def _result(
+        self,
+        what: str,
+        name: str,
+        arguments: dict[str, Any],
+        output: Shape[Any] | None,
+        wait: WaitRequest | None = None,
+    ) -> Any:
+        task = self._replay.task()
+        path = f"{task.path}#{next(task.calls)}"
+        result = await self._replay.ask(Request(name, arguments, path, wait))
+        if (status := result.status) != "ok":
+            status = status if status == "rejected" or status == "expired" else "error"
+            message = f"{what}: {result.content}"
+            raise CallFailed(message, status, result.took_effect, result.outcome, result.step)
+        try:
+            if output:
+                return output.parse(result.content)
+        except BadValue as problem:
+            # What settles a tool's wait need not be of the type that the tool itself returns.
+            if wait or not result.is_from_a_wait:
+                words = f"the result of step {result.step}, {what}, no longer fits its type"
+                self._replay.loop.failure = Diverged(f"{words}: {problem}")
+                raise self._replay.loop.failure from None
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(result.content)
+        return result.content
+
+
+def _declared(option: str, callee: object, known: Mapping[str, object]) -> str:
+    name = callee if isinstance(callee, str) else getattr(callee, "name", repr(callee)[:80])
+    if name not in known:
+        cure = f"Add it to define_workflow({option}=[...]).{suggest(name, known)}"
+        raise invalid_config(f"flow: {name!r}", f"it is not among the workflow's {option}. {cure}")
+    return str(name)
+
+
+def _as_json(name: str, value: object) -> dict[str, Any]:
+    try:
+        if isinstance(arguments := plain(value), dict):
+            return arguments
+        raise BadValue("give its model, or its fields by name.")
+    except BadValue as problem:
+        raise invalid_input(f"the arguments for {name!r}", str(problem)) from None
