@@ -163,8 +163,8 @@ def inspect(store: Store, run_id: str, with_children: bool = True) -> RunReport:
     run = decode_run(fields["state"])
     happened, outcome = events.parse(entries)
     steps, branches = steps_in(happened, fields), _branches(store, run, None)
-    if not run.has_input:
-        # A resume may be half way through copying its history.
+    if (run.spec.resumes or run.spec.forks) and not run.has_input:
+        # It may be half way through copying its history.
         messages = []
     elif run.workflow:
         steps = in_their_branches(steps, map(decode_entry, transcript))

@@ -5,6 +5,7 @@ local session, index = ARGV[2], ARGV[3]
 if is_newer(redis.call('HGET', session, 'v')) then return 'newer' end
 local turn = redis.call('LINDEX', keys.session_turns(session), 0)
 if turn then return turn end
+redis.call('DEL', keys.last_turn(session))
 redis.call('ZREM', index, session)
 redis.call('ZREM', keys.recent_sessions, session)
 redis.call('ZREM', keys.idle_sessions, index .. ' ' .. session)

@@ -99,6 +99,7 @@ class DynamoSessions:
         if head:
             self._call("delete_item", Key=self._key(session, HEAD), **_if_unchanged(head))
         self._remove(keys)
+        self._store.call("DEL", self._store.keys.last_turn(self._store.keys.session(session)))
         return self._current(head, self._store.read_clock()) is not None
 
     def append(self, session: Session, run_id: str, replaced: int = 0) -> None:

@@ -37,19 +37,12 @@ def open_call(draft: Draft, new: f.NewCall) -> None:
         draft.do(e.Keep("late", name, vetted.late_result))
     if vetted.call.uncertain:
         approvals.ask(draft, name, "doubt", "it was in doubt when the run that this resumes ended")
-    elif vetted.call.is_withdrawn and may_be_withdrawn(vetted.call):
+    elif vetted.call.may_be_withdrawn:
         draft.fail_call(name, WITHDRAWN, "withdrawn")
     elif vetted.wait:
         waits.park(draft, f.WaitReturned(name, vetted.wait, is_checked=vetted.wait_is_checked))
     elif vetted.needs_approval:
         approvals.ask(draft, name, "approval")
-
-
-def may_be_withdrawn(call: Call) -> bool:
-    """Whether nothing would be lost, or done twice, if its caller asked for the call anew."""
-    if call.uncertain or call.child_wrote or call.phase == Phase.COLLECTING:
-        return False
-    return call.retry_safety == "harmless" or not call.tries
 
 
 def enqueue(draft: Draft, name: str) -> None:

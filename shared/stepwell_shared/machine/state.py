@@ -237,6 +237,14 @@ class Call(Record, frozen=True):
     is_withdrawn: bool = False
 
     @property
+    def may_be_withdrawn(self) -> bool:
+        """Whether it is unwanted, and nothing would be lost or done twice if it were asked anew."""
+        if not self.is_withdrawn or self.uncertain or self.child_wrote:
+            return False
+        is_settling = self.phase == Phase.COLLECTING
+        return not is_settling and (self.retry_safety == "harmless" or not self.tries)
+
+    @property
     def tool_wait(self) -> OpenWait | None:
         """The wait that the tool returned, if it has: then its own work is done."""
         wait = self.wait or self.settling

@@ -46,9 +46,9 @@ def test_no_script_spells_a_key_by_itself():
 
 @pytest.mark.parametrize(("base", "table"), [(Check, "checks"), (Write, "writes")])
 def test_lua_takes_each_check_and_write_with_the_fields_that_python_sends(base, table):
-    heads = re.findall(rf"function {table}\.(\w+)\(\w+, (.*?)\)", SCRIPTS["commit/commit"].source)
+    heads = re.findall(rf"function {table}\.(\w+)\(\w+,?(.*?)\)", SCRIPTS["commit/commit"].source)
     sent = {one.__struct_config__.tag: one.__struct_fields__ for one in base.__subclasses__()}
-    assert sent and {name: tuple(fields.split(", ")) for name, fields in heads} == sent
+    assert sent and {name: tuple(re.findall(r"\w+", fields)) for name, fields in heads} == sent
 
 
 def test_each_script_is_run_from_the_folder_that_it_lies_in():

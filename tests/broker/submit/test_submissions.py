@@ -49,7 +49,9 @@ def test_a_turn_waits_behind_a_live_one_and_keeps_its_session_from_expiring(spac
     space.seed({name: {"v": 1}, f"{name}:turns": [OTHER], "idle-sessions": Scores({idle: 1})})
     session = {name: {"v": str(FORMAT)}, f"{name}:turns": [OTHER, RUN], "idle-sessions": GONE}
     session["recent-sessions"] = {space.key(name): 1}
-    with space.changing(created(session=SESSION) | session):
+    run = created(session=SESSION)
+    run[f"run:{RUN}"]["session"] = space.key(name)
+    with space.changing(run | session | {f"{name}:last": RUN}):
         submit('"hi"', session=SESSION)
 
 

@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 
+from msgspec.structs import replace
+
 from stepwell_shared import ids
 from stepwell_shared.definitions.limits import Bounds, StopCondition, lowest
 from stepwell_shared.machine import facts as f
@@ -13,7 +15,8 @@ from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.records.outcomes import RunError
 from stepwell_shared.records.waitlists import RateLimit, SpentBudget
 from stepwell_shared.records.waits import WaitRequest
-from tests.shared.machine.world import World
+from tests.shared.machine.random_code import RandomCode
+from tests.shared.machine.world import Overtaken, World
 
 ROOT = "run_" + "0" * 20
 # Each tool is named for its row of the failure table.
@@ -50,6 +53,7 @@ class Play:
         self.starts, self.retries, self.seen = Counter(), Counter(), set()
         self.unapproved, self.unknown, self.running = set(), set(), set()
         self.done, self.voters = set(), defaultdict(set)
+        self.writes, self.share_of_workflows = set(), random.choice([0, 0, 0.5, 0.9])
 
     def to_the_end(self):
         for _ in range(MOST_ACTIONS):
@@ -64,7 +68,7 @@ class Play:
     def _choices(self):
         world, choices = self.world, []
         for run_id, stored in world.runs.items():
-            for name in stored.steps:
+            for name in (one for one in stored.steps if one != stored.asleep):
                 choices += [(1, self._work, run_id, name), (self.trouble, self._die, run_id, name)]
         for (run_id, name), (_, due) in world.signals.items():
             choices.append((1 if (due or 0) <= world.now else 0.02, world.deliver, run_id, name))
@@ -75,9 +79,9 @@ class Play:
             choices += [(self.trouble / 8, self._cancel), (self.trouble / 4, self._come_late)]
         return choices
 
-    def _commit(self, run_id, *facts):
+    def _commit(self, run_id, *facts, name=""):
         self.seen.update(type(fact).__name__ for fact in facts)
-        self.world.commit(run_id, *facts)
+        self.world.commit(run_id, *facts, name=name)
 
     def _chance(self, probability):
         return self.random.random() < probability
@@ -95,14 +99,15 @@ class Play:
             self._commit(run_id, f.LateResult(name, "late"))
         for approval_id in [*self.world.decisions][-1:]:
             run_id, name = ids.place_of_approval(approval_id)
-            before = self.world.runs[run_id].run
-            self._commit(run_id, f.Decided(approval_id, name, "approve", "second"))
-            assert self.world.runs[run_id].run == before, "a second decision counted"
+            before = self.world.runs[run_id].parts
+            self._commit(run_id, f.Decided(approval_id, name, "approve", "second"), name=name)
+            assert self.world.runs[run_id].parts == before, "a second decision counted"
 
     def _die(self, run_id, name):
         self._lose((run_id, name))
         is_a_bug = self._chance(0.3)
-        self._commit(run_id, f.InternalError(name, "KeyError") if is_a_bug else f.Orphaned(name))
+        fact = f.InternalError(name, "KeyError") if is_a_bug else f.Orphaned(name)
+        self._commit(run_id, fact, name=name)
 
     def _lose(self, call):
         if call in self.running:
@@ -115,7 +120,8 @@ class Play:
         edit = {"edited": True} if action == "approve" and self._chance(0.3) else None
         actor, request_id = self.random.choice([*GROUPS]), str(self.random.random())
         details = {"input": edit, "result": "x", "groups": GROUPS[actor]}
-        self._commit(run_id, f.Decided(approval.id, name, action, actor, request_id, **details))
+        decided = f.Decided(approval.id, name, action, actor, request_id, **details)
+        self._commit(run_id, decided, name=name)
         if action in ("approve", "retry") and actor in ("ben", "eva"):
             self.voters[call] = {actor} if edit else self.voters[call] | {actor}
         if (decision := self.world.decisions.get(approval.id)) is None or decision.votes_missing:
@@ -132,24 +138,37 @@ class Play:
                 self.unknown.discard(call)
 
     def _work(self, run_id, name):
-        run = self.world.runs[run_id].run
-        step = run.steps[name]
+        run = self.world.runs[run_id].state_for(name)
+        try:
+            self._commit(run_id, *self._facts(run, name, run.steps[name]), name=name)
+        except Overtaken:
+            if run.steps[name].kind == "tool":
+                self._forget_start((run_id, name))
+            self._commit(run_id, f.Halt("CANCELLED", "overtaken"), name=name)
+
+    def _facts(self, run, name, step):
         if step.kind in ("notify", "archive"):
-            fact = (f.FollowUpFailed if self._chance(self.trouble) else f.FollowUpDone)(name)
-            self._commit(run_id, fact)
-        elif not step.started and self._chance(self.trouble / 2):
+            return [(f.FollowUpFailed if self._chance(self.trouble) else f.FollowUpDone)(name)]
+        if not step.started and self._chance(self.trouble / 2):
             halt = f.Halt("GUARD_BLOCKED", "blocked")
             waitlists = {"model": [RateLimit("p"), SpentBudget("b")], "tool": [SpentBudget("b")]}
             waitlist = self.random.choice([None, *waitlists.get(step.kind, ())])
             wait = f.Deferred(name, 0 if waitlist else 1, waitlist)
-            self._commit(run_id, halt if self._chance(0.1) else wait)
-        elif step.started and self._chance(self.trouble / 2):
-            self._forget_start((run_id, name))
-            self._commit(run_id, f.NotStarted(name, "a replica", 1))
-        else:
-            self._commit(run_id, *getattr(self, f"_{step.kind}")(run, name, step))
+            return [halt if self._chance(0.1) and not run.ending else wait]
+        if step.started and self._chance(self.trouble / 2):
+            self._forget_start((run.spec.id, name))
+            return [f.NotStarted(name, "a replica", 1)]
+        return getattr(self, f"_{step.kind}")(run, name, step)
+
+    def _flow(self, run, name, step):
+        return RandomCode(self, run).step(name)
 
     def _model(self, run, name, step):
+        if run.rules and run.rules.is_workflow:
+            return self._flow(run, name, step)
+        if not (run.has_input or run.spec.session) and self._chance(self.share_of_workflows):
+            rules = replace(self._rules(run), is_workflow=True, fails_on_tool_error=False)
+            return [f.Opened(rules), f.InputAccepted("hi"), *self._flow(run, name, step)]
         if not step.started:
             opening = [] if run.has_input else [f.Opened(self._rules(run)), f.InputAccepted("hi")]
             return [*opening, f.ModelStarted(name, "model", self.random.choice([0, 10]))]
@@ -178,19 +197,21 @@ class Play:
         asked, vetted = [], []
         for position in range(1, self.random.choice([1, 2, 2, 3, 3, 4, 11]) + 1):
             name = ids.call_step(run.iterations + 1, position)
-            tool = self.random.choice([*SAFETIES, "agent_a"])
-            asked.append(ToolCall(tool, {}, ids.call_id(run.spec.id, name)))
-            if self._chance(0.05):
-                vetted.append(f.VettedCall(Call(tool), error=RunError("INVALID_INPUT", "bad")))
-            elif tool == "agent_a":
-                vetted.append(f.VettedCall(Call(tool, delegate="a", side_by_side=True)))
-            else:
-                if unapproved := self._chance(0.3):
-                    self.unapproved.add((run.spec.id, name))
-                rule = RULE if self._chance(0.3) else None
-                call = Call(tool, side_by_side=tool == "harmless", approvers=rule)
-                vetted.append(f.VettedCall(call, unapproved))
+            vetted.append(self.vet(run, name))
+            asked.append(ToolCall(vetted[-1].call.tool, {}, ids.call_id(run.spec.id, name)))
         return f.BatchVetted(Message("assistant", calls=tuple(asked)), tuple(vetted))
+
+    def vet(self, run, name):
+        self.unapproved.discard((run.spec.id, name))
+        tool = self.random.choice([*SAFETIES, "agent_a"])
+        if self._chance(0.05):
+            return f.VettedCall(Call(tool), error=RunError("INVALID_INPUT", "bad"))
+        if tool == "agent_a":
+            return f.VettedCall(Call(tool, delegate="a", side_by_side=True))
+        if unapproved := self._chance(0.3):
+            self.unapproved.add((run.spec.id, name))
+        rule = RULE if self._chance(0.3) else None
+        return f.VettedCall(Call(tool, side_by_side=tool == "harmless", approvers=rule), unapproved)
 
     def _tool(self, run, name, step):
         call, safety = (run.spec.id, name), step.subject
@@ -203,6 +224,7 @@ class Play:
             return [f.ToolStarted(name, safety, "1", self.random.choice([0, 10]), rule)]
         if self._chance(self.trouble + 0.1):
             how = self.random.choice(["raised", "timed out"])
+            self._note_write(call, safety)
             if (safety, how) != ("undeclared", "raised"):
                 self._lose(call)
             else:
@@ -211,15 +233,22 @@ class Play:
         if self._chance(0.25):
             self._know(call)
             self.done.add(call)
+            self._note_write(call, safety)
             request = self.random.choice(WAITS)
             return [f.WaitReturned(name, request, self._bill(step), self._chance(0.5))]
         code = "TOOL_FAILED" if self._chance(0.1) else None
+        if not code:
+            self._note_write(call, safety)
         if code and run.calls[name].tries > 1:
             # A refusal tells nothing of the tries before it.
             self.running.discard(call)
         else:
             self._know(call)
         return [f.CallReturned(name, "done", self._bill(step), code, is_error=bool(code))]
+
+    def _note_write(self, call, safety):
+        if safety != "harmless":
+            self.writes.add(call)
 
     def _forget_start(self, call):
         self.starts[call] -= 1

@@ -37,7 +37,7 @@ def made():
 
     def watched(before, facts, now):
         after, effects = transition(before, facts, now)
-        if after.status != before.status:
+        if after.status != before.status and not after.branch:
             moves.add((before.status, after.status))
         return after, effects
 

@@ -81,5 +81,5 @@ def tool_call(spec: RunSpec, tool: str, call_id: str) -> AbstractContextManager[
 def record_run(store: Store, run: Run, outcome: Outcome[Any]) -> None:
     if _spans:
         _spans.run(run.spec, outcome, created_at(store, run.spec.id))
-        for wait in read_waits(store, run.spec.id) if run.tool_waits else ():
+        for wait in read_waits(store, run.spec.id) if run.tool_waits or run.workflow else ():
             _spans.wait(run.spec, wait)

@@ -21,7 +21,14 @@ Callee = Tool[..., Any] | RemoteTool | str
 
 
 class CallFailed(Exception):
-    """A workflow's call, delegate or wait gave no result. It is never a call in doubt."""
+    """A workflow's call, delegate or wait gave no result. It is never a call in doubt.
+
+    Args:
+        status: "rejected" is a person's no, "expired" a wait that timed out, "error" any other.
+        took_effect: Whether the call changed something, or may have.
+        outcome: How a delegate's run ended.
+        step: The call's step.
+    """
 
     def __init__(
         self,

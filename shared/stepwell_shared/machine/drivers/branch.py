@@ -44,7 +44,7 @@ def advance(draft: Draft) -> None:
     if (call := draft.run.calls.get(name)) is None:
         return
     # Asked at each turn, since a write that had started may turn out never to have been made.
-    if call.is_withdrawn and call.phase != Phase.DELEGATED and calls.may_be_withdrawn(call):
+    if call.may_be_withdrawn and call.phase != Phase.DELEGATED:
         waits.withdraw(draft, name)
         if call.phase == Phase.STARTED:
             draft.emit_call_end(name, "cancelled", f.Bill(None))

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
-from stepwell_shared.machine.state import OpenWait, WaitKind
+from stepwell_shared.machine.state import OpenWait, Phase, WaitKind
 from stepwell_shared.machine.waits import (
     approvals,
     notifications,
@@ -61,7 +61,11 @@ def park(draft: Draft, fact: f.WaitReturned) -> None:
 
 
 def go_on(draft: Draft, fact: f.WaitResultRefused) -> None:
-    if wait := results.reopen(draft, fact):
+    if (wait := results.reopen(draft, fact)) is None:
+        return
+    if draft.set_call(fact.step, phase=Phase.WAITING).may_be_withdrawn:
+        results.abandon(draft, fact.step, wait, "withdrawn")
+    else:
         TOOL_KINDS[fact.request.kind].begin(draft, fact.step, wait, fact.request, fact.problem)
 
 
