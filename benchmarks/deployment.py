@@ -92,6 +92,11 @@ class Deployment:
             **{name: command["calls"] for name, command in commands.items()},
         }
 
+    def logged_bytes(self) -> int:
+        """Return the size of the append-only file, which from now on only grows."""
+        self.redis.config_set("auto-aof-rewrite-percentage", 0)
+        return int(self.redis.info("persistence")["aof_current_size"])
+
     def stored_bytes(self) -> int:
         """Return the memory that the keys take, without Redis's buffers."""
         sizes = self.redis.pipeline(transaction=False)

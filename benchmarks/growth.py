@@ -14,6 +14,7 @@ from benchmarks.processes import run_to_end
 from benchmarks.stand_in import StandIn
 from benchmarks.step_costs import PROBE_RUNS, cpu_ms, flat, step_cost
 from benchmarks.waits import notified, parked, sleeps
+from benchmarks.workflows import workflows
 from benchmarks.workload import check, new_jobs
 
 
@@ -110,14 +111,13 @@ def queued(model: StandIn, plan: Plan) -> list[Finding]:
 def writes(model: StandIn, plan: Plan) -> list[Finding]:
     written = {}
     with deployment(model, "always") as stepwell:
-        stepwell.redis.config_set("auto-aof-rewrite-percentage", 0)
         stepwell.start_workers(slots=plan.slots)
         timed(stepwell, model, new_jobs(2))
         for tool_calls in (2, 25):
             jobs = new_jobs(plan.sized(20), tool_calls)
-            before = stepwell.redis.info("persistence")["aof_current_size"]
+            before = stepwell.logged_bytes()
             timed(stepwell, model, jobs)
-            grown = stepwell.redis.info("persistence")["aof_current_size"] - before
+            grown = stepwell.logged_bytes() - before
             written[jobs[0].steps] = grown / sum(job.steps for job in jobs)
     (short, each), (long, later_each) = written.items()
     label = f"Bytes that Redis logs for a step in a run of {long} steps, against {short}"
@@ -143,7 +143,18 @@ def startup(model: StandIn, plan: Plan) -> list[Finding]:
 
 MEASURES = {
     take.__name__: take
-    for take in (scaling, stored, waiting, parked, notified, sleeps, queued, writes, startup)
+    for take in (
+        scaling,
+        stored,
+        waiting,
+        parked,
+        notified,
+        sleeps,
+        workflows,
+        queued,
+        writes,
+        startup,
+    )
 }
 
 

@@ -13,6 +13,7 @@ GROWTH = (
     "parked",
     "notified",
     "sleeps",
+    "workflows",
     "queued",
     "writes",
     "startup",

@@ -1,9 +1,10 @@
 """The agents that the benchmark's Stepwell workers serve."""
 
+import asyncio
 from datetime import datetime
 
 from benchmarks.workload import INSTRUCTIONS
-from stepwell import Context, Limits, Wait, define_agent, define_tool
+from stepwell import Context, Flow, Limits, Wait, define_agent, define_tool, define_workflow
 
 
 @define_tool(effects="none")
@@ -60,3 +61,20 @@ notified_adder, sleeping_adder = (
     )
     for name, tool in (("notified-adder", add_elsewhere), ("sleeping-adder", add_later))
 )
+
+
+@define_workflow(tools=[add])
+async def counting(calls: int, side_by_side: bool, flow: Flow) -> int:
+    """Add one, so many times."""
+    if side_by_side:
+        return sum(await asyncio.gather(*(flow.call(add, 0, 1) for _ in range(calls))))
+    total = 0
+    for _ in range(calls):
+        total = await flow.call(add, total, 1)
+    return total
+
+
+@define_workflow(agents=[adder])
+async def delegating(prompts: list[str], flow: Flow) -> list[str]:
+    """Have a child answer each prompt."""
+    return await asyncio.gather(*(flow.delegate(adder, prompt) for prompt in prompts))

@@ -1,5 +1,6 @@
 """What the workers serve. Every effect is reported to the world before it counts as made."""
 
+import asyncio
 import json
 import os
 import signal
@@ -8,7 +9,18 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from stepwell import Approvers, Context, Memory, Model, Wait, ask_user, define_tool
+from stepwell import (
+    Approvers,
+    Context,
+    Flow,
+    Memory,
+    Model,
+    ToolError,
+    Wait,
+    ask_user,
+    define_tool,
+    define_workflow,
+)
 from stepwell_broker import faults
 from stepwell_broker.commit.script import COMMIT
 from stepwell_shared.machine.facts import ToolStarted
@@ -85,6 +97,33 @@ clerk = _agent("clerk")
 vandal = _agent("vandal", HOSTILE_TOOLS.values())
 manager = _agent("manager", agents=["clerk"])
 talker = _agent("talker", stream=True, memory=Memory(max_session_messages=12))
+
+
+@define_tool(effects="read", timeout=300)
+def stumble(job: str, ctx: Context) -> str:
+    """Fail, unless this run resumes the one that first made the call."""
+    if ctx.run_id.removeprefix("run_") in ctx.call_id:
+        raise ToolError("not this time")
+    return job
+
+
+@define_workflow(tools=[ship, refund, upsert, stumble], agents=[clerk])
+async def procedure(job: str, tenant: str, batches: list, flow: Flow) -> str:
+    """Fail among writes that are queued, under way and done, here and in a child."""
+
+    async def in_turn(*tools):
+        for tool in tools:
+            await flow.call(tool, job=job)
+
+    async def late():
+        await asyncio.sleep(flow.random.uniform(0, 0.5))
+        await in_turn(stumble)
+
+    below = json.dumps({"job": f"{job}.child", "tenant": tenant, "batches": batches})
+    await asyncio.gather(
+        in_turn(ship, refund), in_turn(upsert), flow.delegate(clerk, below), late()
+    )
+    return f"Finished {job}."
 
 
 def _spring_ambush(point, facts):

@@ -22,14 +22,18 @@ def audit(fleet, jobs, effects, models):
     reports = {job.name: report for job in jobs if (report := _unless_lost(job.run.inspect))}
     lost = [f"{job.name} was accepted, and is lost" for job in jobs if job.name not in reports]
     jobs = [job for job in jobs if job.name in reports]
-    broken = [*_repeats(effects), *lost, *_at_rest(fleet, reports)]
+    resumed = {job.name: _unless_lost(job.resumed.inspect) for job in jobs if job.resumed}
+    lost += [f"the run that {name} resumes is lost" for name, one in resumed.items() if not one]
+    every_report = [*reports.values(), *filter(None, resumed.values())]
+    broken = [*_repeats(effects), *lost, *_at_rest(fleet, every_report)]
     for job in jobs:
         report = reports[job.name]
         if report.outcome is None:
             broken.append(f"{job.name} ({report.id}) is stuck as {report.status}")
             continue
-        found = [*_ending(job, report), *_effects(job, report, effects), *_histories(report)]
-        found += _taken_back(job, report)
+        line = [*filter(None, [resumed.get(job.name)]), report]
+        found = [*_ending(job, report), *_effects(job, line, effects), *_histories(report)]
+        found += _taken_back(job, line)
         broken += [f"{job.name} ({report.id}): {problem}" for problem in found]
     broken += _money(fleet, jobs, reports, effects, models)
     broken += _sessions(fleet, jobs, reports)
@@ -64,10 +68,10 @@ def _unless_lost(read, *arguments):
             raise
 
 
-def _taken_back(job, report):
-    if job.seen and job.seen != report.outcome:
-        yield f"its outcome was {job.seen}, and is {report.outcome}"
-    kept = [decision for run in tree(report) for decision in run.decisions]
+def _taken_back(job, line):
+    if job.seen and job.seen != line[-1].outcome:
+        yield f"its outcome was {job.seen}, and is {line[-1].outcome}"
+    kept = [decision for report in line for run in tree(report) for decision in run.decisions]
     for decision in job.decisions:
         if decision not in kept:
             yield f"the decision on {decision.approval_id} was accepted, and is lost"
@@ -78,7 +82,7 @@ def _at_rest(fleet, reports):
         yield f"work is left in {busy}"
     if list(fleet.client.approvals.list()):
         yield "approvals are left pending"
-    known = {run.id for report in reports.values() for run in tree(report)}
+    known = {run.id for report in reports for run in tree(report)}
     if strays := known ^ {run.id for run in fleet.client.runs.list() if not run.schedule}:
         yield f"runs that are unlisted, or that nobody asked for: {sorted(strays)[:5]}"
 
@@ -108,20 +112,26 @@ def _ending(job, report):
             yield f"nothing explains its outcome: {report.outcome}"
 
 
-def _effects(job, report, effects):
+def _job_of(run):
+    return run.input and (run.input if run.is_workflow else json.loads(run.input))["job"]
+
+
+def _effects(job, line, effects):
     """What the run says that it did is what it did, unless it says that it doesn't know."""
-    for run in tree(report):
-        name = json.loads(run.input)["job"] if run.input else None
+    report, runs = line[-1], [run for report in line for run in tree(report)]
+    # A resume has its predecessor's messages once it has any.
+    for name, run in {_job_of(run): run for run in runs if run.messages}.items():
+        decisions = [one for other in runs if _job_of(other) == name for one in other.decisions]
         results = [one for one in run.messages if one.role == "tool"]
         for kind in (kind for kind, of in job.effects if of == name):
             was_made = (kind, name) in effects.seen
             is_claimed = any(
-                one.name == kind and one.content in ("done", RUN_ENDED) for one in results
+                one.name == kind and one.content in ("done", '"done"', RUN_ENDED) for one in results
             )
             is_unknown = run.status == report.status == "outcome_unknown"
             if was_made != is_claimed and not (is_unknown and not is_claimed):
                 yield f"{kind}: made is {was_made}, but the run's record says {is_claimed}"
-            is_approved = any(decision.action == "approve" for decision in run.decisions)
+            is_approved = any(decision.action == "approve" for decision in decisions)
             if kind == "refund" and was_made and not (is_approved and job.is_approved):
                 yield "a refund was made without approval"
             if kind == "wire" and was_made and [len(one.votes) for one in run.decisions] != [2]:
@@ -133,7 +143,8 @@ def _effects(job, report, effects):
 def _histories(report):
     for run in tree(report):
         calls = [call.id for message in run.messages for call in message.calls]
-        if calls != [message.call_id for message in run.messages if message.role == "tool"]:
+        results = [message.call_id for message in run.messages if message.role == "tool"]
+        if sorted(calls) != sorted(results) if run.is_workflow else calls != results:
             yield "its history doesn't pair calls with results"
         answers = [
             one.content for one in run.messages if one.name == "ask_user" and not one.is_error

@@ -12,7 +12,7 @@ ROOMY, TIGHT = 10**9, 70
 # A budget whose run pauses after its first call, until the producer raises it.
 PAUSING = 25
 SCHEDULE = "every-second"
-KINDS = ("read", "write", "approval", "upsert", "delegate", "turn", "wait", "votes")
+KINDS = ("read", "write", "approval", "upsert", "delegate", "turn", "wait", "votes", "workflow")
 
 
 @dataclass
@@ -32,10 +32,13 @@ class Job:
     # What the producer was told while the faults went on.
     decisions: list = field(default_factory=list)
     seen: Outcome | None = None
+    # The run that failed, if `run` resumes one.
+    resumed: Run | None = None
 
     @property
     def input(self):
-        return json.dumps({"job": self.name, "tenant": self.tenant, "batches": self.batches})
+        fields = {"job": self.name, "tenant": self.tenant, "batches": self.batches}
+        return fields if self.kind == "workflow" else json.dumps(fields)
 
     @property
     def limit(self):
@@ -87,6 +90,11 @@ def _job(number, dice):
             job.agent = "manager"
             job.batches = [[("agent_clerk", {"prompt": child.input}) for child in children]]
             job.effects = [effect for child in children for effect in child.effects]
+        case "workflow":
+            child = Job(f"{job.name}.child", "child", job.tenant).calls("lookup", "ship")
+            job.calls("ship", "refund", "upsert")
+            job.agent, job.batches = "procedure", child.batches
+            job.effects += child.effects
         case "turn":
             job.agent, job.session = "talker", f"session-{number // 30}"
             job.calls("ship")

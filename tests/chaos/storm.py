@@ -119,7 +119,7 @@ class _Producer:
         self._fleet, self._options, self._monkey = fleet, options, monkey
         self._unsubmitted = endless_jobs(options.seed)
         self._recent = deque()
-        self._unnotified, self._pausing = deque(), []
+        self._unnotified, self._pausing, self._workflows = deque(), [], []
         # The runs that the schedule was seen to start, by their tick.
         self.ticks = defaultdict(set)
 
@@ -129,6 +129,7 @@ class _Producer:
         while time.monotonic() - heard_at < STUCK_AFTER and not harming.done():
             counts = self._retrying(count_runs, self._fleet.store)
             live = counts["queued"] + counts["running"] + counts["waiting"]
+            live = live or len(self._workflows)
             # A short trial goes on until it has met every kind of fault.
             wanted = max(self._options.runs - len(self.jobs), not self._monkey.has_done_all())
             if not wanted and not self._retrying(self._note_ticks).paused:
@@ -145,6 +146,7 @@ class _Producer:
                 self._submit_all([self._monkey.hostile_jobs.popleft()])
             self._retrying(self._decide)
             self._settle_waits()
+            self._resume_workflows()
             self._retrying(self._note_ticks)
             self._retrying(self._watch)
             progress(len(self.jobs))
@@ -180,6 +182,8 @@ class _Producer:
             self._recent.append(job)
             if job.kind == "wait":
                 self._unnotified.append(job)
+            if job.kind == "workflow":
+                self._workflows.append(job)
             if job.limit == PAUSING:
                 self._pausing.append(job)
             # Late enough to find a run anywhere in its course.
@@ -238,6 +242,19 @@ class _Producer:
         due = [self._unnotified.popleft() for _ in range((len(self._unnotified) + 1) // 2)]
         self._each(partial(self._retrying, self._notify), due)
         self._pausing = [job for job in self._pausing if not self._retrying(self._pay_up, job)]
+
+    def _resume_workflows(self):
+        watched, self._workflows = self._workflows, []
+        self._each(partial(self._retrying, self._resume), watched)
+
+    def _resume(self, job):
+        try:
+            outcome = job.run.result(timeout=0)
+        except TimeoutError:
+            self._workflows.append(job)
+            return
+        if outcome.status == "failed":
+            job.resumed, job.run, job.seen = job.run, job.run.resume(), None
 
     def _notify(self, job):
         # The first doesn't fit, and must be used up without ending the wait.

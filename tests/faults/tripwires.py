@@ -4,6 +4,7 @@ A seam is a fault point within one step, such as "clerk/t1_1/committed/ToolStart
 """
 
 import os
+import re
 import signal
 from contextlib import suppress
 from functools import cache
@@ -31,7 +32,9 @@ def _trip(point, subject):
     run_id, _, step = step_id.partition(":")
     spec = _spec(run_id)
     facts = [type(subject[-1]).__name__] if isinstance(subject, list | tuple) else []
-    seam = "/".join([spec.agent, "approval" if step.startswith("apr_") else step, point, *facts])
+    # How many steps a workflow takes depends on timing.
+    step = "approval" if step.startswith("apr_") else re.sub(r"^f\d+$", "flow", step)
+    seam = "/".join([f"resumed-{spec.agent}" if spec.resumes else spec.agent, step, point, *facts])
     fault, _, wanted = (spec.user_id or "").partition(" ")
     if wanted not in (seam, "everywhere") or not _is_first_time(spec.root_id, seam):
         return
