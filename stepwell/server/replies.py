@@ -182,6 +182,7 @@ class Step(BaseModel):
     late_result: str | None
     awaited: Awaited | None
     refusals: int
+    branch: str = Field(description="The task of a workflow that made the call, such as `2.1`.")
 
 
 class RunSummary(BaseModel):
@@ -203,6 +204,10 @@ class RunSummary(BaseModel):
     is_ending: bool = Field(description="It must end, and waits for a started write or a child.")
     waiting_for: list[Awaited]
     schedule: str | None
+    is_workflow: bool = Field(description="False until it has started.")
+    resumed_from: str | None
+    resumed_as: str | None
+    forked_from: str | None
 
 
 class Run(RunSummary):
@@ -216,6 +221,7 @@ class Run(RunSummary):
     held_up_by: list[str] = Field(description="What the steps that were put off wait for.")
     decisions: list[RunDecision]
     children: list["Run"]
+    traceback: str | None = Field(description="Of the exception that ended a workflow.")
 
 
 class Accepted(BaseModel):
@@ -321,6 +327,7 @@ class Agent(BaseModel):
     limits: dict[str, Any]
     session_scope: Literal["project", "user"]
     session_ttl: float | None
+    is_workflow: bool
 
 
 class Queue(BaseModel):

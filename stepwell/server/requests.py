@@ -11,6 +11,7 @@ from stepwell.client.listings import MAX_PAGE_SIZE
 from stepwell_broker.admission.money.budgets import WhenSpent
 from stepwell_broker.schedules.records import Overlap
 from stepwell_broker.submit.requests import MAX_BUDGETS, MAX_GRANTS, MAX_LABEL
+from stepwell_broker.submit.restarts import RestartOptions
 from stepwell_shared.checks import MAX_SECONDS
 from stepwell_shared.definitions import limits as definitions
 from stepwell_shared.money import MAX_MICROS
@@ -62,6 +63,10 @@ class Limits(Body):
     max_wait: _Seconds | None = None
 
 
+def _as_defined(limits: Limits | None) -> definitions.Limits | None:
+    return definitions.Limits(**limits.model_dump()) if limits else None
+
+
 class RunRequest(Body):
     """What a submit and a schedule share."""
 
@@ -74,9 +79,8 @@ class RunRequest(Body):
     permissions: list[Label] | None = Field(None, max_length=MAX_GRANTS)
 
     def options(self) -> dict[str, Any]:
-        limits = definitions.Limits(**self.limits.model_dump()) if self.limits else None
         shared = self.model_dump(include={"session_id", "user_id", "budgets", "permissions"})
-        return {**shared, "limits": limits}
+        return {**shared, "limits": _as_defined(self.limits)}
 
 
 class Submission(RunRequest):
@@ -90,6 +94,24 @@ class Submission(RunRequest):
         if given is None or (isinstance(given, str) and "T" in given.upper()):
             return given
         raise ValueError("give a date and time with a zone, such as 2027-01-31T09:00:00Z")
+
+
+class Restart(Body):
+    """`limits` and `budgets` replace those of the submit. Null keeps them."""
+
+    limits: Limits | None = None
+    budgets: list[Label] | None = Field(default=None, max_length=MAX_BUDGETS)
+    headers: dict[str, str] | None = Field(
+        default=None, description="For tools. The submit's were erased when its run ended."
+    )
+
+    def options(self) -> RestartOptions:
+        limits = _as_defined(self.limits)
+        return {"limits": limits, "budgets": self.budgets, "headers": self.headers}
+
+
+class Fork(Restart):
+    at: Label = Field(description="The `id` of one of the run's steps.")
 
 
 class SchedulePlan(RunRequest):

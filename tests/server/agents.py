@@ -1,5 +1,6 @@
 """The agents that the server's tests run."""
 
+import asyncio
 from decimal import Decimal
 from typing import Annotated, Literal
 
@@ -10,6 +11,7 @@ from stepwell import (
     Approvers,
     Block,
     Context,
+    Flow,
     Memory,
     ModelError,
     ModelReply,
@@ -18,6 +20,7 @@ from stepwell import (
     Wait,
     ask_user,
     define_tool,
+    define_workflow,
 )
 from stepwell.testing import scripted_model
 from stepwell_shared.records.messages import Opaque
@@ -233,3 +236,13 @@ metered = agent(
     model=scripted_model([billed] * 9, id="lab/model-1", max_call_cost_micros=2000),
     tools=[echo, costly],
 )
+
+
+@define_workflow(tools=[pay], agents=[parrot])
+async def settler(lines: list[str], flow: Flow) -> list[int]:
+    """Have each line read back, and pay over it."""
+
+    async def settle(line):
+        return (await flow.call(pay, amount=80, line=await flow.delegate(parrot, line))).number
+
+    return await asyncio.gather(*map(settle, lines))

@@ -20,6 +20,8 @@ ROUTES = {
     ("GET", f"{RUN}/wait"): "read",
     ("GET", f"{RUN}/events"): "read",
     ("POST", f"{RUN}/cancel"): "submit",
+    ("POST", f"{RUN}/resume"): "submit",
+    ("POST", f"{RUN}/fork"): "submit",
     ("GET", "/v1/approvals"): "read",
     ("GET", APPROVAL): "read",
     ("GET", f"{APPROVAL}/progress"): "read",

@@ -16,9 +16,11 @@ from schemathesis.specs.openapi.checks import (
 
 from tests.server.agents import WIRE, refund_of
 from tests.server.deployment import by
+from tests.server.test_access import ROUTES
 from tests.support.agents import call, plan
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 10))
+HEALTH = ("GET", "/healthz")
 CHECKS = [
     not_a_server_error,
     status_code_conformance,
@@ -29,8 +31,16 @@ CHECKS = [
 
 def things_that_exist(api, path, ended):
     """Values that get a request past the 404 which a random name would meet."""
-    if path.startswith("/v1/runs/"):
-        return {"id": ended.id}
+    if path == "/v1/runs/{id}/resume":
+        return {"id": api.finished("broken").id, "budgets": []}
+    if path.startswith(("/v1/runs/", "/v1/short-ids/")):
+        return {"id": ended.id, "at": "m1", "budgets": []}
+    if path.startswith("/v1/schedules/"):
+        api.fleet.client.schedules.set("manager", "manager", "go", every=86_400)
+        return {"agent": "manager", "name": "manager", "every": 86_400, "cron": None}
+    if path.endswith("/answer"):
+        asked = api.waiting("waiter", plan(call("ask_user", question="Why?")))[1]
+        return {"id": asked, "answer": "Because."}
     if path.startswith("/v1/approvals/"):
         return {"id": api.waiting("clerk", WIRE if "resolve" in path else refund_of(80))[1]}
     return {"agent": "manager", "id": "fuzzed", "name": "manager"}
@@ -46,7 +56,8 @@ def test_no_request_gets_a_500_or_an_undocumented_reply(api):
         answered[operation.label] = fuzz(
             api, operation, things_that_exist(api, operation.path, ended)
         )
-    assert len(answered) == 26
+    api.fleet.client.schedules.delete("manager")
+    assert answered.keys() == {f"{method} {path}" for method, path in [*ROUTES, HEALTH]}
     assert [label for label, statuses in answered.items() if min(statuses) >= 300] == []
 
 
@@ -54,6 +65,8 @@ def fuzz(api, operation, real):
     statuses = set()
 
     def send(case, is_aimed):
+        if is_aimed and isinstance(case.body, dict) and "every" in real:
+            case.body["every"] = real["every"]
         for part in (case.path_parameters, case.query, case.body) if is_aimed else ():
             if isinstance(part, dict):
                 part.update({name: real[name] for name in part.keys() & real.keys()})

@@ -1,4 +1,4 @@
-"""Submitting, reading and cancelling runs."""
+"""Submitting, reading, cancelling, resuming and forking runs."""
 
 import asyncio
 from collections.abc import Iterator
@@ -6,13 +6,22 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 
 from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
 from stepwell.server.backend import TheBackend, TheClient
 from stepwell.server.errors import documented
-from stepwell.server.requests import AgentName, Cursor, IdempotencyKey, Label, PageSize, Submission
+from stepwell.server.requests import (
+    AgentName,
+    Cursor,
+    Fork,
+    IdempotencyKey,
+    Label,
+    PageSize,
+    Restart,
+    Submission,
+)
 from stepwell.server.tokens import Reader, Submitter
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.short_ids import find_runs
@@ -22,13 +31,10 @@ from stepwell_shared.records.outcomes import Status
 router = APIRouter(prefix="/runs", tags=["runs"])
 short_ids = APIRouter(prefix="/short-ids", tags=["runs"])
 
+_NEW_RUN = documented(400, 404, 409, 413, 415, 429)
 
-@router.post(
-    "",
-    status_code=202,
-    response_model=replies.Accepted,
-    responses=documented(400, 404, 409, 413, 415, 429),
-)
+
+@router.post("", status_code=202, response_model=replies.Accepted, responses=_NEW_RUN)
 async def submit_run(
     caller: Submitter,
     client: TheClient,
@@ -74,9 +80,16 @@ def find_runs_by_short_id(
 
 
 @router.get("/{id}", response_model=replies.Run, responses=documented(404))
-async def get_run(_: Reader, backend: TheBackend, id: str) -> object:
+async def get_run(
+    _: Reader,
+    backend: TheBackend,
+    id: str,
+    children: Annotated[bool, Query(description="False leaves out the children's reports.")] = True,
+) -> object:
     """Read a run in full: its messages, steps, decisions, children and outcome."""
-    run = replies.Run.model_validate(await backend.client.run(id).inspect(), from_attributes=True)
+    report = await backend.client.run(id).inspect(children=children)
+    # Thousands of steps would hold up the loop.
+    run = await asyncio.to_thread(replies.Run.model_validate, report, from_attributes=True)
     await asyncio.to_thread(_mark_refusals, backend.store, run)
     return run
 
@@ -87,6 +100,35 @@ async def cancel_run(caller: Submitter, client: TheClient, id: str) -> object:
     if cancelled := await client.run(id).cancel():
         caller.did(f"cancelled {id}")
     return {"cancelled": cancelled}
+
+
+@router.post("/{id}/resume", status_code=202, response_model=replies.Accepted, responses=_NEW_RUN)
+async def resume_run(
+    caller: Submitter,
+    client: TheClient,
+    id: str,
+    request: Request,
+    response: Response,
+    body: Restart | None = None,
+) -> object:
+    """Go on, as a new run, from where this one ended. Resuming twice gives the same new run."""
+    with _callers_trace(request), caller.submitting():
+        run = await client.run(id).resume(**(body or Restart()).options())
+    caller.did(f"resumed {id} as {run.id}")
+    response.headers["Location"] = f"/v1/runs/{run.id}"
+    return run
+
+
+@router.post("/{id}/fork", status_code=202, response_model=replies.Accepted, responses=_NEW_RUN)
+async def fork_run(
+    caller: Submitter, client: TheClient, id: str, body: Fork, request: Request, response: Response
+) -> object:
+    """Start a new run from the history before a step. Each of its writes needs approval."""
+    with _callers_trace(request), caller.submitting():
+        run = await client.run(id).fork(body.at, **body.options())
+    caller.did(f"forked {id} as {run.id}")
+    response.headers["Location"] = f"/v1/runs/{run.id}"
+    return run
 
 
 def _mark_refusals(store: Store, run: replies.Run) -> None:
