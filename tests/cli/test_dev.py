@@ -20,6 +20,7 @@ def test_dev_serves_reloads_outlasts_a_broken_file_and_leaves_nothing_running(pr
             signed_in = {"Authorization": f"Bearer {token}"}
             assert "assistant" in web.get(f"{console}v1/agents", headers=signed_in).text
             assert web.get(flower).status_code == 200
+            assert web.get(f"{console}v1/fleet", headers=signed_in).json()["flower_url"] == flower
 
         agent.write_text("x = (")
         terminal.expect("agents/assistant.py, line 1: SyntaxError")

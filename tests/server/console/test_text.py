@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import Error, expect
 
 from tests.server.agents import refund_of
+from tests.server.deployment import by
 from tests.support.agents import call, plan
 
 MARKUP = (
@@ -13,7 +14,7 @@ MARKUP = (
 )
 
 
-def test_hostile_text_stays_text_on_every_page(api, visit, network):
+def test_hostile_text_stays_text_on_every_page(api, visit, network, request):
     api.put(f"/v1/budgets/{quote(MARKUP, safe='')}", json={"limit_micros": 1})
     asker = {"user_id": MARKUP, "session_id": MARKUP, "budgets": [MARKUP]}
     calls = [call("echo", text=MARKUP), call("echo", text=MARKUP, fail=True)]
@@ -22,6 +23,12 @@ def test_hostile_text_stays_text_on_every_page(api, visit, network):
     _, rejected = api.waiting("clerk", refund_of(1, note=MARKUP))
     api.post(f"/v1/approvals/{rejected}/reject", json={"reason": MARKUP})
     _, pending = api.waiting("clerk", refund_of(2, note=MARKUP), user_id=MARKUP)
+    _, question = api.waiting("waiter", plan(call("ask_user", question=MARKUP, options=[MARKUP])))
+    shipped = api.submit("waiter", plan(call("ship", topic=MARKUP)))
+    _, voted = api.waiting("treasurer", plan(call("transfer", amount=1)))
+    api.post(f"/v1/approvals/{voted}/approve", json={"reason": MARKUP}, headers=by("asha"))
+    api.fleet.client.schedules.set(MARKUP, "parrot", MARKUP, every=3600)
+    request.addfinalizer(lambda: api.fleet.client.schedules.delete(MARKUP))
 
     page, escaped = visit(), quote(MARKUP, safe="")
     for route, place in [
@@ -32,6 +39,11 @@ def test_hostile_text_stays_text_on_every_page(api, visit, network):
         (f"session?agent=clerk&id={escaped}", "h1"),
         ("sessions", "td.main"),
         ("budgets", ".budget h2"),
+        ("schedules", ".schedule h2"),
+        (f"runs/{shipped.id}", ".timeline .wait"),
+        ("runs?status=waiting", ".awaited"),
+        (f"approvals/{question}", ".option"),
+        (f"approvals/{voted}", ".votes"),
         (f"approvals/{rejected}", ".decided"),
         (f"approvals/{pending}", ".request:has(button) .input"),
     ]:
