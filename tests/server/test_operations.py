@@ -22,7 +22,7 @@ def test_the_actor_of_a_decision_is_the_tokens_name_and_cannot_be_chosen(api):
     decision = api.post(f"{path}/approve", headers=by("approver")).json()
     assert (decision["action"], decision["actor"]) == ("approve", "approver")
     assert api.outcome(run)["output"] == '["refunded 80"]'
-    assert api.read(f"/v1/runs/{run.id}")["decisions"] == [decision]
+    assert api.read(f"/v1/runs/{run.id}")["decisions"] == [decision | {"is_refused": False}]
     for late in (api.get(path), api.post(f"{path}/reject")):
         assert refusal(late)[0] == 409 and "approved by 'approver'" in late.text
 
