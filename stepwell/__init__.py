@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from stepwell.client.runs import Run
     from stepwell.local import local_client
     from stepwell_broker.admission.money.budgets import Budget
+    from stepwell_broker.batches.changes import BatchChange
+    from stepwell_broker.batches.totals import Batch
     from stepwell_broker.redis.pages import Page
     from stepwell_broker.runs.reports import RunReport, RunSummary
     from stepwell_broker.runs.step_reports import StepReport
@@ -63,6 +65,8 @@ __all__ = [
     "AsyncClient",
     "AsyncRun",
     "Awaited",
+    "Batch",
+    "BatchChange",
     "Block",
     "Budget",
     "CallFailed",
@@ -127,6 +131,8 @@ _HOMES = {
     "stepwell.client.runs": "Run",
     "stepwell.local": "local_client",
     "stepwell_broker.admission.money.budgets": "Budget",
+    "stepwell_broker.batches.changes": "BatchChange",
+    "stepwell_broker.batches.totals": "Batch",
     "stepwell_broker.redis.pages": "Page",
     "stepwell_broker.runs.reports": "RunReport RunSummary",
     "stepwell_broker.runs.step_reports": "StepReport",

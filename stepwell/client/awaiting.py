@@ -174,7 +174,7 @@ class _Runs:
 
     def __init__(self, client: Client) -> None:
         self.list = _listed(client.runs.list)
-        """Runs, children included, newest first. `agent`, `status` and `user_id` narrow it."""
+        """Runs, children included, newest first. It takes the filters of `Client.runs.list`."""
 
 
 class _Agents:
@@ -201,6 +201,20 @@ class _Approvals:
         """Answer a question, in the name of `actor`. One that doesn't fit raises INVALID_INPUT."""
         self.resolve = _awaited(client.approvals.resolve)
         """Settle a call in doubt: supply its `result`, have it run again, or end the run."""
+
+
+class _Batches:
+    """`Client.batches` for asyncio."""
+
+    def __init__(self, client: Client) -> None:
+        self.list = _listed(client.batches.list)
+        """Batches, newest first."""
+        self.get = _awaited(client.batches.get)
+        """Return a batch's counts by status and its cost. Raise NOT_FOUND if there is none."""
+        self.cancel = _awaited(client.batches.cancel)
+        """Cancel each of its runs that has not ended. It is safe to repeat."""
+        self.resume = _awaited(client.batches.resume)
+        """Resume each run that failed, or was blocked, cancelled or in doubt, if it can be."""
 
 
 class _Budgets:
@@ -276,6 +290,8 @@ class AsyncClient:
         """Lists the agents that workers have published."""
         self.approvals = _Approvals(client)
         """Lists and decides the calls that wait for a person."""
+        self.batches = _Batches(client)
+        """Counts, cancels and resumes the runs that were submitted under one name."""
         self.budgets = _Budgets(client)
         """Sets and reads named budgets."""
         self.schedules = _Schedules(client)
@@ -316,32 +332,52 @@ class AsyncClient:
             permissions: Narrows a run and its descendants to these. None narrows nothing.
             headers: Text for tools, such as a token. Never shown, and erased when a run ends.
             start_at: A time with a zone, before which a run doesn't start. None is now.
+            batch: A name under which runs are counted, listed, cancelled and resumed together.
         """
         run = await _awaited(lambda: self._client.submit(agent, input, **options))()
         return AsyncRun(run)
 
     @overload
     async def submit_many(
-        self, agent: Agent[In, Out], inputs: Iterable[In], **options: Unpack[SubmitOptions]
+        self,
+        agent: Agent[In, Out],
+        inputs: Iterable[In],
+        *,
+        idempotency_keys: Iterable[str] | None = None,
+        **options: Unpack[SubmitOptions],
     ) -> list[AsyncRun[Out]]: ...
     @overload
     async def submit_many(
-        self, agent: str, inputs: Iterable[object], **options: Unpack[SubmitOptions]
+        self,
+        agent: str,
+        inputs: Iterable[object],
+        *,
+        idempotency_keys: Iterable[str] | None = None,
+        **options: Unpack[SubmitOptions],
     ) -> list[AsyncRun[Any]]: ...
     async def submit_many(
-        self, agent: Any, inputs: Iterable[object], **options: Unpack[SubmitOptions]
+        self,
+        agent: Any,
+        inputs: Iterable[object],
+        *,
+        idempotency_keys: Iterable[str] | None = None,
+        **options: Unpack[SubmitOptions],
     ) -> list[AsyncRun[Any]]:
         """Queue a run for each input. If one input is refused, none is queued.
 
         Args:
+            idempotency_keys: One for each input. An input whose key has given a run gets that run,
+                so submitting again adds only what is missing.
             user_id: Reaches tools and delegates, and owns the session under user scope.
             budgets: Names of the budgets that a run and its descendants spend from.
             limits: Limits for a run and its descendants. The lowest of those set wins.
             permissions: Narrows a run and its descendants to these. None narrows nothing.
             headers: Text for tools, such as a token. Never shown, and erased when a run ends.
             start_at: A time with a zone, before which a run doesn't start. None is now.
+            batch: A name under which runs are counted, listed, cancelled and resumed together.
         """
-        runs = await _awaited(lambda: self._client.submit_many(agent, inputs, **options))()
+        submit = partial(self._client.submit_many, idempotency_keys=idempotency_keys, **options)
+        runs = await _awaited(submit)(agent, inputs)
         return [AsyncRun(run) for run in runs]
 
     async def notify(

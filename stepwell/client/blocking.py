@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from stepwell.client.approvals import Approvals
+from stepwell.client.batches import Batches
 from stepwell.client.budgets import Budgets
 from stepwell.client.inputs import validated
 from stepwell.client.listings import Listing
@@ -71,6 +72,8 @@ class Client:
         """Lists the agents that workers have published."""
         self.approvals = Approvals(store, catalogue)
         """Lists and decides the calls that wait for a person."""
+        self.batches = Batches(store)
+        """Counts, cancels and resumes the runs that were submitted under one name."""
         self.budgets = Budgets(store)
         """Sets and reads named budgets."""
         self.schedules = Schedules(store, catalogue)
@@ -114,39 +117,56 @@ class Client:
             permissions: Narrows a run and its descendants to these. None narrows nothing.
             headers: Text for tools, such as a token. Never shown, and erased when a run ends.
             start_at: A time with a zone, before which a run doesn't start. None is now.
+            batch: A name under which runs are counted, listed, cancelled and resumed together.
         """
         return self._submit(agent, [("input", input)], options)[0]
 
     @overload
     def submit_many(
-        self, agent: Agent[In, Out], inputs: Iterable[In], **options: Unpack[SubmitOptions]
+        self,
+        agent: Agent[In, Out],
+        inputs: Iterable[In],
+        *,
+        idempotency_keys: Iterable[str] | None = None,
+        **options: Unpack[SubmitOptions],
     ) -> list[Run[Out]]: ...
     @overload
     def submit_many(
-        self, agent: str, inputs: Iterable[object], **options: Unpack[SubmitOptions]
+        self,
+        agent: str,
+        inputs: Iterable[object],
+        *,
+        idempotency_keys: Iterable[str] | None = None,
+        **options: Unpack[SubmitOptions],
     ) -> list[Run[Any]]: ...
     def submit_many(
         self,
         agent: Agent[Any, Any] | str,
         inputs: Iterable[object],
+        *,
+        idempotency_keys: Iterable[str] | None = None,
         **options: Unpack[SubmitOptions],
     ) -> list[Run[Any]]:
         """Queue a run for each input. If one input is refused, none is queued.
 
         Args:
+            idempotency_keys: One for each input. An input whose key has given a run gets that run,
+                so submitting again adds only what is missing.
             user_id: Reaches tools and delegates, and owns the session under user scope.
             budgets: Names of the budgets that a run and its descendants spend from.
             limits: Limits for a run and its descendants. The lowest of those set wins.
             permissions: Narrows a run and its descendants to these. None narrows nothing.
             headers: Text for tools, such as a token. Never shown, and erased when a run ends.
             start_at: A time with a zone, before which a run doesn't start. None is now.
+            batch: A name under which runs are counted, listed, cancelled and resumed together.
         """
         if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
             raise invalid_input("inputs", "give a list, with one input for each run.")
         for option in options.keys() & {"session_id", "idempotency_key"}:
-            raise invalid_input(option, "it belongs to a single run. Use submit.")
+            cure = "Use submit" + ("." if option == "session_id" else ", or idempotency_keys.")
+            raise invalid_input(option, f"it belongs to a single run. {cure}")
         named = ((f"inputs[{index}]", input) for index, input in enumerate(inputs))
-        return self._submit(agent, named, options)
+        return self._submit(agent, named, options, idempotency_keys)
 
     def notify(
         self, topic: str, data: object = None, idempotency_key: str | None = None, ttl: float = 3600
@@ -185,10 +205,13 @@ class Client:
         agent: Agent[Any, Any] | str,
         inputs: Iterable[tuple[str, object]],
         options: Mapping[str, Any],
+        keys: Iterable[str] | None = None,
     ) -> list[Run[Any]]:
         check_option_names("submit", options, _OPTIONS)
         output = None
         if isinstance(agent, Agent):
             inputs, output, agent = validated(agent, inputs), agent.output, agent.name
-        run_ids = submit_runs(self._store, self._catalogue, agent, inputs, **options)
+        run_ids = submit_runs(
+            self._store, self._catalogue, agent, inputs, idempotency_keys=keys, **options
+        )
         return [Run(self._store, run_id, output) for run_id in run_ids]

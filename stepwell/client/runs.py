@@ -170,7 +170,12 @@ class Runs:
         self._store = store
 
     def list(
-        self, agent: str | None = None, status: Status | None = None, *, user_id: str | None = None
+        self,
+        agent: str | None = None,
+        status: Status | None = None,
+        *,
+        user_id: str | None = None,
+        batch: str | None = None,
     ) -> Listing[RunSummary]:
         """Runs, children included, newest first.
 
@@ -178,6 +183,7 @@ class Runs:
             agent: Only the runs of the agent with this name.
             status: Only the runs that have this status now.
             user_id: Only the runs that were submitted for this user, and their descendants.
+            batch: Only the runs that this batch counts: no children, and none that was resumed.
         """
         if agent is not None:
             check_agent_name(agent)
@@ -186,7 +192,9 @@ class Runs:
             raise invalid_input("status", problem)
         if user_id is not None:
             check_label("user_id", user_id)
-        return Listing(partial(self._page, agent, status, {"user": user_id}))
+        if batch is not None:
+            check_label("batch", batch)
+        return Listing(partial(self._page, agent, status, {"user": user_id, "batch": batch}))
 
     def _page(
         self,

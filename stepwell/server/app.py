@@ -11,6 +11,7 @@ from stepwell.server.query_names import refuse_near_misses
 from stepwell.server.routes import (
     agents,
     approvals,
+    batches,
     budgets,
     events,
     fleet,
@@ -39,7 +40,18 @@ def make_app(backend: Backend, keyring: Keyring, max_body_bytes: int) -> FastAPI
     app.state.backend = backend
     app.add_middleware(RequestChecks, keyring=keyring, max_body_bytes=max_body_bytes)
     answer_errors(app)
-    parts = (runs, events, approvals, notifications, schedules, sessions, budgets, agents, fleet)
+    parts = (
+        runs,
+        events,
+        batches,
+        approvals,
+        notifications,
+        schedules,
+        sessions,
+        budgets,
+        agents,
+        fleet,
+    )
     for router in (*(part.router for part in parts), runs.short_ids, sessions.recent):
         app.include_router(router, prefix="/v1", responses=documented(401, 403, 422, 503))
     app.include_router(fleet.probes)

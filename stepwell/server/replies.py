@@ -208,6 +208,7 @@ class RunSummary(BaseModel):
     resumed_from: str | None
     resumed_as: str | None
     forked_from: str | None
+    batch: str | None
 
 
 class Run(RunSummary):
@@ -226,6 +227,28 @@ class Run(RunSummary):
 
 class Accepted(BaseModel):
     id: str
+
+
+class AcceptedRuns(BaseModel):
+    ids: list[str] = Field(description="In the order of the inputs.")
+
+
+class Batch(BaseModel):
+    """A resume replaces its run, and delegates' runs count only towards the cost."""
+
+    name: str
+    created_at: datetime
+    total: int
+    ended: int
+    counts: dict[Status, int]
+    cost_micros: int
+
+
+class BatchChange(BaseModel):
+    changed: int = Field(description="How many runs were cancelled, or resumed.")
+    skipped: int = Field(description="How many had no need of it.")
+    refused: int
+    reasons: dict[str, str] = Field(description="By run id, for the first 100 that were refused.")
 
 
 class Waited(BaseModel):
@@ -367,6 +390,10 @@ class Health(BaseModel):
 
 class RunPage(Page):
     items: list[RunSummary]
+
+
+class BatchPage(Page):
+    items: list[Batch]
 
 
 class ApprovalPage(TwoWayPage):

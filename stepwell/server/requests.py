@@ -67,12 +67,10 @@ def _as_defined(limits: Limits | None) -> definitions.Limits | None:
     return definitions.Limits(**limits.model_dump()) if limits else None
 
 
-class RunRequest(Body):
-    """What a submit and a schedule share."""
+class RunOptions(Body):
+    """What all submits and schedules share."""
 
     agent: AgentName
-    input: Any
-    session_id: Label | None = None
     user_id: Label | None = None
     budgets: list[Label] = Field([], max_length=MAX_BUDGETS)
     limits: Limits | None = None
@@ -83,7 +81,12 @@ class RunRequest(Body):
         return {**shared, "limits": _as_defined(self.limits)}
 
 
-class Submission(RunRequest):
+class RunRequest(RunOptions):
+    input: Any
+    session_id: Label | None = None
+
+
+class SubmitOptions(RunOptions):
     headers: dict[str, str] | None = Field(None, description="For tools. They are never shown.")
     start_at: AwareDatetime | None = Field(None, strict=False, description="It starts no sooner.")
 
@@ -94,6 +97,15 @@ class Submission(RunRequest):
         if given is None or (isinstance(given, str) and "T" in given.upper()):
             return given
         raise ValueError("give a date and time with a zone, such as 2027-01-31T09:00:00Z")
+
+
+class Submission(RunRequest, SubmitOptions):
+    batch: Label | None = None
+
+
+class BatchSubmission(SubmitOptions):
+    inputs: list[Any] = Field(min_length=1)
+    idempotency_keys: list[Label] | None = Field(None, description="One for each input.")
 
 
 class Restart(Body):

@@ -48,7 +48,9 @@ def things_that_exist(api, path, ended):
 
 @pytest.mark.timeout(180 + 10 * EXAMPLES)
 def test_no_request_gets_a_500_or_an_undocumented_reply(api):
-    ended = api.finished("manager", plan(call("agent_clerk", prompt="go")), session_id="fuzzed")
+    ended = api.finished(
+        "manager", plan(call("agent_clerk", prompt="go")), session_id="fuzzed", batch="manager"
+    )
     api.fleet.client.budgets.set("manager", 1)
     answered = {}
     for found in schemathesis.openapi.from_dict(api.read("/openapi.json")).get_all_operations():

@@ -3,7 +3,7 @@
 import os
 import random
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
@@ -98,6 +98,27 @@ def commit(store: Store, run_id: str, fact: Fact) -> Run:
     if not isinstance(result, Snapshot):
         raise no_such_run(run_id)
     return result.run
+
+
+def commit_together(
+    store: Store, run_ids: Sequence[str], fact: Fact, needs_it: Callable[[Run], bool]
+) -> tuple[int, list[str]]:
+    """Commit a fact to many runs with one sync. Return to how many, and those left for `commit`."""
+    rows = store.pipeline([("HMGET", store.keys.run(one), "v", "rev", "state") for one in run_ids])
+    planned, left = [], []
+    for run_id, (format, revision, state) in zip(run_ids, rows, strict=True):
+        if state and int(format) > FORMAT:
+            left.append(run_id)
+        elif state and needs_it(run := decode_run(state)):
+            planned.append(_plan(store, Snapshot(int(revision), run), [fact], NO_FENCE, (), ()))
+    results = write_runs(store, [one for one, _ in planned])
+    publish_each(store, [(one.now, one.sent) for one in results if one])
+    for (one, signals), written in zip(planned, results, strict=True):
+        if written:
+            deliver(store, signals)
+        else:
+            left.append(one.run.spec.id)
+    return sum(one is not None for one in results), left
 
 
 def deliver(store: Store, signals: Iterable[SignalId]) -> None:

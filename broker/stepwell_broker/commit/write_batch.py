@@ -50,6 +50,8 @@ class WriteBatch:
         if self._costs:
             costs = {step: str(cost) for step, cost in self._costs.items()}
             self.writes.append(Settle(costs, accounts_of(self._keys, self._run)))
+            if self._run.spec.batch and (spent := sum(self._costs.values())):
+                self.writes.append(w.AddBatchCost(self._run.spec.root_id, str(spent)))
             if workflows := self._workflows():
                 self.writes.append(
                     flows.AddToRuns(workflows, "cost", str(sum(self._costs.values())))

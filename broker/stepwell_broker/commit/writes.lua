@@ -1,5 +1,6 @@
 -- What a commit can write to a run itself. writes.py explains each, and gives its arguments.
 -- @include admission/waitlists
+-- @include batches/totals
 -- @include runs/following/notify
 -- @include runs/records
 -- @include runs/signals
@@ -20,10 +21,17 @@ function writes.append_message(run, message) redis.call('RPUSH', keys.transcript
 function writes.append_entry(_, to, id, field, entry) append_entry(to, id, field, entry) end
 
 function writes.set_status(run, agent, old, new)
+  local seq, batch = unpack(redis.call('HMGET', keys.run(run), 'seq', 'batch'))
   unindex_run(run, agent, old)
-  index_run(run, agent, new, redis.call('HGET', keys.run(run), 'seq'))
+  index_run(run, agent, new, seq)
   redis.call('HSET', keys.run(run), 'status', new)
+  if batch then
+    add_to_batch(batch, old, -1)
+    add_to_batch(batch, new, 1)
+  end
 end
+
+function writes.add_batch_cost(_, root, amount) add_batch_cost(root, amount) end
 
 function writes.add_labels(_, to, indexes) label_run(to, indexes) end
 

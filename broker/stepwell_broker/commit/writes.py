@@ -36,11 +36,18 @@ class AppendEntry(Write, frozen=True, tag="append_entry"):
 
 
 class SetStatus(Write, frozen=True, tag="set_status"):
-    """Move the run from one list to another."""
+    """Move the run from one list to another, and so in its batch's counts."""
 
     agent: str
     old: Status
     new: Status
+
+
+class AddBatchCost(Write, frozen=True, tag="add_batch_cost"):
+    """Add to the cost of the batch that this tree's `root` is in."""
+
+    root: str
+    amount: str
 
 
 class AddLabels(Write, frozen=True, tag="add_labels"):

@@ -2,6 +2,7 @@
 -- Parents go before their children, so a run that can still be read has its whole tree.
 -- ARGV[2]   in how many ms to look again at a tree that can't go yet
 -- Returns   1 if there may be more
+-- @include batches/totals
 -- @include dispatcher/batches
 -- @include runs/records
 local left = BATCH
@@ -30,13 +31,14 @@ end
 
 local function delete_run(run)
   local key = keys.run(run)
-  local agent, status, once, labels, session = unpack(
-    redis.call('HMGET', key, 'agent', 'status', 'once', 'labels', 'session'))
+  local agent, status, once, labels, session, batch = unpack(
+    redis.call('HMGET', key, 'agent', 'status', 'once', 'labels', 'session', 'batch'))
   if session and redis.call('GET', keys.last_turn(session)) == run then
     redis.call('DEL', keys.last_turn(session))
   end
   if agent then unindex_run(run, agent, status) end
   if labels then unlabel_run(run, labels) end
+  if batch then leave_batch(run) end
   if once then redis.call('DEL', once) end
   redis.call('UNLINK', key, keys.transcript(run), keys.events(run), keys.watchers(run))
 end

@@ -2,6 +2,7 @@
 -- A key that holds users' text is given to the script whole. ARGV[1] is the namespace's prefix.
 local prefix = ARGV[1]
 local keys = {
+  batches = prefix .. 'batches',
   budgets = prefix .. 'budgets',
   counters = prefix .. 'tallies',
   delayed = prefix .. 'delayed',

@@ -36,6 +36,8 @@ class Keys:
         self.recent_sessions = f"{prefix}recent-sessions"
         # Sorted set: the keys of the schedules that are not paused, by their next tick.
         self.due_schedules = f"{prefix}due-schedules"
+        # Sorted set: the keys of batches, in the order of their creation.
+        self.batches = f"{prefix}batches"
         # Number: orders runs, approvals and sessions in their lists.
         self.sequence = f"{prefix}sequence"
         # Hash: the places in the sequence `since` and `through` which runs have their labels.
@@ -93,6 +95,14 @@ class Keys:
     def label(self, kind: str, value: str) -> str:
         """Sorted set of the ids of the runs with this label, scored as in `runs`."""
         return f"{self.prefix}label:{kind}:{_part(value)}"
+
+    def batch(self, name: str) -> str:
+        """Hash: how many of the runs with this batch's label have each status, and their cost."""
+        return f"{self.label('batch', name)}:totals"
+
+    def unfinished_submit(self, digest: str) -> str:
+        """String, which expires: the batch of a file whose submit has not come to its end."""
+        return f"{self.prefix}unfinished:{digest}"
 
     def lane(self, lane: str) -> str:
         """Sorted set: the steps that were published and not yet claimed, by send time."""

@@ -24,6 +24,13 @@ def run_with_the_history(store: Store, run: Run) -> Run | None:
     return run
 
 
+def successor_of(store: Store, run_id: str) -> str | None:
+    """Return the run that resumes this one. That is deleted first, and then there is none."""
+    successor = store.call("HGET", store.keys.run(run_id), "resumed_as")
+    is_kept = successor and store.call("EXISTS", store.keys.run(successor.decode()))
+    return successor.decode() if is_kept else None
+
+
 def count_descendants(store: Store, run_id: str) -> int:
     return int(read_snapshot(store, run_id, "descendants")[1] or 0)
 

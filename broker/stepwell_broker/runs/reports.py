@@ -63,6 +63,8 @@ class _LaterFields(Struct, frozen=True, kw_only=True):
     """The run that goes on from it. None if it has not been resumed, or is not a root."""
     forked_from: str | None = None
     """The run whose history it began with. None if it is no fork."""
+    batch: str | None = None
+    """The batch that it, or its root, was submitted in. None if there is none."""
 
 
 class RunSummary(_LaterFields, frozen=True):
@@ -276,6 +278,7 @@ def _summary(
         is_ending=run.ending is not None and not run.ended,
         waiting_for=tuple(awaited for part in parts for awaited in awaited_by(part)),
         schedule=spec.schedule,
+        batch=spec.batch,
         is_workflow=bool(run.rules and run.rules.is_workflow),
         resumed_from=spec.resumes.run_id if spec.resumes else None,
         resumed_as=(fields.get("resumed_as") or b"").decode() or None,

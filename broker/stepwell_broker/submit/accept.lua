@@ -1,4 +1,5 @@
 -- Creating the runs of one submit. submissions.py explains the fields of a submission.
+-- @include batches/totals
 -- @include redis/memory
 -- @include runs/records
 -- @include runs/signals
@@ -12,6 +13,8 @@ local function refusal_of(submission)
   end
   local session = submission.session
   if session and is_newer(redis.call('HGET', session.key, 'v')) then return {'newer session'} end
+  local batch = submission.batch
+  if batch and is_newer(redis.call('HGET', batch.key, 'v')) then return {'newer batch'} end
   if not submission.room then return nil end
   local queued = redis.call('ZCARD', keys.runs('queued'))
   if not submission.start and queued + submission.room.runs > submission.most_queued then
@@ -28,19 +31,25 @@ local function begin(submission, run, record)
   if is_first then enqueue(run .. ':' .. FIRST_STEP, record) end
 end
 
--- From ARGV[from] on, each run has its id, state, input and first step's record.
-local function accept(submission, from)
+-- From ARGV[from] on, each run has its id, state, input and first step's record. Those whose id is
+-- in `unwanted` are left out, which must not be all.
+local function accept(submission, from, unwanted)
+  local first
   for i = from, #ARGV, 4 do
     local run, record = ARGV[i], ARGV[i + 3]
-    create_run(run, submission.agent, ARGV[i + 1], ARGV[i + 2], record, submission.headers)
-    if submission.labels then label_run(run, submission.labels) end
-    begin(submission, run, record)
+    if not (unwanted and unwanted[run]) then
+      first = first or run
+      create_run(run, submission.agent, ARGV[i + 1], ARGV[i + 2], record, submission.headers)
+      if submission.labels then label_run(run, submission.labels) end
+      if submission.batch then join_batch(run, submission.batch) end
+      begin(submission, run, record)
+    end
   end
   if submission.labels then
-    redis.call('HSETNX', keys.labelling, 'since', redis.call('HGET', keys.run(ARGV[from]), 'seq'))
+    redis.call('HSETNX', keys.labelling, 'since', redis.call('HGET', keys.run(first), 'seq'))
   end
   -- So that whoever is deleting one sees that it has a new run.
   for _, budget in ipairs(submission.budgets) do
-    redis.call('HSET', budget, 'named_by', ARGV[from])
+    redis.call('HSET', budget, 'named_by', first)
   end
 end

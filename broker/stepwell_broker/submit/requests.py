@@ -1,7 +1,7 @@
 """What a producer asks for, checked and turned into runs."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
 from datetime import datetime
 from itertools import islice
@@ -45,6 +45,7 @@ class SubmitOptions(TypedDict, total=False):
     permissions: Iterable[str] | None
     headers: Mapping[str, str] | None
     start_at: datetime | None
+    batch: str | None
 
 
 class Request(NamedTuple):
@@ -62,17 +63,43 @@ def submit_runs(
     inputs: Iterable[tuple[str, object]],
     *,
     idempotency_key: str | None = None,
+    idempotency_keys: Iterable[str] | None = None,
     start_at: datetime | None = None,
+    batch: str | None = None,
+    on_added: Callable[[int], object] = lambda count: None,
     **options: Any,
 ) -> list[str]:
     """Create a run for each input, which comes with its name for errors. All, or none."""
     if idempotency_key is not None:
         check_label("idempotency_key", idempotency_key)
+    if batch is not None:
+        check_label("batch", batch)
     due = None if start_at is None else _start_in_the_future(store, start_at)
     spec, stored, headers = checked_request(catalogue, agent, inputs, **options)
+    keys = [] if idempotency_key is None else [idempotency_key]
+    if idempotency_keys is not None:
+        keys = _checked_keys(idempotency_keys, len(stored))
     with tracing.submitting(agent) as trace:
-        spec = replace(spec, trace=trace, start_at=due)
-        return submissions.submit(store, spec, stored, headers, idempotency_key)
+        spec = replace(spec, trace=trace, start_at=due, batch=batch)
+        return submissions.submit(store, spec, stored, headers, keys, on_added)
+
+
+def _checked_keys(given: object, count: int) -> list[str]:
+    # A set has no order by which to pair its keys with the inputs.
+    if isinstance(given, str | bytes | Mapping | set | frozenset) or not isinstance(
+        given, Iterable
+    ):
+        raise invalid_input("idempotency_keys", "give a list, with one key for each input.")
+    keys, places = list(islice(given, count + 1)), dict[str, int]()
+    if len(keys) != count:
+        problem = f"there are {'more' if len(keys) > count else 'fewer'} keys than inputs."
+        raise invalid_input("idempotency_keys", f"{problem} Give one for each of the {count:,}.")
+    for index, key in enumerate(keys):
+        check_label(place := f"idempotency_keys[{index}]", key)
+        if (first := places.setdefault(key, index)) != index:
+            problem = f"{key!r:.80} is also the key of inputs[{first}]."
+            raise invalid_input(place, f"{problem} Give each input its own.")
+    return keys
 
 
 def checked_request(

@@ -83,21 +83,28 @@ def fork_run(store: Store, run_id: str, step: object, options: RestartOptions) -
         return submissions.submit(store, spec, [_input_of(store, run)], headers)[0]
 
 
+def checked_options(options: RestartOptions, place: str) -> RestartOptions:
+    requests.check_option_names(place, options, RestartOptions.__annotations__)
+    if not isinstance(limits := options.get("limits"), Limits | None):
+        raise invalid_input("limits", "give a Limits(...).")
+    if (budgets := options.get("budgets")) is not None:
+        budgets = requests.checked_labels("budgets", budgets, requests.MAX_BUDGETS)
+    headers = requests.checked_headers(options.get("headers") or {})
+    return {"limits": limits, "budgets": budgets, "headers": headers}
+
+
 def _with_options(
     spec: RunSpec, options: RestartOptions, place: str
 ) -> tuple[RunSpec, Mapping[str, str]]:
-    requests.check_option_names(place, options, RestartOptions.__annotations__)
-    if (limits := options.get("limits")) is not None:
-        if not isinstance(limits, Limits):
-            raise invalid_input("limits", "give a Limits(...).")
+    options = checked_options(options, place)
+    if (limits := options["limits"]) is not None:
         spec = replace(spec, limits=set_in(limits))
-    if (budgets := options.get("budgets")) is not None:
-        named = requests.checked_labels("budgets", budgets, requests.MAX_BUDGETS)
-        spec = replace(spec, budgets=named)
+    if (budgets := options["budgets"]) is not None:
+        spec = replace(spec, budgets=tuple(budgets))
     # Whoever submitted it first stays barred from approving its calls.
     submitter = spec.submitter or requests.submitter.get()
     spec = replace(spec, submitter=submitter, in_schedule_line=False)
-    return spec, requests.checked_headers(options.get("headers") or {})
+    return spec, options["headers"] or {}
 
 
 def _check_resumable(store: Store, run: Run) -> None:

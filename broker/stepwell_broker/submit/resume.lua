@@ -15,6 +15,12 @@ local refusal = refusal_of(submission)
 if refusal then return refusal end
 
 accept(submission, 5)
+if submission.batch then
+  -- The new run takes its place, and its cost.
+  redis.call('ZREM', submission.batch.runs, ARGV[2])
+  local cost = leave_batch(ARGV[2])
+  if cost then add_batch_cost(ARGV[5], cost) end
+end
 raise_format(ended)
 redis.call('HSET', ended, 'resumed_as', ARGV[5])
 return {'ok', now, sent}

@@ -1,8 +1,9 @@
 """Writing new runs."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -32,6 +33,7 @@ RUNS_IN_A_SCRIPT = 250
 BYTES_IN_A_SCRIPT = 1024 * 1024
 # What a queued run takes in Redis beside its input, with its Celery message.
 BYTES_FOR_A_RUN = 2500
+_KEYS_AT_ONCE = 1000
 
 _SUBMIT = Script("submit/submit")
 
@@ -52,12 +54,22 @@ class _Start(Struct):
 class _IdempotencyKey(Struct):
     key: str
     digest: str
+    text: str
+
+
+class _Batch(Struct):
+    """The keys of its totals and of its label's index."""
+
+    name: str
+    key: str
+    runs: str
 
 
 class Submission(Struct, omit_defaults=True):
-    """What the runs of one submit share. Only a single run can have `session` or `idempotency`.
+    """What the runs of one submit share. Only a single run can have a `session`.
 
     `labels` are the keys of their indexes. `line` is the key of a schedule whose runs take turns.
+    `idempotency` has a key for each run.
     """
 
     agent: str
@@ -67,7 +79,8 @@ class Submission(Struct, omit_defaults=True):
     labels: list[str] | None = None
     room: _Room | None = None
     session: Turn | None = None
-    idempotency: _IdempotencyKey | None = None
+    idempotency: list[_IdempotencyKey] | None = None
+    batch: _Batch | None = None
     start: _Start | None = None
     line: str | None = None
 
@@ -77,32 +90,60 @@ def submit(
     spec: RunSpec,
     inputs: Sequence[str],
     headers: Mapping[str, str],
-    idempotency_key: str | None = None,
+    idempotency_keys: Sequence[str] = (),
+    on_added: Callable[[int], object] = lambda count: None,
 ) -> list[str]:
-    """Create a run like `spec` for each input, given as JSON, and return their ids."""
-    keys, submission = store.keys, submission_for(store, spec, inputs, headers)
-    if idempotency_key is not None:
-        asked = [msgspec.json.decode(inputs[0]), spec.session and spec.session.id]
-        digest = hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest()[:32]
-        submission.idempotency = _IdempotencyKey(
-            keys.idempotency(spec.agent, spec.user_id, idempotency_key), digest
-        )
+    """Create a run like `spec` for each input, given as JSON, and return their ids.
 
+    There is a key for each input, or none. `on_added` is told how many each script created.
+    """
+    keys = [*map(partial(_idempotency_key, store, spec), idempotency_keys, inputs)]
     store.require_replicas()
-    accepted: list[str] = []
+    # A lone key is left to the script, which saves a round trip.
+    run_ids = _earlier_runs(store, keys) if len(keys) > 1 else {}
+    missing = [index for index in range(len(inputs)) if index not in run_ids]
+    submission = submission_for(store, spec, [inputs[index] for index in missing], headers)
     largest = max(map(len, inputs), default=1) + len(submission.headers)
     at_once = min(RUNS_IN_A_SCRIPT, BYTES_IN_A_SCRIPT // largest + 1)
-    for start in range(0, len(inputs), at_once):
+    for start in range(0, len(missing), at_once):
+        some = missing[start : start + at_once]
+        submission.idempotency = [keys[index] for index in some] if keys else None
         try:
-            accepted += _write(store, spec, submission, inputs[start : start + at_once])
+            given, added = _write(store, spec, submission, [inputs[index] for index in some])
         except StepwellError as error:
-            if not accepted:
+            if not start:
                 raise
-            progress = f"The first {len(accepted)} of {len(inputs)} inputs were accepted."
+            progress = f"The first {some[0]} of {len(inputs)} inputs were accepted."
             raise StepwellError(error.code, f"{error.message} {progress}") from None
+        run_ids.update(zip(some, given, strict=True))
+        on_added(added)
         # Room for all was checked with the first script, so that none is refused half way.
         submission.room = None
-    return accepted
+    return [run_ids[index] for index in range(len(inputs))]
+
+
+def _idempotency_key(store: Store, spec: RunSpec, text: str, input: str) -> _IdempotencyKey:
+    asked = [msgspec.json.decode(input), spec.session and spec.session.id]
+    digest = hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest()[:32]
+    return _IdempotencyKey(store.keys.idempotency(spec.agent, spec.user_id, text), digest, text)
+
+
+def _earlier_runs(store: Store, keys: Sequence[_IdempotencyKey]) -> dict[int, str]:
+    """Return the runs that keys have given, by position. Raise at a conflict."""
+    found = {}
+    for start in range(0, len(keys), _KEYS_AT_ONCE):
+        reads = [("GET", one.key) for one in keys[start : start + _KEYS_AT_ONCE]]
+        for index, stored in enumerate(store.replicated().pipeline(reads), start):
+            if stored:
+                found[index], digest = stored.decode().split(":")
+                if digest != keys[index].digest:
+                    raise _conflict(keys[index], found[index])
+    return found
+
+
+def _conflict(key: _IdempotencyKey, earlier: str) -> StepwellError:
+    problem = f"idempotency key {key.text!r:.80} gave run {earlier}, which has another input"
+    return StepwellError("CONFLICT", f"{problem} or session. Use a new key.")
 
 
 def submission_for(
@@ -119,12 +160,17 @@ def submission_for(
         room=_Room(len(inputs), size),
         session=turn_of(keys, spec.session) if spec.session else None,
     )
+    if name := spec.batch:
+        submission.batch = _Batch(name, keys.batch(name), keys.label("batch", name))
     if spec.start_at is not None:
         submission.start = _Start(START, to_json(StartDue()), str(spec.start_at))
     return submission
 
 
-def _write(store: Store, spec: RunSpec, submission: Submission, inputs: Sequence[str]) -> list[str]:
+def _write(
+    store: Store, spec: RunSpec, submission: Submission, inputs: Sequence[str]
+) -> tuple[list[str], int]:
+    """Return the run of each input, and how many of them are new."""
     run_ids = [new_run_id() for _ in inputs]
     args: list[str] = []
     for run_id, input in zip(run_ids, inputs, strict=True):
@@ -138,17 +184,12 @@ def _write(store: Store, spec: RunSpec, submission: Submission, inputs: Sequence
             _cancel_unaccepted(store, run_ids)
         raise
     match reply:
-        case [b"ok", now, sent]:
+        case [b"ok", now, sent, by_keys]:
             publish(store, now, sent)
-            return run_ids
-        case [b"exists", earlier]:
-            return [earlier.decode()]
-        case [b"conflict", earlier]:
-            raise StepwellError(
-                "CONFLICT",
-                f"this idempotency key gave run {earlier.decode()}, which has another input or "
-                "session. Use a new key.",
-            )
+            given = [one.decode() for one in by_keys] or run_ids
+            return given, len({*given} & {*run_ids})
+        case [b"conflict", position, earlier] if submission.idempotency:
+            raise _conflict(submission.idempotency[position - 1], earlier.decode())
         case _:
             raise refusal_in(store, spec, reply)
 
@@ -161,6 +202,8 @@ def refusal_in(store: Store, spec: RunSpec, reply: Any) -> StepwellError:
             return newer_format(f"budget {spec.budgets[position - 1]!r}")
         case [b"newer session"] if spec.session:
             return newer_format(f"session {spec.session.id!r}")
+        case [b"newer batch"]:
+            return newer_format(f"batch {spec.batch!r}")
         case [b"full", queued]:
             most = store.settings.max_queued_runs
             return NoRoom(

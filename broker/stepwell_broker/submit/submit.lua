@@ -1,26 +1,34 @@
 -- Accept runs of one agent: all of them or none. Safe to repeat.
+-- A run whose idempotency key has given one already is left out.
 -- ARGV[2]   JSON of the submission: see submissions.py
 -- ARGV[3..] for each run: id, state, input, first step's record
--- Returns   {'ok', now, sent} | {'exists', run} | {'conflict', run} | {'no budget', position}
---           | {'newer budget', position} | {'newer session'} | {'full', queued} | {'no memory'}
---           | {'no info'}
+-- Returns   {'ok', now, sent, the run that each idempotency key gives} | {'conflict', position, run}
+--           | {'no budget', position} | {'newer budget', position} | {'newer session'}
+--           | {'newer batch'} | {'full', queued} | {'no memory'} | {'no info'}
 -- @include submit/accept
 local submission = cjson.decode(ARGV[2])
-if redis.call('EXISTS', keys.run(ARGV[3])) == 1 then return {'ok', now, sent} end
+local idempotency, given, unwanted, missing = submission.idempotency or {}, {}, {}, (#ARGV - 2) / 4
+if #idempotency == 0 and redis.call('EXISTS', keys.run(ARGV[3])) == 1 then missing = 0 end
 
-if submission.idempotency then
-  local known = redis.call('GET', submission.idempotency.key)
+for position, once in ipairs(idempotency) do
+  local run, known = ARGV[4 * position - 1], redis.call('GET', once.key)
+  given[position] = run
   if known then
-    local run, digest = split(known)
-    return {digest == submission.idempotency.digest and 'exists' or 'conflict', run}
+    local earlier, digest = split(known)
+    if digest ~= once.digest then return {'conflict', position, earlier} end
+    given[position], unwanted[run], missing = earlier, true, missing - 1
   end
 end
+if missing == 0 then return {'ok', now, sent, given} end
 local refusal = refusal_of(submission)
 if refusal then return refusal end
 
-accept(submission, 3)
-if submission.idempotency then
-  redis.call('SET', submission.idempotency.key, ARGV[3] .. ':' .. submission.idempotency.digest)
-  redis.call('HSET', keys.run(ARGV[3]), 'once', submission.idempotency.key)
+accept(submission, 3, unwanted)
+for position, once in ipairs(idempotency) do
+  local run = ARGV[4 * position - 1]
+  if not unwanted[run] then
+    redis.call('SET', once.key, run .. ':' .. once.digest)
+    redis.call('HSET', keys.run(run), 'once', once.key)
+  end
 end
-return {'ok', now, sent}
+return {'ok', now, sent, given}

@@ -41,6 +41,7 @@ def spawn(draft: Draft, fact: f.Delegated) -> None:
         submitter=spec.submitter,
         resumes=fact.resumes,
         in_a_fork=spec.in_a_fork,
+        batch=spec.batch,
     )
     draft.drop(fact.step)
     draft.do(e.Spawn(child, fact.input))

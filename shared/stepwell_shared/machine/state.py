@@ -107,7 +107,7 @@ class RunSpec(Record, frozen=True):
 
     `submitter` is the HTTP API's token. `start_at` is in ms. `in_schedule_line` says that the run
     is among those of its schedule that may not overlap. `in_a_fork` holds for a fork, its
-    descendants and their resumes.
+    descendants and their resumes. A descendant has its root's `batch`, to add to its cost.
     """
 
     id: str
@@ -127,6 +127,7 @@ class RunSpec(Record, frozen=True):
     resumes: Predecessor | None = None
     forks: ForkPoint | None = None
     in_a_fork: bool = False
+    batch: str | None = None
 
     def call_id(self, step: str) -> str:
         """Return a call's id, which is also its idempotency key."""

@@ -31,10 +31,10 @@ from stepwell_shared.records.outcomes import Status
 router = APIRouter(prefix="/runs", tags=["runs"])
 short_ids = APIRouter(prefix="/short-ids", tags=["runs"])
 
-_NEW_RUN = documented(400, 404, 409, 413, 415, 429)
+SUBMIT_ERRORS = documented(400, 404, 409, 413, 415, 429)
 
 
-@router.post("", status_code=202, response_model=replies.Accepted, responses=_NEW_RUN)
+@router.post("", status_code=202, response_model=replies.Accepted, responses=SUBMIT_ERRORS)
 async def submit_run(
     caller: Submitter,
     client: TheClient,
@@ -44,13 +44,14 @@ async def submit_run(
     idempotency_key: IdempotencyKey = None,
 ) -> object:
     """Queue a run. The same `Idempotency-Key`, for one agent and user, gives the same run."""
-    with _callers_trace(request), caller.submitting():
+    with callers_trace(request), caller.submitting():
         run = await client.submit(
             body.agent,
             body.input,
             idempotency_key=idempotency_key,
             start_at=body.start_at,
             headers=body.headers,
+            batch=body.batch,
             **body.options(),
         )
     response.headers["Location"] = f"/v1/runs/{run.id}"
@@ -64,11 +65,12 @@ async def list_runs(
     agent: AgentName | None = None,
     status: Status | None = None,
     user_id: Label | None = None,
+    batch: Label | None = None,
     cursor: Cursor = None,
     limit: PageSize = PAGE_SIZE,
 ) -> object:
     """List runs, children included, newest first."""
-    return await client.runs.list(agent, status, user_id=user_id).page(cursor, limit)
+    return await client.runs.list(agent, status, user_id=user_id, batch=batch).page(cursor, limit)
 
 
 @short_ids.get("/{id}", response_model=replies.RunPage, responses=documented(404))
@@ -102,7 +104,9 @@ async def cancel_run(caller: Submitter, client: TheClient, id: str) -> object:
     return {"cancelled": cancelled}
 
 
-@router.post("/{id}/resume", status_code=202, response_model=replies.Accepted, responses=_NEW_RUN)
+@router.post(
+    "/{id}/resume", status_code=202, response_model=replies.Accepted, responses=SUBMIT_ERRORS
+)
 async def resume_run(
     caller: Submitter,
     client: TheClient,
@@ -112,19 +116,21 @@ async def resume_run(
     body: Restart | None = None,
 ) -> object:
     """Go on, as a new run, from where this one ended. Resuming twice gives the same new run."""
-    with _callers_trace(request), caller.submitting():
+    with callers_trace(request), caller.submitting():
         run = await client.run(id).resume(**(body or Restart()).options())
     caller.did(f"resumed {id} as {run.id}")
     response.headers["Location"] = f"/v1/runs/{run.id}"
     return run
 
 
-@router.post("/{id}/fork", status_code=202, response_model=replies.Accepted, responses=_NEW_RUN)
+@router.post(
+    "/{id}/fork", status_code=202, response_model=replies.Accepted, responses=SUBMIT_ERRORS
+)
 async def fork_run(
     caller: Submitter, client: TheClient, id: str, body: Fork, request: Request, response: Response
 ) -> object:
     """Start a new run from the history before a step. Each of its writes needs approval."""
-    with _callers_trace(request), caller.submitting():
+    with callers_trace(request), caller.submitting():
         run = await client.run(id).fork(body.at, **body.options())
     caller.did(f"forked {id} as {run.id}")
     response.headers["Location"] = f"/v1/runs/{run.id}"
@@ -148,7 +154,7 @@ def _mark_refusals(store: Store, run: replies.Run) -> None:
 
 
 @contextmanager
-def _callers_trace(request: Request) -> Iterator[None]:
+def callers_trace(request: Request) -> Iterator[None]:
     """With the extra `otel`, make the run's trace a part of the one that `traceparent` names."""
     if "traceparent" not in request.headers or not find_spec("opentelemetry"):
         yield

@@ -15,7 +15,8 @@ SESSION = Session("clerk", "s1")
 def submit(space, monkeypatch):
     def submit(*inputs, run_id=RUN, key=None, **fields):
         monkeypatch.setattr(submissions, "new_run_id", lambda: run_id)
-        return submissions.submit(space.store, RunSpec("", "clerk", **fields), inputs, {}, key)
+        keys = [key] if key else []
+        return submissions.submit(space.store, RunSpec("", "clerk", **fields), inputs, {}, keys)
 
     return submit
 

@@ -26,7 +26,15 @@ log = logging.getLogger(__name__)
 DEFAULT_CONCURRENCY = 256
 
 # Not `headers`: they hold secrets, which must not travel in a task message.
-_SUBMIT_OPTIONS = ("session_id", "user_id", "idempotency_key", "budgets", "limits", "permissions")
+_SUBMIT_OPTIONS = (
+    "session_id",
+    "user_id",
+    "idempotency_key",
+    "budgets",
+    "limits",
+    "permissions",
+    "batch",
+)
 
 
 class _Discreet(Request):  # type: ignore[misc]

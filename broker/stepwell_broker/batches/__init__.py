@@ -1,0 +1,1 @@
+"""Batches: runs under one name, counted, cancelled and resumed together."""
