@@ -22,13 +22,14 @@ SECTIONS = {
     },
     "Operate": {
         "submit": ("commands.submit", "Queue one run, or one for each line of a file."),
-        "runs": ("commands.runs", "List, show, watch and cancel runs."),
+        "runs": ("commands.runs", "List, show, watch, cancel, resume and fork runs."),
+        "batches": ("commands.batches", "Count, cancel and resume runs by their batch."),
         "approvals": ("commands.approvals", "Decide the calls that wait for a person."),
         "notify": ("commands.notify", "Settle the oldest wait on a topic."),
         "schedules": ("commands.schedules", "Submit runs at set times."),
         "budgets": ("commands.budgets", "Set and read named budgets."),
         "sessions": ("commands.sessions", "List, read and delete conversations."),
-        "agent": ("commands.agent", "List agents and the grants that they need."),
+        "agent": ("commands.agent", "List and show agents, and the grants that they need."),
     },
     "Services": {
         "worker": ("services.processes", "Do model calls and tool calls."),

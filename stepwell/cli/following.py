@@ -8,6 +8,7 @@ import click
 from msgspec.structs import asdict
 
 from stepwell.cli.connection import store_of
+from stepwell.cli.display.calls import Calls
 from stepwell.cli.display.narration import Narration
 from stepwell.cli.display.reports import cost, tokens
 from stepwell.cli.display.terminal import (
@@ -21,9 +22,11 @@ from stepwell.cli.display.terminal import (
 from stepwell.cli.display.tree_events import TreeEvents
 from stepwell.cli.questions import Prompt, Unanswered, approval_lines, how_to_decide
 from stepwell.client.blocking import Client
+from stepwell_broker.runs.lineage import successor_of
+from stepwell_broker.runs.records import read_run
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.records.approvals import Approval
-from stepwell_shared.records.outcomes import Outcome
+from stepwell_shared.records.outcomes import RESUMABLE_STATUSES, Outcome
 
 # Children are looked at this often, while the run's own events wake the reader at once.
 TICK = 0.2
@@ -54,7 +57,11 @@ class Follower:
         self._asks = asks and can_ask()
         self._unattended = unattended
         self._events = TreeEvents(store_of(client), run_id, after)
-        self._narration = Narration(lambda one: client.run(one).inspect())
+        self._narration = Narration(calls := Calls(store_of(client)))
+        if after:
+            decisions = client.run(run_id).inspect(children=False).decisions
+            calls.note_decisions(*(one.approval_id for one in decisions))
+        self._spec = read_run(store_of(client), run_id).spec
         self._unasked: list[str] = []
         self._undecided: set[str] = set()
         self._advice: list[str] = []
@@ -65,6 +72,10 @@ class Follower:
         def has_time() -> bool:
             return timeout is None or time.monotonic() - began < timeout
 
+        if earlier := self._spec.resumes:
+            note((f"Going on from {earlier.run_id}. Its finished calls stand.", "dim"))
+        elif fork := self._spec.forks:
+            note((f"A fork of {fork.run_id} at {fork.step}. Each write needs approval.", "dim"))
         try:
             while True:
                 if self._tell_news():
@@ -101,11 +112,23 @@ class Follower:
             show_json(outcome_record(self.run_id, outcome))
         else:
             self.show_answer(outcome)
+        self._say_what_next(outcome)
         spent = cost(outcome.cost_micros, bool(outcome.unconfirmed_micros))
         figures = filter(None, (tokens(outcome.usage), spent, self.run_id))
         note(status_text(outcome.status), (f" · {' · '.join(figures)}", "dim"))
         if outcome.status != "succeeded":
             click.get_current_context().exit(1)
+
+    def _say_what_next(self, outcome: Outcome[Any]) -> None:
+        store = store_of(self._client)
+        if outcome.status not in RESUMABLE_STATUSES or self._spec.ancestors:
+            return
+        if outcome.error and outcome.error.code == "WORKFLOW_FAILED":
+            note((f"Its traceback: stepwell runs show {self.run_id}", "dim"))
+        if successor := successor_of(store, self.run_id):
+            note((f"It was resumed: stepwell runs watch {successor}", "dim"))
+        elif read_run(store, self.run_id).has_input:
+            note((f"To go on: stepwell runs resume {self.run_id} --wait", "dim"))
 
     def _tell_news(self) -> bool:
         is_news = False

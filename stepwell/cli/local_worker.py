@@ -1,5 +1,6 @@
 """The worker that a command starts for itself, and what to say when there is no worker."""
 
+import re
 import time
 from collections.abc import Iterable
 from typing import Self, get_args
@@ -15,6 +16,7 @@ from stepwell_shared.errors import Code, StepwellError, suggest
 from stepwell_shared.settings import DEFAULT_QUEUE
 
 SLOW_STOP_SECONDS = 3
+_WORKFLOW_RAISED = re.compile(r" ERROR +\S+ Workflow \S+ raised:$")
 
 
 def echo(speaker: str, line: str) -> None:
@@ -29,6 +31,7 @@ class LocalWorker:
         self._store = store
         self._children: list[Child] = []
         self._first_words: list[str] | None = None
+        self._tells_outcomes = self._in_a_traceback = False
 
     @property
     def has_died(self) -> bool:
@@ -44,6 +47,7 @@ class LocalWorker:
 
     def provide(self, agent: str) -> None:
         """Start, unless the project has its own Redis, or a worker for `agent` already."""
+        self._tells_outcomes = True
         workers = fleet.live_workers(self._store)
         if not is_private(self._store) or any(agent in worker.serves for worker in workers):
             return
@@ -98,6 +102,11 @@ class LocalWorker:
         return ready
 
     def _hear(self, line: str) -> None:
+        # A workflow's traceback is in its report. Here it would be written through the outcome.
+        goes_on = self._in_a_traceback and not line[:1].strip()
+        self._in_a_traceback = goes_on or bool(_WORKFLOW_RAISED.search(line))
+        if self._in_a_traceback and self._tells_outcomes:
+            return
         said = self._first_words
         echo("worker", line) if said is None else said.append(line)
 

@@ -35,6 +35,9 @@ count_option = click.option(
     default=50,
     help="List at most this many, or all with 0.  [default: 50]",
 )
+results_option = click.option(
+    "--results", metavar="PATH", help="Wait, and write each outcome to this file as a line of JSON."
+)
 user_option = click.option("--user", "user_id", metavar="ID", help="The user who owns the session.")
 
 
@@ -56,9 +59,7 @@ def dollars(place: str, typed: str) -> int:
         raise invalid_input(place, f"{typed!r:.40} won't do: {cure}") from None
 
 
-_OF_ANY_RUN = (
-    click.option("--session", "session_id", metavar="ID", help="Go on with this conversation."),
-    click.option("--user", "user_id", metavar="ID", help="The user that the run is for."),
+_SPENDING = (
     click.option(
         "--budget", "budgets", metavar="NAME", multiple=True, help="Draw on it. Repeatable."
     ),
@@ -70,6 +71,18 @@ _OF_ANY_RUN = (
         multiple=True,
         help="Lower a limit, such as max_iterations=5. Repeatable.",
     ),
+)
+_HEADERS = click.option(
+    "--header",
+    "headers",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="For tools to read in ctx.headers. Repeatable.",
+)
+_OF_ANY_RUN = (
+    click.option("--session", "session_id", metavar="ID", help="Go on with this conversation."),
+    click.option("--user", "user_id", metavar="ID", help="The user that the run is for."),
+    *_SPENDING,
     click.option(
         "--permission",
         "permissions",
@@ -81,13 +94,8 @@ _OF_ANY_RUN = (
 _SUBMIT_ONLY = (
     click.option("--idempotency-key", metavar="KEY", help="The same key gives the same run."),
     click.option("--start-at", metavar="TIME", help="Not before this, such as 2027-01-31T09:00Z."),
-    click.option(
-        "--header",
-        "headers",
-        metavar="NAME=VALUE",
-        multiple=True,
-        help="For tools to read in ctx.headers. Repeatable.",
-    ),
+    click.option("--batch", metavar="NAME", help="Count it in this batch."),
+    _HEADERS,
 )
 
 
@@ -112,6 +120,7 @@ def submit_options(command: Command) -> Command:
     @wraps(command)
     def with_options(options: dict[str, Any], **given: Any) -> None:
         options["idempotency_key"] = given.pop("idempotency_key")
+        options["batch"] = given.pop("batch")
         options["headers"] = _pairs("--header", given.pop("headers"))
         options["start_at"] = _time("--start-at", given.pop("start_at"))
         command(**given, options=options)
@@ -119,6 +128,24 @@ def submit_options(command: Command) -> Command:
     for option in reversed(_SUBMIT_ONLY):
         option(with_options)
     return run_options(with_options)
+
+
+def restart_options(command: Command) -> Command:
+    """Add what a resume or a fork may set. What is not given stays as it was submitted."""
+
+    @wraps(command)
+    def with_options(**given: Any) -> None:
+        limits = _limits(given.pop("limits"), given.pop("max_cost"))
+        options = {
+            "limits": None if limits == Limits() else limits,
+            "budgets": given.pop("budgets") or None,
+            "headers": _pairs("--header", given.pop("headers")),
+        }
+        command(**given, options=options)
+
+    for option in reversed((*_SPENDING, _HEADERS)):
+        option(with_options)
+    return with_options
 
 
 def _time(option: str, typed: str | None) -> datetime | None:

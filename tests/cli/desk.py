@@ -1,17 +1,23 @@
 """The agents that the commands are tried on."""
 
+import asyncio
+
 from pydantic import BaseModel
 
 from stepwell import (
     Context,
+    Flow,
     Limits,
     Memory,
     ModelError,
     ModelReply,
     ToolCall,
+    ToolError,
     Usage,
+    Wait,
     define_agent,
     define_tool,
+    define_workflow,
     usd,
 )
 from stepwell.testing import scripted_model
@@ -88,3 +94,27 @@ boss = _agent(
     agents=["clerk"],
     limits=Limits(max_cost_micros=usd(1)),
 )
+
+
+@define_tool(effects="write")
+def post(text: str, ctx: Context) -> str:
+    """Post a letter. One that is "bad" is turned away the first time."""
+    ledger.record("post", ctx, key=ctx.idempotency_key)
+    if text == "bad" and [one["key"] for one in ledger.entries("post")].count(ctx.call_id) == 1:
+        raise ToolError("the box is full")
+    return text
+
+
+@define_workflow(tools=[post], agents=[echo])
+async def mailer(texts: list[str], flow: Flow, topic: str | None = None) -> int:
+    """Have letters read back and posted, and wait for a reply."""
+
+    async def send(text):
+        return await flow.call(post, await flow.delegate(echo, text))
+
+    sent = await asyncio.gather(*map(send, texts), return_exceptions=True)
+    for failure in (one for one in sent if isinstance(one, Exception)):
+        raise failure
+    if topic:
+        await flow.wait(Wait(topic=topic, timeout=0.05 if topic == "never" else None))
+    return len(sent)

@@ -105,3 +105,21 @@ def test_a_redis_that_would_break_a_promise_gets_its_cure(tmp_path, options, lev
 def test_a_bad_project_file_is_a_finding(project):
     (project / "stepwell.toml").write_text("retension = 5")
     assert says(findings(project, "problem", status=1), "Did you mean 'retention'?")
+
+
+WORKFLOW = """
+from stepwell import Flow, Limits, define_workflow
+
+@define_workflow(agents=["painter"], limits=Limits({limits}))
+async def studio(flow: Flow) -> None:
+    "Paint."
+"""
+
+
+@pytest.mark.parametrize("limits", ["", "max_cost_micros=1"])
+def test_a_workflow_needs_a_cost_limit_for_its_paid_delegate(project, limits):
+    (project / "stepwell.toml").write_text("")
+    add_agent(project, "painter")
+    (project / "agents/studio.py").write_text(WORKFLOW.format(limits=limits))
+    warnings = findings(project, "warning", env={"OPENAI_API_KEY": "not-a-real-key"})
+    assert says(warnings, "studio delegates to painter", "no cost limit") == (not limits)

@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 import click
 
 from stepwell.cli.connection import connect, is_private
+from stepwell.cli.display.reports import field
 from stepwell.cli.display.terminal import Piece, brief, note, show, show_json, show_table
 from stepwell.cli.inputs import sketch
 from stepwell.cli.local_worker import no_such_agent
@@ -17,23 +18,23 @@ from stepwell_broker.registry.fleet import live_workers
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.settings import Settings, load_settings
 
+_published_option = click.option(
+    "--published", is_flag=True, help="Ask Redis what workers have published."
+)
+
 
 @click.group()
 def agent() -> None:
-    """List agents and the grants that they need."""
+    """List and show agents, and the grants that they need."""
 
 
 @agent.command("list")
 @click.option("--grants", is_flag=True, help="Print the permissions list that they need, as TOML.")
-@click.option("--published", is_flag=True, help="Ask Redis what workers have published.")
+@_published_option
 @json_option
 def list_agents(grants: bool, published: bool, as_json: bool) -> None:
     """List the project's agents or, where their code is not at hand, the published ones."""
-    settings = load_settings()
-    if published or not settings.has_agents:
-        found = list(connect().agents.list())
-    else:
-        found = local_agents(settings)
+    found = _agents(published)
     if as_json:
         show_json({one.name: one.grants for one in found} if grants else found)
     elif grants:
@@ -41,6 +42,41 @@ def list_agents(grants: bool, published: bool, as_json: bool) -> None:
     else:
         headings = ("agent", "version", "model", "input", "tools", "delegates", "description")
         show_table(headings, map(_row, found), "No worker has published an agent.")
+
+
+@agent.command("show")
+@click.argument("name")
+@_published_option
+@json_option
+def show_agent(name: str, published: bool, as_json: bool) -> None:
+    """Show what an agent takes and gives, and what it may use."""
+    known = {one.name: one for one in _agents(published)}
+    if (one := known.get(name)) is None:
+        raise no_such_agent(name, known)
+    if as_json:
+        show_json(one)
+        return
+    facts = {
+        "workflow" if one.is_workflow else "agent": f"{one.name}, version {one.version}",
+        "does": one.description,
+        "models": ", ".join(one.models),
+        "input": sketch(one.input_schema),
+        "output": sketch(one.output_schema),
+        "tools": ", ".join(f"{tool.name} ({tool.effects or 'undeclared'})" for tool in one.tools),
+        "delegates": ", ".join(one.delegates),
+        "limits": ", ".join(f"{limit}={value}" for limit, value in one.limits.items()),
+        "grants": ", ".join(one.grants),
+    }
+    for label, fact in facts.items():
+        if fact:
+            show(field(label, fact))
+
+
+def _agents(published: bool) -> list[AgentInfo]:
+    settings = load_settings()
+    if published or not settings.has_agents:
+        return list(connect().agents.list())
+    return local_agents(settings)
 
 
 def local_agents(settings: Settings) -> list[AgentInfo]:
@@ -68,7 +104,8 @@ def publish_local_agents(store: Store, wanted: str) -> None:
 
 
 def _row(one: AgentInfo) -> list[Piece]:
-    lists = (one.models, [sketch(one.input_schema)], [t.name for t in one.tools], one.delegates)
+    models = ["(workflow)"] if one.is_workflow else one.models
+    lists = (models, [sketch(one.input_schema)], [t.name for t in one.tools], one.delegates)
     cells = [brief(", ".join(names), 40) or "-" for names in lists]
     return [(one.name, "bold"), one.version, *cells, brief(one.description, 60)]
 

@@ -1,6 +1,6 @@
 """A run's progress: a line for each step that ends, a spinner for those under way, and its text."""
 
-from collections.abc import Callable
+import time
 from datetime import datetime
 from typing import NamedTuple
 
@@ -9,15 +9,19 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from stepwell.cli.display.reports import awaited, call_arguments, cost, tokens
-from stepwell.cli.display.terminal import Piece, brief, duration, err, note, styled
-from stepwell_broker.runs.reports import RunReport
+from stepwell.cli.display.calls import Calls
+from stepwell.cli.display.reports import awaited, cost, tokens
+from stepwell.cli.display.terminal import Piece, brief, counted, duration, err, note, styled
+from stepwell_shared import ids
 from stepwell_shared.records.approvals import PAST_TENSE
 from stepwell_shared.records.outcomes import Event
 from stepwell_shared.records.usage import Usage
 from stepwell_shared.records.waits import Awaited
 
 MOST_SPINNERS = 8
+# Past so many lines, a workflow's steps that go well are only counted, once in so many seconds.
+MOST_LINES = 100
+COUNT_SECONDS = 5
 _MARKS = {
     "ok": ("✓", "green"),
     "succeeded": ("✓", "green"),
@@ -35,22 +39,27 @@ class UnderWay(NamedTuple):
 class Narration:
     """All of it goes to standard error. `streamed` is the text shown of the answer so far."""
 
-    def __init__(self, inspect: Callable[[str], RunReport]) -> None:
+    def __init__(self, calls: Calls) -> None:
         self.streamed = ""
-        self._inspect = inspect
+        self._calls = calls
         self._under_way: dict[tuple[str, str], UnderWay] = {}
         self._mentioned: set[tuple[str, str]] = set()
-        self._arguments: dict[str, object] = {}
+        self._has_a_workflow = False
+        self._lines = self._untold = 0
+        self._counted_at = time.monotonic()
         self._live: Live | None = None
         self._mid_line = False
 
     def tell(self, run_id: str, depth: int, event: Event) -> None:
         data = event.data
+        self._has_a_workflow |= bool(ids.branch_of(data.get("step", "")))
+        if self._is_only_counted(run_id, event):
+            return
         match event.type.split("."):
             case ["output", verb] if depth == 0:
                 self._stream(verb, data.get("text", ""))
             case ["delegate", "started"]:
-                self.line(depth, ("→ ", "cyan"), (data["agent"], "bold"))
+                self.line(depth, ("→ ", "cyan"), self._label(run_id, event))
             case ["model" | "tool", "started"]:
                 step = UnderWay(depth, self._label(run_id, event), event.at)
                 self._under_way[run_id, data["step"]] = step
@@ -72,8 +81,7 @@ class Narration:
                 vote = f"{brief(data['actor'])} voted for it, and {data['missing']} more must"
                 self.line(depth, ("• ", "yellow"), vote)
             case ["approval", "resolved"]:
-                # An approver may have changed a call's input.
-                self._arguments.clear()
+                self._calls.note_decisions(data["id"])
                 verdict = f"{PAST_TENSE[data['action']]} by {brief(data['actor'])}"
                 self.line(depth, ("• ", "yellow"), verdict)
 
@@ -81,9 +89,10 @@ class Narration:
         """Show what is under way. Where nothing can spin, only slow steps are mentioned."""
         if self._mid_line:
             return
+        self._tell_count(when_due=True)
         if not err.is_terminal or err.is_dumb_terminal:
             for key, step in self._under_way.items():
-                if is_slow and key not in self._mentioned:
+                if is_slow and key not in self._mentioned and not self._is_long:
                     self._mentioned.add(key)
                     self.line(step.depth, "… ", step.label)
             return
@@ -100,16 +109,40 @@ class Narration:
     def line(self, depth: int, *pieces: Piece) -> None:
         if self._mid_line:
             self.pause()
+        self._lines += 1
         note("  " * depth, *pieces)
 
     def pause(self) -> None:
         """Leave the cursor at the start of a clear line, for somebody else to write on."""
+        self._tell_count(when_due=False)
         if self._live:
             self._live.stop()
             self._live = None
         if self._mid_line:
             self._mid_line = False
             note()
+
+    @property
+    def _is_long(self) -> bool:
+        return self._has_a_workflow and self._lines >= MOST_LINES
+
+    def _is_only_counted(self, run_id: str, event: Event) -> bool:
+        kind, _, verb = event.type.partition(".")
+        if not self._is_long or kind not in ("model", "tool", "delegate", "wait"):
+            return False
+        if verb == "completed" and event.data.get("status", "ok") in ("ok", "succeeded"):
+            self._under_way.pop((run_id, event.data["step"]), None)
+            self._untold += 1
+            self._tell_count(when_due=True)
+            return True
+        # A wait for the outside world is told, since somebody may have to end it.
+        return verb == "started" and (kind == "delegate" or event.data.get("kind") == "sleep")
+
+    def _tell_count(self, when_due: bool) -> None:
+        is_due = time.monotonic() - self._counted_at > COUNT_SECONDS
+        if self._untold and (is_due or not when_due):
+            untold, self._untold, self._counted_at = self._untold, 0, time.monotonic()
+            self.line(0, ("✓ ", "green"), counted(untold, "more step"))
 
     def _stream(self, verb: str, text: str) -> None:
         if verb == "delta":
@@ -130,10 +163,9 @@ class Narration:
         if "model" in data:
             return styled(("model ", "dim"), data["model"])
         if "tool" not in data:
-            return styled((data["agent"], "bold"))
-        if data["call_id"] not in self._arguments:
-            self._arguments |= call_arguments(self._inspect(run_id))
-        arguments = brief(self._arguments.get(data["call_id"], ""), 60)
+            input = ids.branch_of(data["step"]) and self._calls.input(run_id, data["step"])
+            return styled((data["agent"], "bold"), (input and f" {input}", "cyan"))
+        arguments = self._calls.input(run_id, data["call_id"])
         return styled(("tool ", "dim"), brief(data["tool"]), " ", (arguments, "cyan"))
 
     def _end(self, run_id: str, depth: int, event: Event) -> None:
@@ -164,10 +196,8 @@ class Narration:
         data = event.data
         if event.type == "model.failed":
             return f"{data['reason']}: {data['message']}"
-        if status == "error":
-            for message in self._inspect(run_id).messages:
-                if message.call_id == data["call_id"]:
-                    return message.content
+        if status == "error" and (said := self._calls.error(run_id, data["call_id"])):
+            return said
         return status.replace("_", " ")
 
 

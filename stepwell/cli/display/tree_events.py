@@ -1,11 +1,14 @@
 """The events of a run and its descendants, in an order that reads well."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events
 from stepwell_shared.records.outcomes import Event, Outcome
+
+CHILDREN_AT_ONCE = 50
 
 
 class TreeEvents:
@@ -29,7 +32,9 @@ class TreeEvents:
             for event in happened:
                 self._after = event.number
                 yield from self._with_children(event)
-        for child in self._children.values():
+        # A workflow may have thousands, so they take turns.
+        for run_id in [*islice(self._children, CHILDREN_AT_ONCE)]:
+            child = self._children[run_id] = self._children.pop(run_id)
             yield from child.read(0)
 
     def _with_children(self, event: Event) -> Iterator[tuple["TreeEvents", Event]]:
@@ -41,5 +46,6 @@ class TreeEvents:
             yield from child.read(0) if child else ()
         elif other != self.run_id:
             # The root's copy of a descendant's approval, which is told where it happened.
+            yield from self._children[other].read(0) if other in self._children else ()
             return
         yield self, event

@@ -73,6 +73,7 @@ def _agents(settings: Settings, loaded: list[AgentInfo]) -> Iterator[Finding]:
         yield Finding("problem", "agents", "No file has one.", "Assign one: a = define_agent(...)")
     known = {agent.name: agent for agent in found.agents}
     delegates = {one.name for agent in found.agents for one in agent.agents}
+    uncapped: dict[str, tuple[AgentInfo, bool]] = {}
     for agent in found.agents:
         try:
             served = LoadedAgent(agent, settings, known)
@@ -81,7 +82,8 @@ def _agents(settings: Settings, loaded: list[AgentInfo]) -> Iterator[Finding]:
             continue
         info = served.info
         loaded.append(info)
-        yield Finding("ok", "agents", f"{info.name} loads, with the keys and prices that it needs.")
+        how = "as a workflow" if info.is_workflow else "with the keys and prices that it needs"
+        yield Finding("ok", "agents", f"{info.name} loads, {how}.")
         for outage in served.outages:
             yield Finding("problem", "agents", f"agent {info.name!r}: {outage}")
         allowed = settings.permissions
@@ -90,10 +92,25 @@ def _agents(settings: Settings, loaded: list[AgentInfo]) -> Iterator[Finding]:
             cure = settings.reword(f"Add to permissions in {PROJECT_FILE}.")
             yield Finding("warning", "agents", problem, cure)
         is_paid = any(one.provider and not one.provider.free for one in served.backends)
-        if is_paid and "max_cost_micros" not in info.limits and info.name not in delegates:
-            problem = f"{info.name} has a paid model and no cost limit, so its calls are blocked."
+        if "max_cost_micros" not in info.limits:
+            uncapped[info.name] = info, is_paid
+    for name in uncapped:
+        if name not in delegates and (payer := _first_paid(name, uncapped)):
+            has = "has" if payer == name else f"delegates to {payer}, which has"
+            problem = f"{name} {has} a paid model and no cost limit, so its calls are blocked."
             cure = "Set max_cost_micros under [limits], or submit each run with a budget."
             yield Finding("warning", "agents", problem, settings.reword(cure))
+
+
+def _first_paid(root: str, uncapped: dict[str, tuple[AgentInfo, bool]]) -> str | None:
+    """Find a paid agent that `root` reaches with no cost limit on the way."""
+    reached = [root]
+    for name in reached:
+        info, is_paid = uncapped[name]
+        if is_paid:
+            return name
+        reached += [one for one in info.delegates if one in uncapped and one not in reached]
+    return None
 
 
 def _workers(store: Store, local: list[AgentInfo]) -> Iterator[Finding]:

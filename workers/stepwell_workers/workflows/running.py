@@ -1,6 +1,7 @@
 """Giving a replay its history within a time limit, and telling how its code stands afterwards."""
 
 from collections.abc import Iterator, Sequence
+from types import TracebackType
 from typing import Any, NamedTuple
 
 from stepwell_shared.cancellation import Cancellation
@@ -16,6 +17,7 @@ from stepwell_workers.workflows.runtime import new_replay
 
 # In seconds. A long history is read in slices, so that the time limit is for one entry.
 _SLICE = 0.25
+_OWN_MODULES = ("stepwell_workers.", "stepwell_shared.")
 
 
 class Failure(NamedTuple):
@@ -94,10 +96,24 @@ def _failure(replay: Replay) -> Failure | None:
     if error is None:
         return None
     leaves = list(_leaves(error))
+    for one in (error, *leaves):
+        one.__traceback__ = _users_frames(one.__traceback__) or one.__traceback__
     raised = describe(error)
     if leaves != [error]:
         raised = Raised(describe(leaves[0]).words, False, raised.trace, raised.frames)
     return Failure(raised, tuple(one.step for one in leaves if isinstance(one, CallFailed)))
+
+
+def _users_frames(trace: TracebackType | None) -> TracebackType | None:
+    """Leave out Stepwell's own frames, which are the same in every failure."""
+    frames, kept = [], None
+    while trace:
+        if not trace.tb_frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
+            frames.append(trace)
+        trace = trace.tb_next
+    for one in reversed(frames):
+        kept = TracebackType(kept, one.tb_frame, one.tb_lasti, one.tb_lineno)
+    return kept
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

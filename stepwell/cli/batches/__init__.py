@@ -1,0 +1,1 @@
+"""What commands do with many runs at once."""
