@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from stepwell_broker.runs.step_reports import StepReport
     from stepwell_broker.schedules.records import Schedule, ScheduledRun
     from stepwell_broker.sessions.stores import SessionInfo
-    from stepwell_shared.definitions.agent_options import Delegate, Memory, Stream
+    from stepwell_shared.definitions.agent_options import Compact, Delegate, Memory, Stream
     from stepwell_shared.definitions.agents import Agent, define_agent, is_agent_definition
     from stepwell_shared.definitions.ask_user import ask_user
     from stepwell_shared.definitions.catalogue import AgentInfo, ToolInfo
@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from stepwell_shared.errors import StepwellError, ToolError
     from stepwell_shared.money import usd
     from stepwell_shared.records.approvals import Approval, ApprovalRule, Decision, Vote
-    from stepwell_shared.records.messages import Message, ToolCall
+    from stepwell_shared.records.messages import Message, Summary, ToolCall
     from stepwell_shared.records.outcomes import Event, Outcome, RunError, Status
     from stepwell_shared.records.usage import Usage
     from stepwell_shared.records.waits import Awaited, Receipt
@@ -71,6 +71,7 @@ __all__ = [
     "Budget",
     "CallFailed",
     "Client",
+    "Compact",
     "Context",
     "Decision",
     "Delegate",
@@ -101,6 +102,7 @@ __all__ = [
     "StepReport",
     "StepwellError",
     "Stream",
+    "Summary",
     "Tool",
     "ToolCall",
     "ToolError",
@@ -139,7 +141,7 @@ _HOMES = {
     "stepwell_shared.definitions.workflows.definition": "define_workflow",
     "stepwell_shared.definitions.workflows.flow": "CallFailed Flow",
     "stepwell_broker.sessions.stores": "SessionInfo",
-    "stepwell_shared.definitions.agent_options": "Delegate Memory Stream",
+    "stepwell_shared.definitions.agent_options": "Compact Delegate Memory Stream",
     "stepwell_shared.definitions.agents": "Agent define_agent is_agent_definition",
     "stepwell_shared.records.approvals": "Approval ApprovalRule Decision Vote",
     "stepwell_shared.definitions.catalogue": "AgentInfo ToolInfo",
@@ -148,7 +150,7 @@ _HOMES = {
     "stepwell_shared.definitions.guards": "Allow Block Rewrite blocklist redact_personal_data",
     "stepwell_shared.definitions.hooks": "HookEvent Hooks",
     "stepwell_shared.definitions.limits": "Limits has_tool_call step_count_is total_tool_calls_is",
-    "stepwell_shared.records.messages": "Message ToolCall",
+    "stepwell_shared.records.messages": "Message Summary ToolCall",
     "stepwell_shared.definitions.models": (
         "Model ModelAdapter ModelError ModelReply ModelRequest ToolSpec"
     ),

@@ -111,7 +111,9 @@ def _with_models(
     for name in models.keys() - names:
         raise invalid_config("models", f"no agent is {name!r}.{suggest(name, names)}")
     return [
-        dataclasses.replace(agent, models=(models[agent.name],)) if agent.name in models else agent
+        dataclasses.replace(agent, models=(models[agent.name],), summarizer=None)
+        if agent.name in models
+        else agent
         for agent in agents
     ]
 

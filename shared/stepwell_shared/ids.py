@@ -30,6 +30,10 @@ def call_step(iteration: int, position: int) -> str:
     return f"t{iteration}_{position}"
 
 
+def summary_step(iteration: int) -> str:
+    return f"s{iteration}"
+
+
 def flow_step(activation: int) -> str:
     """Return the name of a workflow's own step. A producer can't know that the first is one."""
     return FIRST_STEP if activation == 1 else f"f{activation}"

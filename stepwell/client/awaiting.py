@@ -15,6 +15,7 @@ from stepwell_broker.redis.pages import Page
 from stepwell_broker.runs.events import PAST_ALL_EVENTS
 from stepwell_broker.runs.following.readers import read_async
 from stepwell_broker.runs.reports import RunReport
+from stepwell_broker.submit.busy_sessions import IfBusy
 from stepwell_broker.submit.requests import SubmitOptions
 from stepwell_broker.submit.restarts import RestartOptions
 from stepwell_shared.definitions.agents import Agent
@@ -131,6 +132,13 @@ class AsyncRun(Generic[Out]):
     async def cancel(self) -> bool:
         """Have the run and its children end. Return False if it had ended already."""
         return await _awaited(self._run.cancel)()
+
+    async def steer(self, text: str) -> None:
+        """Add a user's message before the run's next model call, through its input guards.
+
+        One that comes during the final call gets one more. On an ended run it raises CONFLICT.
+        """
+        await _awaited(self._run.steer)(text)
 
     async def resume(self, **options: Unpack[RestartOptions]) -> "AsyncRun[Out]":
         """Go on, as a new run, from where this one failed, or was blocked, cancelled or in doubt.
@@ -257,6 +265,8 @@ class _Sessions:
         """An agent's sessions, newest first. Those in DynamoDB can't be listed."""
         self.messages = _listed(client.sessions.messages)
         """The messages of a session's finished turns, oldest first."""
+        self.add = _awaited(client.sessions.add)
+        """Add whole turns from elsewhere to a session, and return how many messages that was."""
         self.delete = _awaited(client.sessions.delete)
         """Delete a session, and return whether there was one. Raise CONFLICT under a live turn."""
 
@@ -307,6 +317,7 @@ class AsyncClient:
         *,
         session_id: str | None = None,
         idempotency_key: str | None = None,
+        if_busy: IfBusy = "queue",
         **options: Unpack[SubmitOptions],
     ) -> AsyncRun[Out]: ...
     @overload
@@ -317,6 +328,7 @@ class AsyncClient:
         *,
         session_id: str | None = None,
         idempotency_key: str | None = None,
+        if_busy: IfBusy = "queue",
         **options: Unpack[SubmitOptions],
     ) -> AsyncRun[Any]: ...
     async def submit(self, agent: Any, input: object, **options: Any) -> AsyncRun[Any]:
@@ -324,6 +336,8 @@ class AsyncClient:
 
         Args:
             session_id: Makes the run a turn of this session. Turns run one at a time, in order.
+            if_busy: With a live turn in the session: "queue" behind it, "reject" with CONFLICT,
+                "interrupt" it, or "steer" it and return it. The last two need the same `user_id`.
             idempotency_key: The same key, agent and user give the same run for as long as it is
                 kept. With another input it raises CONFLICT.
             user_id: Reaches tools and delegates, and owns the session under user scope.

@@ -15,6 +15,7 @@ from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.following.readers import use_few_connections
+from stepwell_broker.submit.busy_sessions import IfBusy
 from stepwell_broker.submit.requests import (
     SubmitOptions,
     check_label,
@@ -33,7 +34,7 @@ from stepwell_shared.settings import load_settings
 In = TypeVar("In")
 Out = TypeVar("Out")
 
-_OPTIONS = ("session_id", "idempotency_key", *SubmitOptions.__annotations__)
+_OPTIONS = ("session_id", "idempotency_key", "if_busy", *SubmitOptions.__annotations__)
 
 
 class Agents:
@@ -92,6 +93,7 @@ class Client:
         *,
         session_id: str | None = None,
         idempotency_key: str | None = None,
+        if_busy: IfBusy = "queue",
         **options: Unpack[SubmitOptions],
     ) -> Run[Out]: ...
     @overload
@@ -102,6 +104,7 @@ class Client:
         *,
         session_id: str | None = None,
         idempotency_key: str | None = None,
+        if_busy: IfBusy = "queue",
         **options: Unpack[SubmitOptions],
     ) -> Run[Any]: ...
     def submit(self, agent: Agent[Any, Any] | str, input: object, **options: Any) -> Run[Any]:
@@ -109,6 +112,8 @@ class Client:
 
         Args:
             session_id: Makes the run a turn of this session. Turns run one at a time, in order.
+            if_busy: With a live turn in the session: "queue" behind it, "reject" with CONFLICT,
+                "interrupt" it, or "steer" it and return it. The last two need the same `user_id`.
             idempotency_key: The same key, agent and user give the same run for as long as it is
                 kept. With another input it raises CONFLICT.
             user_id: Reaches tools and delegates, and owns the session under user scope.
@@ -162,8 +167,8 @@ class Client:
         """
         if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
             raise invalid_input("inputs", "give a list, with one input for each run.")
-        for option in options.keys() & {"session_id", "idempotency_key"}:
-            cure = "Use submit" + ("." if option == "session_id" else ", or idempotency_keys.")
+        for option in options.keys() & {"session_id", "idempotency_key", "if_busy"}:
+            cure = "Use submit" + (", or idempotency_keys." if option == "idempotency_key" else ".")
             raise invalid_input(option, f"it belongs to a single run. {cure}")
         named = ((f"inputs[{index}]", input) for index, input in enumerate(inputs))
         return self._submit(agent, named, options, idempotency_keys)

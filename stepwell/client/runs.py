@@ -19,6 +19,7 @@ from stepwell_broker.runs.records import no_such_run, read_run
 from stepwell_broker.runs.reports import RunReport, RunSummary
 from stepwell_broker.submit.requests import check_agent_name, check_label
 from stepwell_broker.submit.restarts import RestartOptions, fork_run, resume_run
+from stepwell_broker.submit.steering import steer
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
 from stepwell_shared.ids import is_run_id
 from stepwell_shared.machine.facts import Halt
@@ -113,6 +114,13 @@ class Run(Generic[Out]):
             return False
         commits.commit(store, self.id, Halt("CANCELLED", "the run was cancelled."))
         return True
+
+    def steer(self, text: str) -> None:
+        """Add a user's message before the run's next model call, through its input guards.
+
+        One that comes during the final call gets one more. On an ended run it raises CONFLICT.
+        """
+        steer(self._store, self.id, text)
 
     def resume(self, **options: Unpack[RestartOptions]) -> "Run[Out]":
         """Go on, as a new run, from where this one failed, or was blocked, cancelled or in doubt.

@@ -1,11 +1,14 @@
-"""Reading and deleting conversations."""
+"""Reading, importing and deleting conversations."""
 
+from collections.abc import Iterable, Mapping
 from functools import partial
+from typing import Any
 
 from stepwell.client.listings import Listing
 from stepwell_broker.redis.connections import PerProcess
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
+from stepwell_broker.sessions.imports import checked_history
 from stepwell_broker.sessions.opening import open_sessions
 from stepwell_broker.sessions.stores import SessionInfo, SessionStore
 from stepwell_broker.submit.requests import check_agent_name, owner_of, session_of
@@ -39,6 +42,26 @@ class Sessions:
         """
         info, kept = self._find(agent)
         return Listing(partial(kept.page, session_of(info, session_id, user_id)))
+
+    def add(
+        self,
+        agent: str,
+        session_id: str,
+        messages: Iterable[Message | Mapping[str, Any]],
+        user_id: str | None = None,
+    ) -> int:
+        """Add whole turns from elsewhere to a session, and return how many messages that was.
+
+        No guard sees them. A history that a provider would refuse raises INVALID_INPUT.
+
+        Args:
+            user_id: The owner, which an agent with user scope requires. Otherwise it is ignored.
+        """
+        info, kept = self._find(agent)
+        session, history = session_of(info, session_id, user_id), checked_history(messages)
+        self._store.require_replicas()
+        kept.add(session, history)
+        return len(history)
 
     def delete(self, agent: str, session_id: str, user_id: str | None = None) -> bool:
         """Delete a session, and return whether there was one. Raise CONFLICT under a live turn.

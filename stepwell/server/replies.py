@@ -53,12 +53,20 @@ class Outcome(BaseModel):
     cost_micros: int
     unconfirmed_micros: int
     usage: Usage
+    agent: str = Field("", description="The agent that had the run at its end.")
 
 
 class ToolCall(BaseModel):
     id: str
     name: str
     arguments: Any
+
+
+class Summary(BaseModel):
+    """What the model was sent in place of all but the `kept` messages before this reply."""
+
+    text: str
+    kept: int
 
 
 class Message(BaseModel):
@@ -70,6 +78,9 @@ class Message(BaseModel):
     call_id: str
     name: str
     is_error: bool
+    is_steering: bool = False
+    agent: str = Field("", description="Who had taken over, after a handoff.")
+    summary: Summary | None = None
 
 
 class Event(BaseModel):
@@ -205,6 +216,8 @@ class RunSummary(BaseModel):
     waiting_for: list[Awaited]
     schedule: str | None
     is_workflow: bool = Field(description="False until it has started.")
+    current_agent: str = Field(description="Who has it now: `agent`, until a handoff.")
+    unread_steering: int
     resumed_from: str | None
     resumed_as: str | None
     forked_from: str | None
@@ -259,6 +272,10 @@ class Waited(BaseModel):
 
 class Cancelled(BaseModel):
     cancelled: bool = Field(description="False if the run had ended already.")
+
+
+class Added(BaseModel):
+    added: int
 
 
 class Deleted(BaseModel):
@@ -351,6 +368,7 @@ class Agent(BaseModel):
     session_scope: Literal["project", "user"]
     session_ttl: float | None
     is_workflow: bool
+    handoffs: list[str]
 
 
 class Queue(BaseModel):

@@ -10,6 +10,7 @@ from stepwell.client.approvals import MAX_REASON, Resolution
 from stepwell.client.listings import MAX_PAGE_SIZE
 from stepwell_broker.admission.money.budgets import WhenSpent
 from stepwell_broker.schedules.records import Overlap
+from stepwell_broker.submit.busy_sessions import IfBusy
 from stepwell_broker.submit.requests import MAX_BUDGETS, MAX_GRANTS, MAX_LABEL
 from stepwell_broker.submit.restarts import RestartOptions
 from stepwell_shared.checks import MAX_SECONDS
@@ -89,6 +90,7 @@ class RunRequest(RunOptions):
 class SubmitOptions(RunOptions):
     headers: dict[str, str] | None = Field(None, description="For tools. They are never shown.")
     start_at: AwareDatetime | None = Field(None, strict=False, description="It starts no sooner.")
+    if_busy: IfBusy = Field("queue", description="What to do if its session has a live turn.")
 
     @field_validator("start_at", mode="before")
     @classmethod
@@ -133,6 +135,16 @@ class SchedulePlan(RunRequest):
     every: _Seconds | None = None
     timezone: str = Field("UTC", max_length=200)
     overlap: Overlap = "skip"
+
+
+class Steering(Body):
+    text: str = Field(min_length=1, description="A user's message, for the next model call.")
+
+
+class History(Body):
+    messages: list[dict[str, Any]] = Field(
+        min_length=1, description="Whole turns, each message with the fields that a read gives."
+    )
 
 
 class Notification(Body):

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from stepwell_shared.definitions.agent_options import TRANSFER
 from stepwell_shared.definitions.models import (
     ModelAdapter,
     ModelError,
@@ -30,7 +31,7 @@ def scripted_model(
 ) -> ModelAdapter:
     """Return a model whose replies are `steps`, in order.
 
-    It counts the replies in the conversation to find its place, so it works on any worker.
+    It finds its place by counting the replies since any handoff, so it works on any worker.
 
     Args:
         steps: Each is text or a typed value (the answer), a `ToolCall` or a list of them, a
@@ -73,7 +74,8 @@ class _Scripted:
     def _place(self, messages: Sequence[Message]) -> int:
         place = 0
         for message in messages:
-            if message.opens_turn and place >= len(self.script):
+            is_a_handoff = message.name.startswith(TRANSFER) and not message.is_error
+            if is_a_handoff or (message.opens_turn and place >= len(self.script)):
                 place = 0
             elif message.role == "assistant" and not message.content.startswith("[No answer:"):
                 place += 1

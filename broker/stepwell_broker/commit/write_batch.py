@@ -40,8 +40,8 @@ class WriteBatch:
             if before.status == "queued":
                 # During an upgrade, a producer of format 1 may have stored it without its labels.
                 self.writes += self._label(run.spec)
-        limit = run.rules.bounds.max_cost_micros if run.rules and not before.rules else None
-        if limit is not None:
+        limit = run.rules and run.rules.bounds.max_cost_micros
+        if limit is not None and limit != (before.rules and before.rules.bounds.max_cost_micros):
             self.writes.append(w.SetField("limit", str(limit)))
 
     def add(self, effects: Iterable[e.Effect]) -> None:
@@ -90,7 +90,8 @@ class WriteBatch:
                 self.checks.append(flows.LacksField([run.spec.id], "writes"))
             case e.Inherit(cost, descendants):
                 yield w.SetField("spent", str(cost))
-                yield w.SetField("descendants", str(descendants))
+                if descendants:
+                    yield w.SetField("descendants", str(descendants))
             case e.Drop(name):
                 yield w.DropStep(name)
             case e.Keep(what, step, value):
@@ -189,7 +190,7 @@ class WriteBatch:
 
     def _pending_indexes(self) -> list[str]:
         spec, keys = self._run.spec, self._keys
-        agents = {spec.agent, *(one.agent for one in spec.ancestors[:1])}
+        agents = {spec.agent, self._run.current_agent, *(one.agent for one in spec.ancestors[:1])}
         return [
             keys.approvals(),
             *(keys.approvals(agent=agent) for agent in sorted(agents)),

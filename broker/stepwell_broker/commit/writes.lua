@@ -95,3 +95,5 @@ function writes.create_child(run, child, root, agent, state, input, record, caps
 end
 
 function writes.retain_until(run, due) redis.call('ZADD', keys.retained, due, run) end
+
+function writes.remember_key(_, key, value, ttl) redis.call('SET', key, value, 'PX', ttl) end

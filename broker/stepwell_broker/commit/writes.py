@@ -144,3 +144,11 @@ class RetainUntil(Write, frozen=True, tag="retain_until"):
     """Have the dispatcher delete this root run's tree at `due`."""
 
     due: str
+
+
+class RememberKey(Write, frozen=True, tag="remember_key"):
+    """Have an idempotency key give this run, for `ttl` ms, though its submit made none."""
+
+    key: str
+    value: str
+    ttl: str

@@ -12,7 +12,7 @@ local key = keys.run(run)
 -- How far the lane has been served, which is how the dispatcher tells lost steps from a backlog.
 redis.call('ZADD', keys.lanes, 'GT', ARGV[6], ARGV[5])
 
-local is_model = string.sub(step, 1, 1) == 'm'
+local is_model = string.find(step, '^[ms]%d') ~= nil
 local owner = (is_model or step == FINISH_STEP) and '' or step
 local rev_field, state_field = state_fields(key, step)
 local format, record, holder, rev, state, headers, input, result = unpack(redis.call('HMGET', key,

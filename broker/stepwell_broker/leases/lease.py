@@ -87,7 +87,7 @@ class Lease:
         return msgspec.json.decode(self._claim.result or "null")
 
     def transcript(self) -> list[Message]:
-        """Return the run's messages. Only a model step has them."""
+        """Return the run's messages. Only a step that asks a model has them."""
         return [decode_message(one) for one in self._claim.transcript]
 
     @property

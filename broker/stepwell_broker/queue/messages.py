@@ -34,8 +34,8 @@ def step_record(run: Run, name: str, step: Step) -> str:
         parent = ids.step_id(spec.id, ids.model_step(run.iterations))
     else:
         parent = ids.step_id(spec.parent_id, spec.parent_step) if spec.parent_id else ""
-    label = f"{spec.agent}:{step.kind}"
-    if step.subject and step.kind != StepKind.MODEL:
+    label = f"{run.current_agent}:{step.kind}"
+    if step.subject and step.kind not in (StepKind.MODEL, StepKind.SUMMARY):
         label += f":{step.subject}"
     return f"{lane} {parent} {ids.step_id(spec.root_id, ids.FIRST_STEP)} {label}"
 

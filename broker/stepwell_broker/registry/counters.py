@@ -37,7 +37,7 @@ def count_for(before: Run, event: str, data: dict[str, Any], now: int) -> Count 
         return Count(f"run {before.spec.agent} ", {data["status"]: "1"})
     if event in ("wait.started", "wait.refused", "wait.completed"):
         measure = data.get("status", event.removeprefix("wait."))
-        return Count(f"wait {before.spec.agent} {data['tool']}", {measure: "1"})
+        return Count(f"wait {before.current_agent} {data['tool']}", {measure: "1"})
     if event == "run.paused":
         return Count(f"pause {before.spec.agent} ", {"started": "1"})
     kind = _CALL_ENDS.get(event)
@@ -55,7 +55,7 @@ def count_for(before: Run, event: str, data: dict[str, Any], now: int) -> Count 
         "cost": data["cost_micros"],
         **data.get("usage", {}),
     }
-    series = f"{kind} {before.spec.agent} {data[kind]}"
+    series = f"{kind} {before.current_agent} {data[kind]}"
     return Count(series, {measure: str(amount) for measure, amount in counts.items() if amount})
 
 

@@ -55,6 +55,10 @@ class _LaterFields(Struct, frozen=True, kw_only=True):
     """What it waits for now, and until when. Its other calls may be running meanwhile."""
     schedule: str | None = None
     """The name of the schedule that submitted it. None if none did."""
+    current_agent: str = ""
+    """The agent that has it now, which is `agent` until a handoff."""
+    unread_steering: int = 0
+    """How many messages from `steer` no model has been sent. A resume takes them on."""
     is_workflow: bool = False
     """Whether code drives it, and not a model. False until it has started."""
     resumed_from: str | None = None
@@ -279,6 +283,8 @@ def _summary(
         waiting_for=tuple(awaited for part in parts for awaited in awaited_by(part)),
         schedule=spec.schedule,
         batch=spec.batch,
+        current_agent=run.current_agent,
+        unread_steering=len(run.steering),
         is_workflow=bool(run.rules and run.rules.is_workflow),
         resumed_from=spec.resumes.run_id if spec.resumes else None,
         resumed_as=(fields.get("resumed_as") or b"").decode() or None,

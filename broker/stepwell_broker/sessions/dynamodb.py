@@ -7,6 +7,7 @@ shows nothing, and doing it again writes the same items.
 
 import hashlib
 import json
+import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -115,6 +116,30 @@ class DynamoSessions:
         if first_turn(self._store, session) != run_id:
             return
         head = self._current(stored, created_at(self._store, run_id))
+        self._extend(session, stored, head, turn, run_id, replaced)
+
+    def add(self, session: Session, messages: Sequence[Message]) -> None:
+        if turn := live_turn(self._store, session):
+            raise has_a_live_turn(session, turn)
+        encoded = [msgspec.json.encode(message) for message in messages]
+        if max(map(len, encoded)) > MAX_EXTERNAL_MESSAGE:
+            problem = f"messages: DynamoDB holds {MAX_EXTERNAL_MESSAGE:,} bytes of each."
+            raise StepwellError("LIMIT_EXCEEDED", f"{problem} Shorten the longest.")
+        stored = self._head(session)
+        head = self._current(stored, self._store.read_clock())
+        self._extend(session, stored, head, encoded, f"added_{secrets.token_hex(10)}", 0)
+        self._store.call("DEL", self._store.keys.last_turn(self._store.keys.session(session)))
+
+    def _extend(
+        self,
+        session: Session,
+        stored: Item | None,
+        head: Item | None,
+        turn: Sequence[bytes],
+        run_id: str,
+        replaced: int,
+    ) -> None:
+        """`head` is the `stored` one, unless that has expired."""
         generation = head["generation"]["S"] if head else run_id
         start = max(0, _count(head) - replaced)
         common = {"v": {"N": str(FORMAT)}}

@@ -1,8 +1,11 @@
 """Sessions' messages in Redis."""
 
+import secrets
 from collections.abc import Sequence
+from math import ceil
 
 from stepwell_broker.redis.formats import check_format, newer_format
+from stepwell_broker.redis.memory import no_room
 from stepwell_broker.redis.pages import Page, check_cursor, read_index
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.searches import TwoWayPage, search_index
@@ -10,12 +13,14 @@ from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_message
 from stepwell_broker.runs.slices import read_list
 from stepwell_broker.sessions.stores import SessionInfo, has_a_live_turn
-from stepwell_broker.sessions.turns import live_turn
+from stepwell_broker.sessions.turns import live_turn, turn_of
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import Session
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import moment
+from stepwell_shared.values import to_json
 
+_ADD = Script("sessions/add_messages")
 _COPY_TURN = Script("sessions/copy_turn")
 _DELETE_SESSION = Script("sessions/delete_session")
 
@@ -63,6 +68,17 @@ class RedisSessions:
         if isinstance(reply, bytes):
             raise has_a_live_turn(session, reply.decode())
         return bool(reply)
+
+    def add(self, session: Session, messages: Sequence[Message]) -> None:
+        live_turn(self._store, session)
+        head = (to_json(turn_of(self._store.keys, session)), ceil((session.ttl or 0) * 1000))
+        match self._store.run(_ADD, *head, secrets.token_hex(8), *map(to_json, messages)):
+            case [b"newer"]:
+                raise newer_format(f"session {session.id!r}")
+            case [b"live", turn]:
+                raise has_a_live_turn(session, turn.decode())
+            case [reply] if reply != b"ok":
+                raise no_room(reply)
 
     def append(self, session: Session, run_id: str, replaced: int = 0) -> None:
         if session.external:

@@ -48,6 +48,9 @@ class SessionStore(Protocol):
     def delete(self, session: Session) -> bool:
         """Return whether there was such a session. Raise CONFLICT under a live turn."""
 
+    def add(self, session: Session, messages: Sequence[Message]) -> None:
+        """Add whole turns from elsewhere. Raise CONFLICT under a live turn."""
+
     def append(self, session: Session, run_id: str, replaced: int = 0) -> None:
         """Copy a finished turn from Redis, over the last `replaced` messages. Safe to repeat."""
 

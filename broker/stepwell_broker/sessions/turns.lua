@@ -2,21 +2,28 @@
 -- One whose messages are in another store has its turns here, and no index.
 -- @include queue/steps
 
+local function open_session(session, seq)
+  if redis.call('HSETNX', session.key, 'v', FORMAT) == 1 then
+    redis.call('HSET', session.key, 'id', session.id, 'created', whole(now), 'updated', whole(now))
+    redis.call('ZADD', session.index, redis.call('INCR', keys.sequence), session.key)
+  end
+  raise_format(session.key)
+  redis.call('ZADD', keys.recent_sessions, seq, session.key)
+  -- A session is not idle while it has a live turn.
+  redis.call('PERSIST', session.key)
+  redis.call('PERSIST', keys.session_messages(session.key))
+  redis.call('ZREM', keys.idle_sessions, session.index .. ' ' .. session.key)
+end
+
+local function start_idle_time(session, index, ttl)
+  redis.call('PEXPIREAT', session, whole(now + ttl))
+  redis.call('PEXPIREAT', keys.session_messages(session), whole(now + ttl))
+  redis.call('ZADD', keys.idle_sessions, now + ttl + 1, index .. ' ' .. session)
+end
+
 -- It returns whether the run is first.
 local function join_turns(run, session)
-  if session.index then
-    if redis.call('HSETNX', session.key, 'v', FORMAT) == 1 then
-      redis.call('HSET', session.key, 'id', session.id, 'created', whole(now),
-        'updated', whole(now))
-      redis.call('ZADD', session.index, redis.call('INCR', keys.sequence), session.key)
-    end
-    raise_format(session.key)
-    redis.call('ZADD', keys.recent_sessions, redis.call('HGET', keys.run(run), 'seq'), session.key)
-    -- A session is not idle while it has a live turn.
-    redis.call('PERSIST', session.key)
-    redis.call('PERSIST', keys.session_messages(session.key))
-    redis.call('ZREM', keys.idle_sessions, session.index .. ' ' .. session.key)
-  end
+  if session.index then open_session(session, redis.call('HGET', keys.run(run), 'seq')) end
   redis.call('SET', keys.last_turn(session.key), run)
   redis.call('HSET', keys.run(run), 'session', session.key)
   return redis.call('RPUSH', keys.session_turns(session.key), run) == 1
@@ -51,8 +58,6 @@ function writes.end_turn(run, session, index, copy, ttl, replaced)
     redis.call('ZREM', index, session)
     redis.call('ZREM', keys.recent_sessions, session)
   elseif index ~= '' and ttl > 0 then
-    redis.call('PEXPIREAT', session, whole(now + ttl))
-    redis.call('PEXPIREAT', messages, whole(now + ttl))
-    redis.call('ZADD', keys.idle_sessions, now + ttl + 1, index .. ' ' .. session)
+    start_idle_time(session, index, ttl)
   end
 end

@@ -15,6 +15,9 @@ local function refusal_of(submission)
   if session and is_newer(redis.call('HGET', session.key, 'v')) then return {'newer session'} end
   local batch = submission.batch
   if batch and is_newer(redis.call('HGET', batch.key, 'v')) then return {'newer batch'} end
+  local last = submission.if_idle and redis.call('LINDEX', keys.session_turns(session.key), -1)
+  local status = last and redis.call('HGET', keys.run(last), 'status')
+  if status == 'queued' or status == 'running' or status == 'waiting' then return {'busy', last} end
   if not submission.room then return nil end
   local queued = redis.call('ZCARD', keys.runs('queued'))
   if not submission.start and queued + submission.room.runs > submission.most_queued then
@@ -34,7 +37,10 @@ end
 -- From ARGV[from] on, each run has its id, state, input and first step's record. Those whose id is
 -- in `unwanted` are left out, which must not be all.
 local function accept(submission, from, unwanted)
-  local first
+  local first, interrupt = nil, submission.interrupt
+  for _, run in ipairs(interrupt and interrupt.runs or {}) do
+    send_signal(run, interrupt.name, interrupt.signal, whole(now))
+  end
   for i = from, #ARGV, 4 do
     local run, record = ARGV[i], ARGV[i + 3]
     if not (unwanted and unwanted[run]) then

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypedDict
 
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import WAIT_FOR_A_WORKER, Catalogue
 from stepwell_broker.submit import submissions, tracing
+from stepwell_broker.submit.busy_sessions import IfBusy, submit_turn
 from stepwell_shared.checks import MAX_SECONDS, check_name
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.definitions.limits import Bounds, Limits, lowest, set_in
@@ -67,6 +69,7 @@ def submit_runs(
     start_at: datetime | None = None,
     batch: str | None = None,
     on_added: Callable[[int], object] = lambda count: None,
+    if_busy: IfBusy = "queue",
     **options: Any,
 ) -> list[str]:
     """Create a run for each input, which comes with its name for errors. All, or none."""
@@ -81,7 +84,10 @@ def submit_runs(
         keys = _checked_keys(idempotency_keys, len(stored))
     with tracing.submitting(agent) as trace:
         spec = replace(spec, trace=trace, start_at=due, batch=batch)
-        return submissions.submit(store, spec, stored, headers, keys, on_added)
+        submit = partial(submissions.submit, store, spec, stored, headers, keys, on_added)
+        if if_busy == "queue":
+            return submit()
+        return [submit_turn(store, spec, stored[0], idempotency_key, if_busy, submit)]
 
 
 def _checked_keys(given: object, count: int) -> list[str]:

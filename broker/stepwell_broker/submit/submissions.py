@@ -20,6 +20,7 @@ from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.labels import label_indexes, labels_of
 from stepwell_broker.runs.records import first_records
+from stepwell_broker.sessions.stores import has_a_live_turn
 from stepwell_broker.sessions.turns import Turn, turn_of
 from stepwell_shared.errors import NoRoom, StepwellError
 from stepwell_shared.ids import new_run_id
@@ -34,6 +35,8 @@ BYTES_IN_A_SCRIPT = 1024 * 1024
 # What a queued run takes in Redis beside its input, with its Celery message.
 BYTES_FOR_A_RUN = 2500
 _KEYS_AT_ONCE = 1000
+
+INTERRUPT = "interrupt"
 
 _SUBMIT = Script("submit/submit")
 
@@ -51,7 +54,19 @@ class _Start(Struct):
     at: str
 
 
-class _IdempotencyKey(Struct):
+class _Interruption(Struct):
+    """The signal that cancels a session's earlier turns."""
+
+    runs: Sequence[str]
+    name: str
+    signal: str
+
+
+class Busy(StepwellError):
+    """A CONFLICT: the session has a live turn."""
+
+
+class IdempotencyKey(Struct):
     key: str
     digest: str
     text: str
@@ -79,10 +94,12 @@ class Submission(Struct, omit_defaults=True):
     labels: list[str] | None = None
     room: _Room | None = None
     session: Turn | None = None
-    idempotency: list[_IdempotencyKey] | None = None
+    idempotency: list[IdempotencyKey] | None = None
     batch: _Batch | None = None
     start: _Start | None = None
     line: str | None = None
+    interrupt: _Interruption | None = None
+    if_idle: bool = False
 
 
 def submit(
@@ -92,17 +109,23 @@ def submit(
     headers: Mapping[str, str],
     idempotency_keys: Sequence[str] = (),
     on_added: Callable[[int], object] = lambda count: None,
+    interrupts: Sequence[str] = (),
+    if_idle: bool = False,
 ) -> list[str]:
     """Create a run like `spec` for each input, given as JSON, and return their ids.
 
     There is a key for each input, or none. `on_added` is told how many each script created.
     """
-    keys = [*map(partial(_idempotency_key, store, spec), idempotency_keys, inputs)]
+    keys = [*map(partial(idempotency_for, store, spec), idempotency_keys, inputs)]
     store.require_replicas()
     # A lone key is left to the script, which saves a round trip.
-    run_ids = _earlier_runs(store, keys) if len(keys) > 1 else {}
+    run_ids = earlier_runs(store, keys) if len(keys) > 1 else {}
     missing = [index for index in range(len(inputs)) if index not in run_ids]
     submission = submission_for(store, spec, [inputs[index] for index in missing], headers)
+    submission.if_idle = if_idle
+    if interrupts:
+        halt = Halt("CANCELLED", "a later turn of its session interrupted it.")
+        submission.interrupt = _Interruption(interrupts, INTERRUPT, to_json(halt))
     largest = max(map(len, inputs), default=1) + len(submission.headers)
     at_once = min(RUNS_IN_A_SCRIPT, BYTES_IN_A_SCRIPT // largest + 1)
     for start in range(0, len(missing), at_once):
@@ -122,13 +145,13 @@ def submit(
     return [run_ids[index] for index in range(len(inputs))]
 
 
-def _idempotency_key(store: Store, spec: RunSpec, text: str, input: str) -> _IdempotencyKey:
+def idempotency_for(store: Store, spec: RunSpec, text: str, input: str) -> IdempotencyKey:
     asked = [msgspec.json.decode(input), spec.session and spec.session.id]
     digest = hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest()[:32]
-    return _IdempotencyKey(store.keys.idempotency(spec.agent, spec.user_id, text), digest, text)
+    return IdempotencyKey(store.keys.idempotency(spec.agent, spec.user_id, text), digest, text)
 
 
-def _earlier_runs(store: Store, keys: Sequence[_IdempotencyKey]) -> dict[int, str]:
+def earlier_runs(store: Store, keys: Sequence[IdempotencyKey]) -> dict[int, str]:
     """Return the runs that keys have given, by position. Raise at a conflict."""
     found = {}
     for start in range(0, len(keys), _KEYS_AT_ONCE):
@@ -141,7 +164,7 @@ def _earlier_runs(store: Store, keys: Sequence[_IdempotencyKey]) -> dict[int, st
     return found
 
 
-def _conflict(key: _IdempotencyKey, earlier: str) -> StepwellError:
+def _conflict(key: IdempotencyKey, earlier: str) -> StepwellError:
     problem = f"idempotency key {key.text!r:.80} gave run {earlier}, which has another input"
     return StepwellError("CONFLICT", f"{problem} or session. Use a new key.")
 
@@ -204,6 +227,8 @@ def refusal_in(store: Store, spec: RunSpec, reply: Any) -> StepwellError:
             return newer_format(f"session {spec.session.id!r}")
         case [b"newer batch"]:
             return newer_format(f"batch {spec.batch!r}")
+        case [b"busy", turn] if spec.session:
+            return Busy("CONFLICT", has_a_live_turn(spec.session, turn.decode()).message)
         case [b"full", queued]:
             most = store.settings.max_queued_runs
             return NoRoom(

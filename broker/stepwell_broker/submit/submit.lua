@@ -4,7 +4,7 @@
 -- ARGV[3..] for each run: id, state, input, first step's record
 -- Returns   {'ok', now, sent, the run that each idempotency key gives} | {'conflict', position, run}
 --           | {'no budget', position} | {'newer budget', position} | {'newer session'}
---           | {'newer batch'} | {'full', queued} | {'no memory'} | {'no info'}
+--           | {'newer batch'} | {'full', queued} | {'no memory'} | {'no info'} | {'busy', run}
 -- @include submit/accept
 local submission = cjson.decode(ARGV[2])
 local idempotency, given, unwanted, missing = submission.idempotency or {}, {}, {}, (#ARGV - 2) / 4

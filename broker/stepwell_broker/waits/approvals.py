@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from stepwell_broker.commit.commits import try_commit
 from stepwell_broker.commit.script import Fenced
+from stepwell_broker.redis.batch import Write
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import Snapshot, decode_decision, read_run, read_snapshot
@@ -46,7 +47,13 @@ def already_decided(decision: Decision) -> StepwellError:
 
 
 def decide(
-    store: Store, approval_id: str, action: Action, actor: str, seen: str | None, **details: Any
+    store: Store,
+    approval_id: str,
+    action: Action,
+    actor: str,
+    seen: str | None,
+    writes: Sequence[Write] = (),
+    **details: Any,
 ) -> Decision:
     """Record a decision or a vote, unless the request is decided, or is no longer as `seen`."""
     place = ids.place_of_approval(approval_id)
@@ -79,7 +86,7 @@ def decide(
         )
         if refusal := votes.refusal(snapshot.run, fact):
             raise refusal
-        match try_commit(store, snapshot, [fact]):
+        match try_commit(store, snapshot, [fact], writes=writes):
             case Fenced():
                 raise _no_such_approval(approval_id)
             case Snapshot(run=run) if vote := _as_a_vote(run, fact):

@@ -17,6 +17,29 @@ from stepwell_shared.checks import (
 )
 from stepwell_shared.definitions.guards import Guard
 from stepwell_shared.definitions.limits import Limits
+from stepwell_shared.definitions.models import Model, ModelAdapter
+
+TRANSFER = "transfer_to_"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compact(Options):
+    """When and how older messages are replaced by a summary, in what the model is sent."""
+
+    at_tokens: int
+    """Compact when a request would pass this many tokens, reckoned at four bytes each."""
+    keep_turns: int = 4
+    """Earlier turns that stay as they are. In a run that is too long, its last replies."""
+    model: "str | Model | ModelAdapter | None" = None
+    """What writes the summary. An id is at the agent's provider, and None is the agent's model."""
+    instructions: str | None = None
+    """Its system prompt. None asks for the facts, decisions, actions taken and open requests."""
+
+    def __post_init__(self) -> None:
+        check_count("Compact.at_tokens", self.at_tokens, 1)
+        check_count("Compact.keep_turns", self.keep_turns, 0)
+        if self.instructions is not None:
+            check_text("Compact.instructions", self.instructions)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,10 +52,13 @@ class Memory(Options):
     """Caps what the model is sent, never what is stored. The current turn is always sent whole."""
     ttl: float | None = None
     """Seconds without a turn, after which a session is gone. None keeps it for ever."""
+    compact: Compact | None = None
+    """Has older messages summarized. None only leaves them out."""
 
     def __post_init__(self) -> None:
         check_choice("Memory.scope", self.scope, ("project", "user"))
         check_count("Memory.max_session_messages", self.max_session_messages, 1)
+        check_instance("Memory.compact", self.compact, Compact)
         if self.ttl is not None:
             check_seconds("Memory.ttl", self.ttl)
 
@@ -84,3 +110,7 @@ def checked_guards(place: str, guards: object) -> tuple[Guard, ...]:
     for guard in listed:
         check_takes_two(place, guard, "(value, ctx)")
     return listed
+
+
+def transfer_tool_name(agent: str) -> str:
+    return f"{TRANSFER}{agent.replace('-', '_')}"

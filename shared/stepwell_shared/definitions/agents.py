@@ -22,7 +22,13 @@ from stepwell_shared.checks import (
     first_sentence,
     refuse_unknown_options,
 )
-from stepwell_shared.definitions.agent_options import Delegate, Memory, Stream, checked_guards
+from stepwell_shared.definitions.agent_options import (
+    Delegate,
+    Memory,
+    Stream,
+    checked_guards,
+    transfer_tool_name,
+)
 from stepwell_shared.definitions.guards import Guard
 from stepwell_shared.definitions.hooks import Hooks
 from stepwell_shared.definitions.limits import Limits, StopCondition
@@ -94,6 +100,10 @@ class Agent(Generic[In, Out]):
     """Whether delegates, and calls whose effects are "none" or "read", may run side by side."""
     defined_in: Path
     """The file that defined it."""
+    handoffs: tuple[str, ...] = ()
+    """The names of the agents that it may hand its run over to."""
+    summarizer: Model | ModelAdapter | None = None
+    """The model that `Memory.compact` names. None if it names none."""
     workflow: WorkflowCode | None = None
     """Internal: the function that drives it. None if a model does."""
 
@@ -123,6 +133,7 @@ def define_agent(
     output_retries: int = 0,
     tools: Iterable[Tool[..., Any] | RemoteTool] = (),
     agents: Iterable[str | Delegate] = (),
+    handoffs: Iterable[str] = (),
     memory: Memory | None = None,
     limits: Limits | None = None,
     stop_when: StopCondition | Iterable[StopCondition] = (),
@@ -153,6 +164,7 @@ def define_agent(
         output_retries: Times that an invalid answer goes back to the model before INVALID_OUTPUT.
         tools: Tools made by `define_tool` or `McpServer.tool`.
         agents: Agents to delegate to: each a name, or a `Delegate` that narrows the child.
+        handoffs: Names of the agents that it may hand the run, and the session's later turns, to.
         memory: How it keeps its sessions. None is `Memory()`.
         limits: Limits for each of its runs. The lowest of those set wins.
         stop_when: Conditions such as `has_tool_call(name)`, checked after each batch of calls. If
@@ -187,11 +199,12 @@ def define_agent(
         answer = checked_shape("output", output)
         delegates = checked_items("agents", agents, str | Delegate, "agent names or Delegate(...)")
         stop_when = [stop_when] if isinstance(stop_when, StopCondition) else stop_when
+        models = _models(model, auth, fallbacks)
         agent = Agent[In, Out](
             name=name,
             description=description,
             version=version,
-            models=_models(model, auth, fallbacks),
+            models=models,
             instructions=instructions,
             instructions_file=defined_in.parent / instructions_file if instructions_file else None,
             input=checked_shape("input", input),
@@ -200,6 +213,8 @@ def define_agent(
             output_retries=output_retries,
             tools=checked_items("tools", tools, Tool | RemoteTool, "tools made by define_tool"),
             agents=tuple(Delegate(one) if isinstance(one, str) else one for one in delegates),
+            handoffs=checked_items("handoffs", handoffs, str, "agent names"),
+            summarizer=_summarizer(memory, models[0]),
             memory=memory or Memory(),
             limits=limits or Limits(),
             stop_when=checked_items("stop_when", stop_when, StopCondition, "stop conditions"),
@@ -274,6 +289,17 @@ def _models(model: Any, auth: str | None, fallbacks: object) -> tuple[Model | Mo
     return models
 
 
+def _summarizer(memory: Memory | None, first: Model | ModelAdapter) -> Model | ModelAdapter | None:
+    model = memory.compact.model if memory and memory.compact else None
+    if isinstance(model, str):
+        if not isinstance(first, Model):
+            raise invalid_config("Compact.model", "name its provider too: Model(id, auth=...).")
+        return Model(model, auth=first.auth)
+    if model is not None and not isinstance(model, Model):
+        check_adapter("Compact.model", model)
+    return model
+
+
 def check_adapter(option: str, adapter: Any) -> None:
     needed = ("id", "capabilities", "max_call_cost_micros", "generate")
     if missing := [member for member in needed if not hasattr(adapter, member)]:
@@ -288,6 +314,9 @@ def check_adapter(option: str, adapter: Any) -> None:
 
 def check_tools(agent: Agent[Any, Any]) -> None:
     names = [tool.name for tool in agent.tools] + [one.tool_name for one in agent.agents]
+    names += map(transfer_tool_name, agent.handoffs)
+    if agent.name in agent.handoffs:
+        raise invalid_config("handoffs", "it can't hand over to itself. Name only other agents.")
     for name, count in Counter(names).items():
         if count > 1:
             raise invalid_config("tools", f"{count} tools are named {name!r}. Rename or drop one.")

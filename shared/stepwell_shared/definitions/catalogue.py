@@ -55,3 +55,5 @@ class AgentInfo(Struct, frozen=True):
     """Where its sessions are: the workers' `[agent_sessions]` settings."""
     is_workflow: bool = False
     """Whether code drives it, and not a model."""
+    handoffs: tuple[str, ...] = ()
+    """The names of the agents that it may hand a run over to."""

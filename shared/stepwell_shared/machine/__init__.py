@@ -15,7 +15,7 @@ from typing import assert_never
 from stepwell_shared.machine import calls, clocks, delegation, endings, retries, waits
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft, Driver
-from stepwell_shared.machine.drivers import agent_loop, branch, model_calls, workflow
+from stepwell_shared.machine.drivers import agent_loop, branch, model_calls, summaries, workflow
 from stepwell_shared.machine.effects import Effect, Inherit
 from stepwell_shared.machine.state import Run
 from stepwell_shared.machine.waits import approvals, notifications
@@ -54,6 +54,16 @@ def _record(draft: Draft, fact: f.Fact) -> None:
     match fact:
         case f.Opened():
             agent_loop.open_run(draft, fact)
+        case f.HandedOver():
+            agent_loop.change_rules(draft, fact.rules)
+        case f.Steered():
+            agent_loop.keep_steering(draft, fact)
+        case f.SteeringVetted():
+            agent_loop.take_steering(draft, fact)
+        case f.SummaryDue():
+            summaries.begin(draft, fact.step)
+        case f.Summarized():
+            summaries.end(draft, fact)
         case f.InputAccepted():
             agent_loop.accept_input(draft, fact)
         case f.ModelStarted():

@@ -13,7 +13,17 @@ from stepwell_shared.records.waitlists import Waitlist
 
 # Values that are kept beside the state, because they can be large.
 Kept = Literal[
-    "input", "unaccepted", "unedited", "reply", "result", "late", "trace", "wait", "votes"
+    "input",
+    "unaccepted",
+    "unedited",
+    "reply",
+    "result",
+    "late",
+    "trace",
+    "wait",
+    "votes",
+    "steering",
+    "summary",
 ]
 
 
@@ -94,10 +104,10 @@ class RequireNoWrites(Struct, frozen=True):
 
 
 class Inherit(Struct, frozen=True):
-    """Count what the run's predecessor spent and spawned against its limits."""
+    """Count what was spent and spawned before the run had its present limits."""
 
     cost: int
-    descendants: int
+    descendants: int | None = None
 
 
 class Drop(Struct, frozen=True):

@@ -64,7 +64,9 @@ def _finish(draft: Draft) -> None:
         _put_away_input(draft, ending)
     draft.driver.close(draft)
     output = draft.output if ending.status == "succeeded" else None
-    outcome = Outcome(ending.status, output, ending.error, run.cost, run.unconfirmed, run.usage)
+    outcome = Outcome(
+        ending.status, output, ending.error, run.cost, run.unconfirmed, run.usage, run.current_agent
+    )
     draft.set(ended=True)
     clocks.stop(draft)
     draft.emit("run.completed", status=ending.status, error=ending.error, cost_micros=run.cost)

@@ -7,7 +7,14 @@ from msgspec import Struct, field
 from stepwell_shared.definitions.models import Reason
 from stepwell_shared.errors import Code
 from stepwell_shared.machine.history import CallStatus, Entry
-from stepwell_shared.machine.state import Call, Predecessor, RetrySafety, Rules, Spending
+from stepwell_shared.machine.state import (
+    Call,
+    NewSummary,
+    Predecessor,
+    RetrySafety,
+    Rules,
+    Spending,
+)
 from stepwell_shared.records.approvals import Action, ApprovalRule
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import Outcome, RunError
@@ -25,6 +32,39 @@ class Bill(Struct, frozen=True):
 
 class Opened(Struct, frozen=True):
     rules: Rules
+
+
+class HandedOver(Struct, frozen=True):
+    """The rules of the agent that has taken the run over."""
+
+    rules: Rules
+
+
+class Steered(Struct, frozen=True):
+    """A user's message for the next model call. No guard has seen it yet."""
+
+    id: str
+    text: str
+
+
+class SteeringVetted(Struct, frozen=True):
+    """`text` is as the guards left it, or None if they refused it."""
+
+    id: str
+    text: str | None
+
+
+class SummaryDue(Struct, frozen=True):
+    step: str
+
+
+class Summarized(Struct, frozen=True):
+    """With no `summary` the run goes on without one. `failure` is a model's reason and message."""
+
+    step: str
+    summary: NewSummary | None = None
+    bill: Bill = Bill()
+    failure: tuple[str, str] | None = None
 
 
 class InputAccepted(Struct, frozen=True):
@@ -115,6 +155,8 @@ class TakenOver(Struct, frozen=True):
     turn_bytes: int = 0
     replaced_messages: int = 0
     calls: tuple[NewCall, ...] = ()
+    steering: tuple[Steered, ...] = ()
+    summary: NewSummary | None = None
     # Of a workflow: its history's length and its code's place in that, and its last branch.
     read: int = 0
     fed: int = 0
@@ -374,6 +416,11 @@ Signal = (
 Fact = (
     Signal
     | Opened
+    | HandedOver
+    | Steered
+    | SteeringVetted
+    | SummaryDue
+    | Summarized
     | InputAccepted
     | ModelStarted
     | ModelReplied

@@ -11,6 +11,7 @@ from stepwell_shared.records.outcomes import RunError
 
 MAX_HOOK_TRIES = 20
 MAX_FOLLOW_UP_DELAY = 300
+_ASK_A_MODEL = (StepKind.MODEL, StepKind.SUMMARY)
 
 
 def defer(draft: Draft, fact: f.Deferred) -> None:
@@ -20,7 +21,7 @@ def defer(draft: Draft, fact: f.Deferred) -> None:
 
 def undo_start(draft: Draft, fact: f.NotStarted) -> None:
     name = fact.step
-    if draft.run.steps[name].kind == StepKind.MODEL:
+    if draft.run.steps[name].kind in _ASK_A_MODEL:
         why = f"not started: it waits for {fact.waits_for}"
         model_calls.emit_failure(draft, name, "unavailable", why, f.Bill())
     else:
@@ -49,9 +50,11 @@ def _recover(draft: Draft, name: str, why: str) -> None:
     if step.kind == StepKind.TOOL and step.started:
         calls.follow_failure_table(draft, name, "lost its worker", why, f.Bill(None))
         return
-    if step.kind == StepKind.MODEL and step.started:
+    if step.kind in _ASK_A_MODEL and step.started:
         model_calls.emit_failure(draft, name, "unavailable", why, f.Bill(None))
-    if step.lost_tries < MAX_TRIES:
+    if step.kind == StepKind.SUMMARY:
+        draft.drop(name)
+    elif step.lost_tries < MAX_TRIES:
         draft.enqueue(name, step)
     elif step.kind == StepKind.MODEL:
         problem = f"{MAX_TRIES} workers died in this model step. Their logs say what it ran."

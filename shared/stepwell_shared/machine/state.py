@@ -16,6 +16,7 @@ from stepwell_shared.settings import DEFAULT_QUEUE
 from stepwell_shared.values import as_text, to_json
 
 MAX_TRIES = 3
+MOST_STEERING = 100
 A_BUDGET = "budget"
 
 # The rows of the failure table: what repeating a tool could do.
@@ -28,6 +29,7 @@ class StepKind(StrEnum):
 
     MODEL = "model"
     FLOW = "flow"
+    SUMMARY = "summary"
     TOOL = "tool"
     DELEGATE = "delegate"
     COLLECT = "collect"
@@ -97,6 +99,13 @@ class Predecessor(Record, frozen=True):
     spent: Spending = Spending()
 
 
+class NewSummary(Record, frozen=True):
+    """A summary that no reply carries yet. `start` is of what it leaves, from the run's input."""
+
+    text: str
+    start: int
+
+
 class ForkPoint(Record, frozen=True):
     run_id: str
     step: str
@@ -159,6 +168,8 @@ class Rules(Record, frozen=True):
     retry_delay: float = 0.5
     retention: float = 7 * 86_400
     is_workflow: bool = False
+    # Whose they are, as in `Run.agent`. After a handoff, the next model step brings the new ones.
+    agent: str = ""
 
     def content_of(self, result: Any) -> str:
         """Return a call's result as its driver reads it: code must tell text from a number."""
@@ -220,6 +231,7 @@ class Call(Record, frozen=True):
     delegate: str | None = None
     queue: str = DEFAULT_QUEUE
     side_by_side: bool = False
+    handoff: str | None = None
     phase: Phase = Phase.PLANNED
     retry_safety: RetrySafety = field(default="harmless", name="hazard")
     tries: int = 0
@@ -314,6 +326,16 @@ class Run(Record, frozen=True):
     window_bytes: int | None = None
     # How many of its session's last messages are those of the turn that it resumes.
     replaced_messages: int = 0
+    # The agent that it was handed over to, unless that is the submitted one.
+    agent: str = ""
+    # The ids of the user's messages that no model has been sent, how many came in all, and how many
+    # answers were not final because of one.
+    steering: tuple[str, ...] = ()
+    times_steered: int = 0
+    overtaken_answers: int = 0
+    # The model call before which a summary was last tried, and whether that gave one.
+    summarized_for: int = 0
+    has_new_summary: bool = False
     workflow: Workflow | None = None
     branch: str = ""
     # Whether a write took effect here or below. Only a workflow above needs to know.
@@ -354,6 +376,10 @@ class Run(Record, frozen=True):
         return self.budget_deadline is not None or any(
             call.wait or call.child_waits for call in self.calls.values()
         )
+
+    @property
+    def current_agent(self) -> str:
+        return self.agent or self.spec.agent
 
     @property
     def spending(self) -> Spending:

@@ -27,6 +27,15 @@ class Opaque(Struct, frozen=True, omit_defaults=True):
     prefix: str = ""
 
 
+class Summary(Struct, frozen=True):
+    """What a model was sent in place of older messages."""
+
+    text: str
+    """What the summarizing model wrote."""
+    kept: int
+    """How many of the messages before this reply it was sent too. The summary is of all others."""
+
+
 class Message(Struct, frozen=True, omit_defaults=True):
     """One message of a conversation."""
 
@@ -46,12 +55,18 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """What the provider wants back unchanged, such as signed reasoning."""
     fitted: dict[str, int] | None = None
     """In a reply: the bytes of messages that fit each model whose context has overflowed."""
+    is_steering: bool = False
+    """Marks a user message that came in the middle of a run."""
+    agent: str = ""
+    """The agent that had taken over by then, after a handoff. Empty for the submitted agent."""
+    summary: Summary | None = None
+    """In the first reply after a compaction: the summary, which later calls are sent too."""
 
     @property
     def opens_turn(self) -> bool:
         # A user message marked as an error is Stepwell asking the model to correct its answer.
         """Whether it is a run's input, which begins a turn."""
-        return self.role == "user" and not self.is_error
+        return self.role == "user" and not (self.is_error or self.is_steering)
 
 
 def window(history: Sequence[Message], cap: int) -> Sequence[Message]:

@@ -56,6 +56,8 @@ class Outcome(Struct, Generic[T], frozen=True):
     """The part of the cost that was charged at a call's ceiling. The real bill may be lower."""
     usage: Usage = Usage()
     """The tokens that it and its descendants took."""
+    agent: str = ""
+    """The agent that had the run at its end, after any handoff. Empty in format 1."""
 
 
 class Event(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """`stepwell run`"""
 
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -11,6 +11,7 @@ from stepwell.cli.inputs import input_for, typed_text
 from stepwell.cli.local_worker import LocalWorker
 from stepwell.cli.options import json_option, submit_options
 from stepwell_broker.registry.catalogue import Catalogue
+from stepwell_broker.submit.busy_sessions import IfBusy
 from stepwell_broker.submit.requests import check_agent_name
 from stepwell_shared.checks import check_seconds
 
@@ -22,9 +23,20 @@ from stepwell_shared.checks import check_seconds
 @click.option(
     "--timeout", type=float, metavar="SECONDS", help="Give up waiting. It is not cancelled."
 )
+@click.option(
+    "--if-busy",
+    type=click.Choice(get_args(IfBusy)),
+    default="queue",
+    help="What to do if the session has a live turn.  [default: queue]",
+)
 @json_option
 def run(
-    agent: str, input: str, options: dict[str, Any], timeout: float | None, as_json: bool
+    agent: str,
+    input: str,
+    options: dict[str, Any],
+    timeout: float | None,
+    if_busy: IfBusy,
+    as_json: bool,
 ) -> None:
     """Run an agent, and follow it to its answer. Ctrl-C cancels it.
 
@@ -34,7 +46,7 @@ def run(
     check_agent_name(agent)
     if timeout is not None:
         check_seconds("--timeout", timeout)
-    text = typed_text(input)
+    text, options = typed_text(input), options | {"if_busy": if_busy}
     stop_as_on_ctrl_c()
     client = connect()
     store = store_of(client)

@@ -102,6 +102,16 @@ def watch(run_id: str, after: int, as_json: bool) -> None:
 
 @runs.command()
 @click.argument("run_id", metavar="RUN")
+@click.argument("text")
+@json_option
+def steer(run_id: str, text: str, as_json: bool) -> None:
+    """Add a user's message before a run's next model call."""
+    connect().run(run_id).steer(text)
+    show_json({"id": run_id}) if as_json else show(f"{run_id} will be told at its next model call.")
+
+
+@runs.command()
+@click.argument("run_id", metavar="RUN")
 @json_option
 def cancel(run_id: str, as_json: bool) -> None:
     """End a run and its children. A write that has begun is waited for."""

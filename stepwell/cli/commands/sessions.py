@@ -1,17 +1,20 @@
 """`stepwell sessions`"""
 
+import json
+from typing import TextIO
+
 import click
 
 from stepwell.cli.connection import connect
 from stepwell.cli.display.reports import message_lines
 from stepwell.cli.display.terminal import local_time, show, show_json, show_table
 from stepwell.cli.options import count_option, first, json_option, user_option
-from stepwell_shared.errors import StepwellError
+from stepwell_shared.errors import StepwellError, invalid_input
 
 
 @click.group()
 def sessions() -> None:
-    """List, read and delete conversations. An agent that keeps them by user needs --user."""
+    """List, read, import and delete conversations. Those kept by user need --user."""
 
 
 @sessions.command("list")
@@ -50,6 +53,25 @@ def show_session(agent: str, session_id: str, user_id: str | None, as_json: bool
         return
     for line in message_lines(messages):
         show(line)
+
+
+@sessions.command("add")
+@click.argument("agent")
+@click.argument("session_id", metavar="SESSION")
+@click.argument("file", type=click.File(encoding="utf-8-sig"))
+@user_option
+@json_option
+def add_to_session(
+    agent: str, session_id: str, file: TextIO, user_id: str | None, as_json: bool
+) -> None:
+    """Add whole turns to a session. FILE is a JSON list, as `show --json` prints, or -."""
+    try:
+        messages = json.load(file)
+    except (ValueError, RecursionError) as error:
+        problem = f"it is not JSON in UTF-8 ({error}). Give a list of messages."
+        raise invalid_input(file.name, problem) from None
+    added = connect().sessions.add(agent, session_id, messages, user_id)
+    show_json({"added": added}) if as_json else show(f"Added {added:,} messages.")
 
 
 @sessions.command("delete")

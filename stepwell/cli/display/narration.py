@@ -74,6 +74,10 @@ class Narration:
                 is_ok = data["status"] == "ok"
                 mark = ("✓ ", "green") if is_ok else ("✗ ", "red")
                 self.line(depth, mark, "the wait is over" if is_ok else "the wait timed out")
+            case ["agent", "changed"]:
+                self.line(depth, ("⇄ ", "cyan"), (data["agent"], "bold"), " takes over")
+            case ["run", "steered"]:
+                self.line(depth, ("• ", "yellow"), "a message came for its next model call")
             case ["run", "paused"]:
                 wait = Awaited("budget", data["budget"], datetime.fromisoformat(data["until"]))
                 self.line(depth, ("… ", "yellow"), f"waits for {awaited(wait)}")
@@ -161,7 +165,9 @@ class Narration:
     def _label(self, run_id: str, event: Event) -> Text:
         data = event.data
         if "model" in data:
-            return styled(("model ", "dim"), data["model"])
+            return styled(
+                ("summary by " if data["step"][0] == "s" else "model ", "dim"), data["model"]
+            )
         if "tool" not in data:
             input = ids.branch_of(data["step"]) and self._calls.input(run_id, data["step"])
             return styled((data["agent"], "bold"), (input and f" {input}", "cyan"))

@@ -20,6 +20,7 @@ from stepwell.server.requests import (
     Label,
     PageSize,
     Restart,
+    Steering,
     Submission,
 )
 from stepwell.server.tokens import Reader, Submitter
@@ -50,6 +51,7 @@ async def submit_run(
             body.input,
             idempotency_key=idempotency_key,
             start_at=body.start_at,
+            if_busy=body.if_busy,
             headers=body.headers,
             batch=body.batch,
             **body.options(),
@@ -93,6 +95,18 @@ async def get_run(
     # Thousands of steps would hold up the loop.
     run = await asyncio.to_thread(replies.Run.model_validate, report, from_attributes=True)
     await asyncio.to_thread(_mark_refusals, backend.store, run)
+    return run
+
+
+@router.post(
+    "/{id}/steer",
+    status_code=202,
+    response_model=replies.Accepted,
+    responses=documented(400, 404, 409, 413, 415),
+)
+async def steer_run(_: Submitter, client: TheClient, id: str, body: Steering) -> object:
+    """Add a user's message before the run's next model call. On an ended run, 409."""
+    await (run := client.run(id)).steer(body.text)
     return run
 
 

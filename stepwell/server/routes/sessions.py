@@ -8,7 +8,7 @@ from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
 from stepwell.server.backend import TheBackend, TheClient
 from stepwell.server.errors import documented
-from stepwell.server.requests import AgentName, Cursor, Label, LabelInPath, PageSize
+from stepwell.server.requests import AgentName, Cursor, History, Label, LabelInPath, PageSize
 from stepwell.server.tokens import Admin, Reader
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
@@ -62,6 +62,23 @@ async def read_session(
     page = await backend.client.sessions.messages(agent, id, user_id).page(cursor, limit)
     head = await asyncio.to_thread(_head, backend.store, agent, id, user_id)
     return {"items": page.items, "next": page.next, **head}
+
+
+@router.post(
+    "/{id:any_text}", response_model=replies.Added, responses=documented(400, 409, 413, 415, 429)
+)
+async def add_to_session(
+    caller: Admin,
+    client: TheClient,
+    id: LabelInPath,
+    agent: AgentName,
+    body: History,
+    user_id: Label | None = None,
+) -> object:
+    """Add whole turns from elsewhere, which no guard sees, unless the session has a live turn."""
+    added = await client.sessions.add(agent, id, body.messages, user_id)
+    caller.did(f"added {added} messages to session {id!r} of {agent}")
+    return {"added": added}
 
 
 @router.delete("/{id:any_text}", response_model=replies.Deleted, responses=documented(409))

@@ -278,3 +278,45 @@ def test_a_turn_on_ten_thousand_messages_reads_only_its_window(fleet, dynamodb):
     # In Redis the count is of all kilobytes sent, to anyone.
     assert 5 <= messages_read() - before <= (1000 if is_managed(fleet) else 5)
     assert talk.messages().page("10000").items[0].content == "last"
+
+
+ASKS = {"role": "assistant", "calls": [{"name": "find", "arguments": {}, "id": "toolu:1"}]}
+FOUND = {"role": "tool", "call_id": "toolu:1", "content": "found"}
+USER, REPLY = Message("user", "one"), Message("assistant", "ok")
+
+
+def test_an_imported_history_is_what_the_next_turn_is_sent(fleet):
+    talk, add = Talk(fleet), fleet.client.sessions.add
+    assert add("chat", talk.id, [USER, ASKS, FOUND, REPLY]) == 4
+    assert talk.say("two") == ["one", "two"]
+
+    add("chat", talk.id, list(talk.messages())[:4])
+
+    assert talk.say("three") == ["one", "two", "one", "three"]
+    calls = [call.id for one in talk.messages() for call in one.calls]
+    assert calls == [one.call_id for one in talk.messages() if one.name == "find"]
+    assert len(set(calls)) == 2 and all(id.isidentifier() for id in calls)
+    fleet.approvals(live := talk.submit(NEEDS_APPROVAL))
+    with pytest.raises(StepwellError, match=f"CONFLICT.*{live.id}"):
+        add("chat", talk.id, [USER, REPLY])
+
+
+@pytest.mark.parametrize(
+    ("messages", "words"),
+    [
+        ([REPLY], r"\[0\]: a reply must follow"),
+        ([USER, ASKS, USER, REPLY], r"\[2\]: put the result of call 'toolu:1' before it"),
+        ([USER, REPLY, FOUND], r"\[2\]: its call_id names no unanswered call"),
+        ([{"role": "system", "content": "Be kind."}], "Instructions are the agent's"),
+        ([USER, {"role": "assistant", "content": " "}], "it is empty"),
+        ([USER, {"role": "assistant", "text": "ok"}], "unknown field `text`"),
+        ([USER, REPLY, USER], "end on the assistant's answer"),
+        ([USER, REPLY] * 501, "give 1 to 1,000"),
+        ("hello", "give a list"),
+    ],
+)
+def test_a_history_that_a_provider_would_refuse_is_not_imported(fleet, messages, words):
+    talk = Talk(fleet)
+    with pytest.raises(StepwellError, match=f"INVALID_INPUT: messages.*{words}"):
+        fleet.client.sessions.add("chat", talk.id, messages)
+    assert talk.roles() == ""

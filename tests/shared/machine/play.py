@@ -8,7 +8,7 @@ from stepwell_shared import ids
 from stepwell_shared.definitions.limits import Bounds, StopCondition, lowest
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.delegation import child_result
-from stepwell_shared.machine.state import Call, Rules, RunSpec, Session
+from stepwell_shared.machine.state import Call, NewSummary, Rules, RunSpec, Session
 from stepwell_shared.machine.waits.results import result_of
 from stepwell_shared.records.approvals import ApprovalRule
 from stepwell_shared.records.messages import Message, ToolCall
@@ -76,7 +76,11 @@ class Play:
         if choices:
             choices += [(self.attention, self._decide, one) for one in world.pending.values()]
             choices += [(self.attention, world.notify, *one) for one in world.topic_waiters]
-            choices += [(self.trouble / 8, self._cancel), (self.trouble / 4, self._come_late)]
+            choices += [
+                (0.01, self._steer),
+                (self.trouble / 8, self._cancel),
+                (self.trouble / 4, self._come_late),
+            ]
         return choices
 
     def _commit(self, run_id, *facts, name=""):
@@ -92,6 +96,18 @@ class Play:
 
     def _cancel(self):
         self._commit(self.random.choice([*self.world.runs]), f.Halt("CANCELLED", "cancelled"))
+
+    def _steer(self):
+        run = self.random.choice([*self.world.runs.values()]).run
+        if run.rules and not (run.rules.is_workflow or run.ending) and run.times_steered < 3:
+            self._commit(run.spec.id, f.Steered(str(run.times_steered), "no, wait"))
+
+    def _summary(self, run, name, step):
+        if not step.started:
+            return [f.ModelStarted(name, "model", 10) if self._chance(0.8) else f.Summarized(name)]
+        summary = NewSummary("so far", 1) if self._chance(0.7) else None
+        failure = None if summary else ("unavailable", "down")
+        return [f.Summarized(name, summary, self._bill(step), failure)]
 
     def _come_late(self):
         """A result or a second decision arrives when the run has moved on."""
@@ -151,7 +167,11 @@ class Play:
             return [(f.FollowUpFailed if self._chance(self.trouble) else f.FollowUpDone)(name)]
         if not step.started and self._chance(self.trouble / 2):
             halt = f.Halt("GUARD_BLOCKED", "blocked")
-            waitlists = {"model": [RateLimit("p"), SpentBudget("b")], "tool": [SpentBudget("b")]}
+            waitlists = {
+                "model": [RateLimit("p"), SpentBudget("b")],
+                "summary": [SpentBudget("b")],
+                "tool": [SpentBudget("b")],
+            }
             waitlist = self.random.choice([None, *waitlists.get(step.kind, ())])
             wait = f.Deferred(name, 0 if waitlist else 1, waitlist)
             return [halt if self._chance(0.1) and not run.ending else wait]
@@ -171,6 +191,11 @@ class Play:
             return [f.Opened(rules), f.InputAccepted("hi"), *self._flow(run, name, step)]
         if not step.started:
             opening = [] if run.has_input else [f.Opened(self._rules(run)), f.InputAccepted("hi")]
+            if run.rules and run.rules.agent != run.agent:
+                opening.append(f.HandedOver(replace(run.rules, agent=run.agent)))
+            opening += [f.SteeringVetted(id, "no, wait") for id in run.steering]
+            if run.summarized_for <= run.iterations and self._chance(0.1):
+                return [*opening, f.SummaryDue(name)]
             return [*opening, f.ModelStarted(name, "model", self.random.choice([0, 10]))]
         bill, answer = self._bill(step), Message("assistant", "answer")
         if self._chance(self.trouble / 2):
@@ -206,6 +231,8 @@ class Play:
         tool = self.random.choice([*SAFETIES, "agent_a"])
         if self._chance(0.05):
             return f.VettedCall(Call(tool), error=RunError("INVALID_INPUT", "bad"))
+        if not ids.branch_of(name) and self._chance(0.05):
+            return f.VettedCall(Call("transfer", handoff=self.random.choice("ab")))
         if tool == "agent_a":
             return f.VettedCall(Call(tool, delegate="a", side_by_side=True))
         if unapproved := self._chance(0.3):
@@ -266,7 +293,8 @@ class Play:
         tries = 3 if safety in ("harmless", "idempotent") else 1
         assert self.starts[call] <= tries * (1 + self.retries[call]), "a call was repeated"
         if safety != "harmless":
-            assert next(iter(run.calls)) == call[1], "a write ran out of its turn"
+            first = next(name for name, one in run.calls.items() if not one.handoff)
+            assert first == call[1], "a write ran out of its turn"
             assert [one.phase for one in run.calls.values()].count("started") == 0
             self.running.add(call)
 

@@ -39,6 +39,8 @@ def check_its_end(stored):
     assert (outcome.error is None) == (outcome.status in ("succeeded", "stopped"))
     assert stored.events[-1][0] == "run.completed"
     assert stored.counts["retired"] == 1
+    heard = sum(message.is_steering for message in stored.messages)
+    assert outcome.error or heard == stored.run.times_steered, "a user's message was lost"
     assert stored.counts["turns ended"] == bool(spec.session and not stored.run.awaits_its_start)
     assert len(spec.ancestors) <= 2
     assert "result" not in {slot for slot, _ in stored.kept}, "an unguarded result was kept"
@@ -60,7 +62,7 @@ def check_its_history(messages):
             awaited.remove(message.call_id)
         else:
             assert not awaited, "a call has no result"
-            assert (message.role == "user") == (last == "assistant")
+            assert message.is_steering or (message.role == "user") == (last == "assistant")
             awaited = {call.id for call in message.calls}
         last = message.role
     assert not awaited, "a call has no result"
@@ -117,7 +119,7 @@ def test_no_order_of_events_breaks_a_promise(random):
 
 
 def test_the_plays_reach_every_fact_status_and_decision():
-    plays = [check(Random(seed)) for seed in range(150)]
+    plays = [check(Random(seed)) for seed in range(400)]
     runs = [stored for play in plays for stored in play.world.runs.values()]
     assert {stored.outcome.status for stored in runs} == FINAL_STATUSES
     assert {len(stored.run.spec.ancestors) for stored in runs} == {0, 1, 2}

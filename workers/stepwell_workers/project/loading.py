@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from stepwell_shared.definitions.agent_options import transfer_tool_name
 from stepwell_shared.definitions.agents import Agent
 from stepwell_shared.definitions.catalogue import AgentInfo, ToolInfo
 from stepwell_shared.definitions.limits import Bounds, lowest, set_in
@@ -39,7 +40,12 @@ class LoadedAgent:
                 for one in agent.agents
                 if known and one.name in known
             }
+            self.handoffs = {
+                transfer_tool_name(name): known[name] for name in agent.handoffs if known
+            }
             self.backends = self._offer_tools()
+            summarizer = agent.summarizer
+            self.summarizer = open_backend(summarizer, settings, (), None) if summarizer else None
         except StepwellError as error:
             problem = settings.reword(error.message)
             raise StepwellError(error.code, f"agent {agent.name!r}: {problem}") from None
@@ -60,6 +66,7 @@ class LoadedAgent:
         specs: Sequence[ToolSpec] = (
             *(tool.spec for tool in self.tools.values()),
             *(delegate_tool.spec for delegate_tool in self.delegate_tools.values()),
+            *(_transfer_spec(name, other) for name, other in self.handoffs.items()),
         )
         try:
             backends = self._open(specs)
@@ -83,6 +90,11 @@ class LoadedAgent:
         output = agent.output_json_schema
         cap = Bounds(**lowest(set_in(settings.limits), set_in(agent.limits))).max_output_tokens
         return [open_backend(model, settings, specs, output, cap) for model in agent.models]
+
+
+def _transfer_spec(name: str, agent: AnyAgent) -> ToolSpec:
+    purpose = f"Hand this conversation over to {agent.name}, for good. {agent.description}"
+    return ToolSpec(name, purpose, {"type": "object", "properties": {}})
 
 
 @dataclass(frozen=True)
@@ -132,6 +144,19 @@ def check_delegates(agents: Iterable[AnyAgent]) -> None:
             raise invalid_config(
                 f"agent {agent.name!r}: agents", f"no agent is {wanted!r}.{suggest(wanted, names)}"
             )
+        for name in agent.handoffs:
+            _check_handoff(agent, name, {one.name: one for one in agents})
+
+
+def _check_handoff(agent: AnyAgent, name: str, known: Mapping[str, AnyAgent]) -> None:
+    place = f"agent {agent.name!r}: handoffs"
+    if (other := known.get(name)) is None:
+        raise invalid_config(place, f"no agent is {name!r}.{suggest(name, known)}")
+    if other.workflow:
+        raise invalid_config(place, f"{name!r} is a workflow. Delegate to it, with agents=.")
+    if other.output.schema != agent.output.schema:
+        problem = f"{name!r} has another output type, and its answer would be this agent's."
+        raise invalid_config(place, f"{problem} Give both the same output=.")
 
 
 def describe(
@@ -140,9 +165,10 @@ def describe(
     """Return an agent's entry in the catalogue. This needs no provider key."""
     tools = list(LoadedTools(agent).by_name.values() if tools is None else tools)
     grants = [
-        *(f"model:{alias_of(model)}" for model in agent.models),
+        *(f"model:{alias_of(model)}" for model in (*agent.models, agent.summarizer) if model),
         *(grant for tool in tools for grant in tool.grants),
         *(f"agent:{one.name}" for one in agent.agents),
+        *(f"agent:{name}" for name in agent.handoffs),
     ]
     return AgentInfo(
         name=agent.name,
@@ -169,6 +195,7 @@ def describe(
         session_ttl=agent.memory.ttl,
         session_store=settings.agent_sessions.model_dump(exclude_none=True),
         is_workflow=agent.workflow is not None,
+        handoffs=agent.handoffs,
     )
 
 

@@ -34,6 +34,7 @@ _SUBMIT_OPTIONS = (
     "limits",
     "permissions",
     "batch",
+    "if_busy",
 )
 
 

@@ -1,11 +1,13 @@
 """Steps that can't change a run's outcome: observing hooks, and copying a turn to its store."""
 
 import logging
+from functools import partial
 
 from stepwell_broker.leases.lease import Lease
 from stepwell_broker.runs import events
 from stepwell_broker.sessions.stores import SessionStore
 from stepwell_broker.waits.approvals import get_approval
+from stepwell_shared.definitions.hooks import Hook
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.ids import FINISH_STEP
 from stepwell_shared.machine.facts import FollowUpDone
@@ -20,8 +22,13 @@ OBSERVER_TIMEOUT = 30.0
 
 def do_hook_step(work: Work) -> None:
     lease = work.lease
-    hook = getattr(work.agent.hooks, lease.step.subject)
-    if hook:
+    # Whoever submitted a run may be counting on its own agent's hook to hear of the end.
+    agents = (work.agent, work.submitted.agent) if work.name == FINISH_STEP else (work.agent,)
+    hooks: list[Hook] = []
+    for agent in agents:
+        if (hook := getattr(agent.hooks, lease.step.subject)) and hook not in hooks:
+            hooks.append(hook)
+    if hooks:
         lease.require_replication()
     if work.name == FINISH_STEP:
         outcome = events.read_outcome(work.store, work.spec.id)
@@ -34,10 +41,10 @@ def do_hook_step(work: Work) -> None:
         event = work.event(
             "on_approval_requested", tool=approval.tool, input=approval.input, approval=approval
         )
-    if hook:
+    for hook in hooks:
         ctx = work.context(lease.lost)
         try:
-            threads.call(lambda: hook(event, ctx), OBSERVER_TIMEOUT, lease.lost)
+            threads.call(partial(hook, event, ctx), OBSERVER_TIMEOUT, lease.lost)
         except threads.Overdue:
             problem = f"hook {event.type} did not return in {OBSERVER_TIMEOUT:g} s."
             raise StepwellError("TIMEOUT", problem) from None

@@ -20,8 +20,10 @@ from stepwell_workers.project.loading import Project
 from stepwell_workers.steps.calls.delegate import do_collect_step, do_delegate_step
 from stepwell_workers.steps.calls.tool import do_tool_step
 from stepwell_workers.steps.follow_ups import do_hook_step, do_save_turn_step
+from stepwell_workers.steps.model import handoffs
 from stepwell_workers.steps.model.opening import rules_for
 from stepwell_workers.steps.model.step import do_model_step
+from stepwell_workers.steps.model.summary import do_summary_step
 from stepwell_workers.steps.requeue import Requeuer
 from stepwell_workers.steps.restarts import other_kind, take_over
 from stepwell_workers.steps.work import Halted, MissingCode, Work
@@ -119,13 +121,16 @@ class StepRunner:
             self._workflows.forget(run.spec.id)
             wind_down(lease)
             return
-        if (loaded := self._project.agents.get(run.spec.agent)) is None:
-            raise MissingCode(run.spec.agent)
-        work = Work(lease, loaded, run.rules or rules_for(loaded, run.spec, self._store.settings))
+        if (loaded := self._project.agents.get(run.current_agent)) is None:
+            raise MissingCode(run.current_agent)
+        rules = run.rules or rules_for(loaded, run.spec, self._store.settings)
+        work = Work(lease, loaded, rules, self._project.agents)
         try:
             match kind:
                 case StepKind.MODEL | StepKind.FLOW:
                     self._drive(work)
+                case StepKind.SUMMARY:
+                    do_summary_step(work, self._sessions)
                 case StepKind.TOOL:
                     do_tool_step(work, self._pool)
                 case StepKind.DELEGATE:
@@ -151,8 +156,12 @@ class StepRunner:
             raise other_kind(work)
         if work.rules.is_workflow:
             do_flow_step(work, self._workflows)
-        else:
-            do_model_step(work, self._sessions)
+            return
+        if work.lease.run.rules is None:
+            handoffs.as_its_session_left_it(work, self._sessions)
+        elif work.rules.agent != work.lease.run.agent:
+            handoffs.after_a_handoff(work)
+        do_model_step(work, self._sessions)
 
 
 def _type_and_place(error: Exception) -> str:

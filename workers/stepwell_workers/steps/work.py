@@ -1,6 +1,6 @@
 """A claimed step, with the agent's code and the facts that are not committed yet."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stepwell_broker.commit.script import Refusal
@@ -35,11 +35,22 @@ class MissingCode(Exception):
 
 
 class Work:
-    def __init__(self, lease: Lease, loaded: LoadedAgent, rules: Rules) -> None:
-        self.lease, self.loaded, self.rules = lease, loaded, rules
+    """`loaded` is the agent that has the run now, and `submitted` the one that it was given to."""
+
+    def __init__(
+        self, lease: Lease, loaded: LoadedAgent, rules: Rules, agents: Mapping[str, LoadedAgent]
+    ) -> None:
+        self.agents, self.submitted = agents, agents.get(lease.run.spec.agent, loaded)
+        self.lease = lease
+        self.hand_to(loaded, rules)
         self.name, self.spec = lease.name, lease.run.spec
-        self.agent, self.bounds, self.store = loaded.agent, rules.bounds, lease.store
+        self.store = lease.store
+        # The session is the submitted agent's, whoever answers in it.
+        self.memory = self.submitted.agent.memory
         self._facts: list[Fact] = []
+
+    def hand_to(self, loaded: LoadedAgent, rules: Rules) -> None:
+        self.loaded, self.agent, self.rules, self.bounds = loaded, loaded.agent, rules, rules.bounds
 
     @property
     def has_begun(self) -> bool:

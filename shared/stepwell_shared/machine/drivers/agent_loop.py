@@ -1,14 +1,16 @@
 """The driver of an agent: ask the model, make the batch of calls that it asks for, and repeat."""
 
+from msgspec.structs import replace
+
 from stepwell_shared import ids
 from stepwell_shared.definitions.limits import StopCondition
 from stepwell_shared.machine import calls
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
-from stepwell_shared.machine.drivers import model_calls
+from stepwell_shared.machine.drivers import model_calls, summaries
 from stepwell_shared.machine.history import Entry, no_answer
-from stepwell_shared.machine.state import Call, Ending, Phase, Step, StepKind
+from stepwell_shared.machine.state import Call, Ending, Phase, Rules, Step, StepKind
 from stepwell_shared.machine.unfinished import left_by
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import RunError
@@ -19,8 +21,30 @@ _BYTES_FOR_A_MESSAGE = 1000
 
 
 def open_run(draft: Draft, fact: f.Opened) -> None:
-    draft.set(rules=fact.rules)
-    draft.emit("run.started", agent=draft.run.spec.agent, version=fact.rules.version)
+    draft.set(rules=fact.rules, agent=fact.rules.agent)
+    draft.emit("run.started", agent=draft.run.current_agent, version=fact.rules.version)
+
+
+def change_rules(draft: Draft, rules: Rules) -> None:
+    if draft.rules.bounds.max_cost_micros is None:
+        draft.do(e.Inherit(draft.run.cost))
+    draft.set(rules=rules)
+
+
+def keep_steering(draft: Draft, fact: f.Steered) -> None:
+    run = draft.run
+    if run.ending is None:
+        draft.do(e.Keep("steering", fact.id, fact.text))
+        draft.set(steering=(*run.steering, fact.id), times_steered=run.times_steered + 1)
+        draft.emit("run.steered")
+
+
+def take_steering(draft: Draft, fact: f.SteeringVetted) -> None:
+    # The field stays, so that whoever sends the same message again finds that it came.
+    draft.do(e.Keep("steering", fact.id, None))
+    draft.set(steering=tuple(one for one in draft.run.steering if one != fact.id))
+    if fact.text is not None:
+        _append(draft, Message("user", fact.text, is_steering=True))
 
 
 def accept_input(draft: Draft, fact: f.InputAccepted) -> None:
@@ -38,6 +62,12 @@ def take_over(draft: Draft, fact: f.TakenOver) -> None:
         turn_bytes=fact.turn_bytes,
         replaced_messages=fact.replaced_messages,
     )
+    later = draft.run.steering
+    for steered in fact.steering:
+        draft.do(e.Keep("steering", steered.id, steered.text))
+    draft.set(steering=(*(steered.id for steered in fact.steering), *later))
+    if fact.summary:
+        summaries.keep(draft, fact.summary)
     for new in fact.calls:
         calls.open_call(draft, new)
 
@@ -67,8 +97,13 @@ def accept_batch(draft: Draft, fact: f.BatchVetted) -> None:
 
 
 def accept_answer(draft: Draft, fact: f.Answered) -> None:
-    if draft.run.ending is None:
-        _append(draft, fact.message)
+    if draft.run.ending:
+        return
+    _append(draft, fact.message)
+    if draft.run.steering:
+        model_calls.reset_stream(draft)
+        draft.set(overtaken_answers=draft.run.overtaken_answers + 1)
+    else:
         draft.output = fact.output
         draft.set(ending=Ending("succeeded"))
 
@@ -86,9 +121,11 @@ def refuse_answer(draft: Draft, fact: f.AnswerInvalid) -> None:
 
 
 def advance(draft: Draft) -> None:
-    if draft.run.calls:
+    if any(not call.handoff for call in draft.run.calls.values()):
         _start_next_calls(draft)
-    else:
+        return
+    _hand_over(draft)
+    if draft.run.ending is None:
         _ask_the_model(draft)
 
 
@@ -106,11 +143,17 @@ def take_result(draft: Draft, call: Call, result: f.CallReturned) -> None:
 
 
 def abandon(draft: Draft) -> None:
-    name = ids.model_step(draft.run.iterations + 1)
-    if name in draft.run.steps and draft.run.steps[name].started:
-        model_calls.emit_failure(draft, name, "cancelled", "the run ended", f.Bill(None))
-        model_calls.note_reach(draft, True)
-    draft.drop(name)
+    for name in _own_steps(draft):
+        if draft.run.steps[name].started:
+            model_calls.emit_failure(draft, name, "cancelled", "the run ended", f.Bill(None))
+            if draft.run.steps[name].kind == StepKind.MODEL:
+                model_calls.note_reach(draft, True)
+        draft.drop(name)
+
+
+def _own_steps(draft: Draft) -> list[str]:
+    names = (step(draft.run.iterations + 1) for step in (ids.model_step, ids.summary_step))
+    return [name for name in names if name in draft.run.steps]
 
 
 def close(draft: Draft) -> None:
@@ -121,6 +164,11 @@ def close(draft: Draft) -> None:
 
 
 def _append(draft: Draft, message: Message) -> None:
+    if message.agent != draft.run.agent:
+        message = replace(message, agent=draft.run.agent)
+    if message.summary:
+        draft.do(e.Discard("summary", ""))
+        draft.set(has_new_summary=False)
     draft.do(e.Append(message))
     if draft.run.spec.session:
         draft.set(turn_bytes=draft.run.turn_bytes + bytes_to_copy(message))
@@ -132,7 +180,8 @@ def bytes_to_copy(message: Message) -> int:
 
 def _start_next_calls(draft: Draft) -> None:
     """Enqueue the first unfinished call, with its neighbours if they may all run side by side."""
-    for position, (name, call) in enumerate(draft.run.calls.items()):
+    own = [(name, call) for name, call in draft.run.calls.items() if not call.handoff]
+    for position, (name, call) in enumerate(own):
         if position and not call.side_by_side:
             return
         if call.phase == Phase.PLANNED:
@@ -141,14 +190,30 @@ def _start_next_calls(draft: Draft) -> None:
             return
 
 
+def _hand_over(draft: Draft) -> None:
+    """Make a batch's first transfer, once all else that the agent asked for with it is done."""
+    before = draft.run.current_agent
+    for position, (name, call) in enumerate(draft.run.calls.items()):
+        if position:
+            content = f"The conversation has gone to {draft.run.current_agent!r} already."
+        else:
+            draft.set(agent="" if call.handoff == draft.run.spec.agent else call.handoff)
+            content = (
+                f"Agent {before!r} has handed this conversation over to you, {call.handoff!r}."
+            )
+        calls.finish(draft, f.CallReturned(name, content, is_error=bool(position)))
+    if draft.run.current_agent != before:
+        draft.emit("agent.changed", agent=draft.run.current_agent, previous=before)
+
+
 def _ask_the_model(draft: Draft) -> None:
     run = draft.run
     step = ids.model_step(run.iterations + 1)
-    if step in run.steps:
+    if _own_steps(draft):
         return
-    if _should_stop(draft):
+    if _should_stop(draft) and not run.steering:
         draft.set(ending=Ending("stopped"))
-    elif run.iterations >= draft.rules.bounds.max_iterations:
+    elif run.iterations >= draft.rules.bounds.max_iterations + run.overtaken_answers:
         problem = f"no answer after {run.iterations} model calls. Raise Limits.max_iterations."
         draft.halt(RunError("LIMIT_EXCEEDED", problem))
     else:

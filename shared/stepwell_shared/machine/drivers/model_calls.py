@@ -17,7 +17,7 @@ def start_model(draft: Draft, fact: f.ModelStarted) -> None:
 
 
 def finish_model(draft: Draft, fact: f.ModelReplied) -> None:
-    _emit_end(draft, "model.completed", fact.step, fact.bill)
+    emit_end(draft, "model.completed", fact.step, fact.bill)
     draft.drop(fact.step)
     draft.set(iterations=draft.run.iterations + 1, model_index=0, window_bytes=None)
 
@@ -47,9 +47,10 @@ def note_reach(draft: Draft, reached: bool) -> None:
 
 
 def emit_failure(draft: Draft, step: str, reason: str, message: str, bill: f.Bill) -> None:
-    _emit_end(draft, "model.failed", step, bill, reason=reason, message=message)
+    emit_end(draft, "model.failed", step, bill, reason=reason, message=message)
     draft.set_step(step, started=False)
-    reset_stream(draft)
+    if draft.run.steps[step].kind == StepKind.MODEL:
+        reset_stream(draft)
 
 
 def fall_back(draft: Draft, step: str) -> None:
@@ -64,7 +65,7 @@ def reset_stream(draft: Draft) -> None:
         draft.emit("output.reset")
 
 
-def _emit_end(draft: Draft, type: str, step: str, bill: f.Bill, **data: str) -> None:
+def emit_end(draft: Draft, type: str, step: str, bill: f.Bill, **data: str) -> None:
     draft.set(usage=draft.run.usage + bill.usage)
     model = draft.run.steps[step].subject
     usage = structs.asdict(bill.usage)

@@ -30,7 +30,7 @@ def add(
         kind=kind,
         run_id=spec.id,
         root_run_id=spec.root_id,
-        agent=spec.agent,
+        agent=draft.run.current_agent,
         call_id=spec.call_id(name),
         tool=call.tool,
         tool_version=call.version,

@@ -23,6 +23,9 @@ from stepwell_workers.steps.work import Work
 
 def vet(work: Work, asked: ToolCall) -> f.VettedCall:
     loaded, parallel = work.loaded, work.agent.parallel_tools
+    if other := loaded.handoffs.get(asked.name):
+        work.require([f"agent:{other.name}"])
+        return f.VettedCall(Call(asked.name, handoff=other.name))
     tool, delegate_tool = loaded.tools.get(asked.name), loaded.delegate_tools.get(asked.name)
     if (callee := tool or delegate_tool) is None:
         known = [spec.name for spec in loaded.specs]

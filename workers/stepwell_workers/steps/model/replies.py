@@ -1,6 +1,7 @@
 """What a model's reply comes to: an answer, or a batch of calls that is vetted as a whole."""
 
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -24,7 +25,8 @@ from stepwell_workers.steps.screening import (
 from stepwell_workers.steps.work import Halted, Work
 
 
-def judge(work: Work, reply: ModelReply, cost: int, fitted: dict[str, int] | None) -> f.Fact:
+def judge(work: Work, reply: ModelReply, cost: int, handed_on: dict[str, Any]) -> f.Fact:
+    """`handed_on` are the fields in which the reply's message tells later steps of this one."""
     if reply.truncated:
         problem = f"the model's reply was cut off at {work.bounds.max_output_tokens:,} tokens."
         raise Halted("LIMIT_EXCEEDED", f"{problem} Raise Limits.max_output_tokens.")
@@ -33,8 +35,8 @@ def judge(work: Work, reply: ModelReply, cost: int, fitted: dict[str, int] | Non
         raise Halted("LIMIT_EXCEEDED", f"{problem} Instruct it to keep to {MAX_BATCH}.")
     _check_size(work, size_of(reply.text) + sum(size_of(call.arguments) for call in reply.calls))
     fact = _batch(work, reply, cost) if reply.calls else _answer(work, reply)
-    if fitted:
-        fact = replace(fact, message=replace(fact.message, fitted=fitted))
+    if handed_on:
+        fact = replace(fact, message=replace(fact.message, **handed_on))
     check_storable(work, fact.message)
     return fact
 
@@ -104,7 +106,7 @@ def _batch(work: Work, reply: ModelReply, cost: int) -> f.BatchVetted:
 
 def vet_batch(work: Work, message: Message, unsettled: int) -> f.BatchVetted:
     tools, vetted = work.loaded.tools, tuple(vet(work, call) for call in message.calls)
-    runnable = [tools[one.call.tool] for one in vetted if not (one.error or one.call.delegate)]
+    runnable = [tools[one.call.tool] for one in vetted if not one.error and one.call.tool in tools]
     ceiling = sum(tool.max_call_cost_micros for tool in runnable)
     paid = ", ".join(sorted({tool.name for tool in runnable if tool.max_call_cost_micros}))
     spending.check_affordable(work, f"the batch that calls {paid}", ceiling, unsettled)

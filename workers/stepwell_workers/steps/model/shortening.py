@@ -73,9 +73,9 @@ def _cut(turn: Sequence[Message], cut: _Cut) -> list[Message]:
     replies = [index for index, message in enumerate(rest) if message.role == "assistant"]
     if not replies:
         return list(turn)
-    text = _middle_cut(opening.content, cut.longest_input or len(opening.content))
+    text = middle_cut(opening.content, cut.longest_input or len(opening.content))
     start = replies[cut.dropped_replies] if cut.dropped_replies else 0
-    messages = [replace(opening, content=text + _note_on(rest[:start]))]
+    messages = [replace(opening, content=text + note_on(rest[:start]))]
     for index, message in enumerate(rest[start:], start):
         # The reasoning that led to the newest calls is what a model most wants back.
         is_spared = index == replies[-1] and cut.longest_input is None
@@ -86,12 +86,12 @@ def _cut(turn: Sequence[Message], cut: _Cut) -> list[Message]:
         )
         if opaque and not is_spared and size_of(opaque) > cut.longest:
             opaque = None
-        content = _middle_cut(message.content, cut.longest)
+        content = middle_cut(message.content, cut.longest)
         messages.append(replace(message, content=content, calls=calls, opaque=opaque))
     return messages
 
 
-def _note_on(dropped: Sequence[Message]) -> str:
+def note_on(dropped: Sequence[Message]) -> str:
     """Name the calls that are left out, or the model might make them again."""
     if not dropped:
         return ""
@@ -104,7 +104,7 @@ def _note_on(dropped: Sequence[Message]) -> str:
     return f"\n\n[Your first replies are left out, for lack of room. Calls already made: {calls}.]"
 
 
-def _middle_cut(text: str, longest: int) -> str:
+def middle_cut(text: str, longest: int) -> str:
     mark = _MARK.format(len(text) - longest)
     if len(text) <= longest + len(mark):
         return text
@@ -116,4 +116,4 @@ def _texts_cut(value: Any, longest: int) -> Any:
         return {name: _texts_cut(member, longest) for name, member in value.items()}
     if isinstance(value, list):
         return [_texts_cut(member, longest) for member in value]
-    return _middle_cut(value, longest) if isinstance(value, str) else value
+    return middle_cut(value, longest) if isinstance(value, str) else value

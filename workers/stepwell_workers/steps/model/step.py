@@ -1,34 +1,25 @@
 """A model step: check, reserve, call, settle."""
 
-import logging
-import random
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 
 from msgspec.structs import replace
 
 from stepwell_broker.admission.refusals import MustWait
-from stepwell_broker.faults import fault_point
 from stepwell_broker.sessions.stores import SessionStore
-from stepwell_shared.definitions.models import PASSING_REASONS, ModelError, ModelReply, ModelRequest
+from stepwell_shared.definitions.models import ModelError, ModelRequest
 from stepwell_shared.machine import facts as f
 from stepwell_shared.records.messages import Message
-from stepwell_shared.records.usage import Usage
 from stepwell_shared.records.waitlists import Breaker, RateLimit
-from stepwell_shared.values import printable, size_of
+from stepwell_shared.values import size_of
 from stepwell_workers.models.backends import Backend
 from stepwell_workers.steps import spending
+from stepwell_workers.steps.model import calling
 from stepwell_workers.steps.model.history import History
-from stepwell_workers.steps.model.opening import open_run
+from stepwell_workers.steps.model.opening import open_run, take_steering
 from stepwell_workers.steps.model.replies import judge
-from stepwell_workers.steps.model.streaming import Streamer
 from stepwell_workers.steps.screening import run_hook
 from stepwell_workers.steps.work import Halted, Work
-from stepwell_workers.telemetry import tracing
-from stepwell_workers.telemetry.secrets import scrub
-
-log = logging.getLogger(__name__)
 
 _TOO_LARGE = (
     "The newest message alone doesn't fit in the model's context, beside the instructions, the "
@@ -45,12 +36,16 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
     permit = lease.require_permit(backend.alias, backend.id, provider) if provider else None
     # Asked before the run is opened, so that a backlog stays queued and runs no guards yet.
     if permit and permit.is_rate_limited(work.bounds.max_output_tokens):
-        _wait(work, RateLimit(backend.alias))
+        calling.wait_for(work, RateLimit(backend.alias))
         return
 
-    opening = None if lease.run.has_input else open_run(work)
+    opening = [] if lease.run.has_input else [open_run(work)]
     work.require([f"model:{backend.alias}"])
-    history = History(work, sessions, opening, f"{backend.alias}/{backend.id}")
+    new = [*opening, *take_steering(work)]
+    history = History(work, sessions, new, f"{backend.alias}/{backend.id}")
+    if history.is_summary_due:
+        work.finish(f.SummaryDue(work.name))
+        return
     empty = _empty_request(work)
     in_a_minute = backend.bytes_in_a_minute(empty)
     is_affordable = partial(_is_affordable, work, backend, empty)
@@ -70,7 +65,7 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
         case MustWait(Breaker()) if has_fallback:
             work.finish(f.ModelSkipped(work.name))
         case MustWait(Breaker() | RateLimit() as waitlist):
-            _wait(work, waitlist)
+            calling.wait_for(work, waitlist)
         case _:
             spending.wait_or_halt(work, what, ceiling, refusal)
 
@@ -101,14 +96,6 @@ def _pass_over(work: Work, backend: Backend, has_fallback: bool) -> None:
     work.finish(f.ModelSkipped(work.name))
 
 
-def _wait(work: Work, waitlist: Breaker | RateLimit) -> None:
-    if isinstance(waitlist, RateLimit):
-        what = f"a permit under the limits of providers.{waitlist.provider}"
-    else:
-        what = f"model {waitlist.model!r}, whose breaker is open after repeated failures"
-    work.finish(f.Deferred(work.name, waitlist=waitlist, waits_for=what))
-
-
 def _attempt(
     work: Work,
     backend: Backend,
@@ -117,55 +104,16 @@ def _attempt(
     ceiling: int,
     has_fallback: bool,
 ) -> None:
-    permit = work.lease.permit
     try:
-        reply = _call(work, backend, request)
+        reply = calling.call(work, backend, request, work.agent.stream)
     except ModelError as error:
-        if permit:
-            usage = error.usage if error.billed else Usage()
-            permit.report(error.reason not in PASSING_REASONS, usage)
-        failed = _failure(work, backend, error, has_fallback)
+        failed = calling.failure(work, backend, error, has_fallback)
         if error.overflow:
             room = history.room_after(error, request.messages)
             failed = replace(failed, retryable=False, cure=_TOO_LARGE, window_bytes=room)
         work.finish(failed)
         return
-    fault_point("called", work.lease)
-    if permit:
-        permit.report(True, reply.usage)
     bill = backend.bill(reply.usage, reply.cost_micros)
     work.note(f.ModelReplied(work.name, bill))
     cost = ceiling if bill.cost is None else bill.cost
-    work.finish(judge(work, reply, cost, history.fitted(request.messages)))
-
-
-def _call(work: Work, backend: Backend, request: ModelRequest) -> ModelReply:
-    stream, permit = work.agent.stream, work.lease.permit
-    with Streamer(work, stream) if stream else nullcontext() as streamer:
-        in_flight = permit.in_flight() if permit else nullcontext()
-        with in_flight, tracing.model_call(work.spec, backend.alias, backend.id) as record:
-            reply = backend.call(request, streamer.feed if streamer else None)
-            record(reply)
-        if streamer:
-            streamer.finish(reply)
-    return reply
-
-
-def _failure(work: Work, backend: Backend, error: ModelError, has_fallback: bool) -> f.ModelFailed:
-    message = printable(scrub(str(error.message)))[:2000]
-    if not work.lease.lost.cancelled:
-        log.warning(
-            "Model %s failed (%s): %s", backend.id, error.reason, message, exc_info=error.__cause__
-        )
-    bill = backend.bill(error.usage, error.cost_micros) if error.billed else f.Bill()
-    return f.ModelFailed(
-        work.name,
-        error.reason,
-        message,
-        bill,
-        error.retryable,
-        has_fallback,
-        error.retry_after,
-        random.random(),
-        backend.cure(error),
-    )
+    work.finish(judge(work, reply, cost, history.handed_on(request.messages)))

@@ -6,6 +6,7 @@ from stepwell_broker.sessions.stores import SessionStore
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Run
+from stepwell_workers.steps.model.handoffs import open_as
 from stepwell_workers.steps.restarts import agents, workflows
 from stepwell_workers.steps.work import Halted, Work
 
@@ -15,10 +16,13 @@ def take_over(work: Work, sessions: SessionStore) -> bool:
     source, at = _source(work)
     if source is None:
         return False
+    stored = stored_transcript(work.store, source.spec.id)
+    if not (source.workflow or work.rules.is_workflow):
+        open_as(work, source.agent if at is None else agents.agent_at(source, stored, at))
     work.note(f.Opened(work.rules))
     if source.rules and source.rules.is_workflow != work.rules.is_workflow:
         raise other_kind(work)
-    stored, fact = stored_transcript(work.store, source.spec.id), f.TakenOver()
+    fact = f.TakenOver()
     if at is None:
         born = count_descendants(work.store, source.spec.id)
         fact = f.TakenOver(

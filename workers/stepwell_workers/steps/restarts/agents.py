@@ -1,6 +1,7 @@
 """What an agent's resume or fork begins with: the messages that stand, and the calls left."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from stepwell_broker.sessions.stores import SessionStore
 from stepwell_shared import ids
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.drivers.agent_loop import bytes_to_copy
-from stepwell_shared.machine.state import Run
+from stepwell_shared.machine.state import NewSummary, Run
 from stepwell_shared.records.messages import Message, window
 from stepwell_workers.steps.calls.vetting import vet, vet_unfinished
 from stepwell_workers.steps.model.history import session_tail
@@ -47,6 +48,7 @@ def resume(
     fact = replace(
         fact, iterations=iterations, saw_stop_tool=source.saw_stop_tool, calls=tuple(calls)
     )
+    fact = _with_what_no_model_saw(work, source, fact)
     if session := work.spec.session:
         tail = session_tail(work, sessions, session, len(stored))
         is_there = (
@@ -57,6 +59,19 @@ def resume(
         size = sum(bytes_to_copy(one) for _, one in standing)
         fact = replace(fact, turn_bytes=size, replaced_messages=len(stored) if is_there else 0)
     return [raw for raw, _ in standing], [fact, *([vet_batch(work, reply, 0)] if reply else [])]
+
+
+def _with_what_no_model_saw(work: Work, source: Run, fact: f.TakenOver) -> f.TakenOver:
+    kept = partial(read_kept, work.store, source.spec.id)
+    steering = tuple(f.Steered(id, kept("steering", id)) for id in source.steering)
+    summary = msgspec.convert(kept("summary"), NewSummary) if source.has_new_summary else None
+    return replace(fact, steering=steering, summary=summary)
+
+
+def agent_at(source: Run, stored: Sequence[bytes], step: str) -> str:
+    """Return the agent that had been handed the run by then, if one had."""
+    history = [*map(decode_entry, stored)]
+    return history[fork_index(source, history, step) - step.startswith("m")].agent
 
 
 def fork(
@@ -103,5 +118,5 @@ def _earlier_turns(
         start for part in sought for start in starts if messages[start : start + len(part)] == part
     )
     end = next(found, 0 if source.ended else len(messages) - source.replaced_messages)
-    cap = work.agent.memory.max_session_messages
+    cap = work.memory.max_session_messages
     return window([*messages[:end], *turn[:index]], cap)[:-index]
