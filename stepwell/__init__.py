@@ -48,8 +48,10 @@ if TYPE_CHECKING:
     from stepwell_shared.definitions.workflows.definition import define_workflow
     from stepwell_shared.definitions.workflows.flow import CallFailed, Flow
     from stepwell_shared.errors import StepwellError, ToolError
+    from stepwell_shared.files.file import File
     from stepwell_shared.money import usd
     from stepwell_shared.records.approvals import Approval, ApprovalRule, Decision, Vote
+    from stepwell_shared.records.files import FileInfo
     from stepwell_shared.records.messages import Message, Summary, ToolCall
     from stepwell_shared.records.outcomes import Event, Outcome, RunError, Status
     from stepwell_shared.records.usage import Usage
@@ -76,6 +78,8 @@ __all__ = [
     "Decision",
     "Delegate",
     "Event",
+    "File",
+    "FileInfo",
     "Flow",
     "HookEvent",
     "Hooks",
@@ -156,6 +160,8 @@ _HOMES = {
     ),
     "stepwell_shared.records.usage": "Usage",
     "stepwell_shared.money": "usd",
+    "stepwell_shared.files.file": "File",
+    "stepwell_shared.records.files": "FileInfo",
     "stepwell_broker.schedules.records": "Schedule ScheduledRun",
     "stepwell_shared.definitions.ask_user": "ask_user",
     "stepwell_shared.definitions.waits": "Approvers Wait",

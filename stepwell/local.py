@@ -48,7 +48,7 @@ def local_client(
     """Serve agents in this process, on a Redis that is thrown away when the block ends.
 
     It needs no project. Inside one, the project's limits, permissions and providers apply, and
-    its Redis and its DynamoDB table are never touched.
+    its Redis, its DynamoDB table and its file store are never touched.
 
     Args:
         agents: With their delegates. With none, the project's agents are served.
@@ -62,7 +62,9 @@ def local_client(
         PrivateRedis(Path(folder)) as redis,
     ):
         own_data = {"redis_url": SecretStr(redis.url), "replicas": 0}
-        settings = settings.model_copy(update=own_data | {"agent_sessions": AgentSessions()})
+        files = settings.files.model_copy(update={"url": None})
+        own_stores = {"agent_sessions": AgentSessions(), "files": files}
+        settings = settings.model_copy(update=own_data | own_stores)
         with _serving(settings, project), _LocalClient(settings) as client:
             yield client
 

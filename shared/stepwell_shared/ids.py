@@ -8,6 +8,10 @@ FIRST_STEP = "m1"
 FINISH_STEP = "finish"
 SAVE_TURN_STEP = "archive"
 
+# Letters only, so that no guard takes a part of one for a card or a telephone number.
+FILE_ID = "file_[a-z]{24}"
+
+_FILE_ID = re.compile(rf"{FILE_ID}(?![a-z])")
 _RUN_ID = re.compile(r"run_[0-9a-f]{20}")
 # A workflow's calls are the steps t0_1, t0_2... Whatever is named after one belongs to its branch.
 _BRANCH = re.compile(r"[t_]0_(\d+)")
@@ -20,6 +24,18 @@ def new_run_id() -> str:
 
 def is_run_id(text: object) -> bool:
     return isinstance(text, str) and _RUN_ID.fullmatch(text) is not None
+
+
+def file_id(seed: bytes) -> str:
+    return "file_" + "".join(chr(97 + byte % 26) for byte in hashlib.sha256(seed).digest()[:24])
+
+
+def is_file_id(text: object) -> bool:
+    return isinstance(text, str) and _FILE_ID.fullmatch(text) is not None
+
+
+def file_ids_in(text: str) -> list[str]:
+    return list(dict.fromkeys(_FILE_ID.findall(text)))
 
 
 def model_step(iteration: int) -> str:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
 
@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from stepwell_shared.core_schemas import calls_functions, one_way_fields
+from stepwell_shared.files.file import File, noted_id
 
 T = TypeVar("T")
 
@@ -36,10 +37,20 @@ class BadValue(ValueError):
     faults: Sequence[tuple[tuple[int | str, ...], str]] = ()
 
 
+def _file_id(value: object) -> str:
+    """Write a File where no type is declared."""
+    if not isinstance(value, File):
+        raise PydanticSerializationError(f"Unable to serialize unknown type: {type(value)}")
+    return noted_id(value)
+
+
+_jsonable = partial(to_jsonable_python, round_trip=True, fallback=_file_id)
+
+
 def plain(value: object) -> Any:
     """Return `value` as dicts, lists, text, finite numbers, booleans and None."""
     try:
-        converted = value if type(value) is str else to_jsonable_python(value, round_trip=True)
+        converted = value if type(value) is str else _jsonable(value)
     except ValueError as error:
         if "Circular" in str(error) or "depth exceeded" in str(error):
             raise BadValue(f"it is nested more than {MAX_NESTING} levels deep.") from None
@@ -161,7 +172,12 @@ class Shape(Generic[T]):
     def _dump(self, value: T) -> Any:
         try:
             stored = self._adapter.dump_python(
-                value, mode="json", by_alias=True, round_trip=True, warnings="error"
+                value,
+                mode="json",
+                by_alias=True,
+                round_trip=True,
+                warnings="error",
+                fallback=_file_id,
             )
         except Exception as error:
             # Not only Pydantic's errors: a lazy value raises its own as it is read.

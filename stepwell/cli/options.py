@@ -13,6 +13,7 @@ import click
 from stepwell.cli.display.terminal import note
 from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
+from stepwell_shared.files.file import File
 from stepwell_shared.money import usd
 
 T = TypeVar("T")
@@ -92,6 +93,7 @@ _OF_ANY_RUN = (
     ),
 )
 _SUBMIT_ONLY = (
+    click.option("--attach", metavar="PATH", multiple=True, help="Send a file too. Repeatable."),
     click.option("--idempotency-key", metavar="KEY", help="The same key gives the same run."),
     click.option("--start-at", metavar="TIME", help="Not before this, such as 2027-01-31T09:00Z."),
     click.option("--batch", metavar="NAME", help="Count it in this batch."),
@@ -121,6 +123,7 @@ def submit_options(command: Command) -> Command:
     def with_options(options: dict[str, Any], **given: Any) -> None:
         options["idempotency_key"] = given.pop("idempotency_key")
         options["batch"] = given.pop("batch")
+        options["files"] = [File.from_path(path) for path in given.pop("attach")]
         options["headers"] = _pairs("--header", given.pop("headers"))
         options["start_at"] = _time("--start-at", given.pop("start_at"))
         command(**given, options=options)

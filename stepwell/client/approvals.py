@@ -11,6 +11,7 @@ from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.records import read_run
+from stepwell_broker.submit.attachments import without_files
 from stepwell_broker.submit.requests import (
     check_agent_name,
     check_label,
@@ -133,7 +134,8 @@ class Approvals:
         """
         check_label("actor", actor)
         question = self._pending(id, "question")
-        answer = checked_value("answer", answer, self._bounds(question).max_output_bytes)
+        with without_files("answer"):
+            answer = checked_value("answer", answer, self._bounds(question).max_output_bytes)
         if question.options and answer not in question.options:
             problem: str | None = f"give one of {', '.join(map(repr, question.options))}."
         elif isinstance(answer, str) and not answer.strip() and question.answer_schema == _TEXT:
@@ -170,7 +172,8 @@ class Approvals:
             raise invalid_input("result", 'it goes with the action "result".')
         given = _credentials(actor, "", groups)
         approval = self._pending(id, "doubt")
-        result = checked_value("result", result, self._bounds(approval).max_output_bytes)
+        with without_files("result"):
+            result = checked_value("result", result, self._bounds(approval).max_output_bytes)
         return approvals.decide(self._store, id, action, actor, seen, result=result, **given)
 
     def _page(self, wanted: Wanted, cursor: str | None, limit: int) -> Page[Approval]:
@@ -191,7 +194,8 @@ class Approvals:
 
     def _checked_edit(self, approval: Approval, input: object) -> Any:
         place = f"input of tool {approval.tool!r}"
-        edit = checked_value(place, input, self._bounds(approval).max_input_bytes)
+        with without_files(place):
+            edit = checked_value(place, input, self._bounds(approval).max_input_bytes)
         if not isinstance(edit, dict):
             raise invalid_input(place, "give an object with all of the tool's fields.")
         agent = self._catalogue.find(approval.agent)

@@ -19,6 +19,7 @@ from stepwell_broker.submit.busy_sessions import IfBusy
 from stepwell_broker.submit.requests import SubmitOptions
 from stepwell_broker.submit.restarts import RestartOptions
 from stepwell_shared.definitions.agents import Agent
+from stepwell_shared.files.file import File
 from stepwell_shared.records.outcomes import Event, Outcome, Status
 from stepwell_shared.records.waits import Receipt
 
@@ -128,6 +129,10 @@ class AsyncRun(Generic[Out]):
             children: False leaves out the children's own reports, of which there may be thousands.
         """
         return await _awaited(self._run.inspect)(children=children)
+
+    async def file(self, file_id: str) -> File:
+        """Read a file of the run's tree or session. Raise NOT_FOUND for any other."""
+        return await _awaited(self._run.file)(file_id)
 
     async def cancel(self) -> bool:
         """Have the run and its children end. Return False if it had ended already."""
@@ -267,6 +272,8 @@ class _Sessions:
         """The messages of a session's finished turns, oldest first."""
         self.add = _awaited(client.sessions.add)
         """Add whole turns from elsewhere to a session, and return how many messages that was."""
+        self.file = _awaited(client.sessions.file)
+        """Read a file of a session's finished turns. Raise NOT_FOUND for any other."""
         self.delete = _awaited(client.sessions.delete)
         """Delete a session, and return whether there was one. Raise CONFLICT under a live turn."""
 
@@ -318,6 +325,7 @@ class AsyncClient:
         session_id: str | None = None,
         idempotency_key: str | None = None,
         if_busy: IfBusy = "queue",
+        files: Iterable[File | str] | None = None,
         **options: Unpack[SubmitOptions],
     ) -> AsyncRun[Out]: ...
     @overload
@@ -329,6 +337,7 @@ class AsyncClient:
         session_id: str | None = None,
         idempotency_key: str | None = None,
         if_busy: IfBusy = "queue",
+        files: Iterable[File | str] | None = None,
         **options: Unpack[SubmitOptions],
     ) -> AsyncRun[Any]: ...
     async def submit(self, agent: Any, input: object, **options: Any) -> AsyncRun[Any]:
@@ -340,6 +349,7 @@ class AsyncClient:
                 "interrupt" it, or "steer" it and return it. The last two need the same `user_id`.
             idempotency_key: The same key, agent and user give the same run for as long as it is
                 kept. With another input it raises CONFLICT.
+            files: Files to send with the input. A text is the id of one that the session has.
             user_id: Reaches tools and delegates, and owns the session under user scope.
             budgets: Names of the budgets that a run and its descendants spend from.
             limits: Limits for a run and its descendants. The lowest of those set wins.

@@ -15,6 +15,7 @@ from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.following.readers import use_few_connections
+from stepwell_broker.submit.attachments import without_files
 from stepwell_broker.submit.busy_sessions import IfBusy
 from stepwell_broker.submit.requests import (
     SubmitOptions,
@@ -28,13 +29,14 @@ from stepwell_shared.checks import MAX_SECONDS
 from stepwell_shared.definitions.agents import Agent
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.errors import invalid_input
+from stepwell_shared.files.file import File
 from stepwell_shared.records.waits import Receipt
 from stepwell_shared.settings import load_settings
 
 In = TypeVar("In")
 Out = TypeVar("Out")
 
-_OPTIONS = ("session_id", "idempotency_key", "if_busy", *SubmitOptions.__annotations__)
+_OPTIONS = ("session_id", "idempotency_key", "if_busy", "files", *SubmitOptions.__annotations__)
 
 
 class Agents:
@@ -94,6 +96,7 @@ class Client:
         session_id: str | None = None,
         idempotency_key: str | None = None,
         if_busy: IfBusy = "queue",
+        files: Iterable[File | str] | None = None,
         **options: Unpack[SubmitOptions],
     ) -> Run[Out]: ...
     @overload
@@ -105,6 +108,7 @@ class Client:
         session_id: str | None = None,
         idempotency_key: str | None = None,
         if_busy: IfBusy = "queue",
+        files: Iterable[File | str] | None = None,
         **options: Unpack[SubmitOptions],
     ) -> Run[Any]: ...
     def submit(self, agent: Agent[Any, Any] | str, input: object, **options: Any) -> Run[Any]:
@@ -116,6 +120,7 @@ class Client:
                 "interrupt" it, or "steer" it and return it. The last two need the same `user_id`.
             idempotency_key: The same key, agent and user give the same run for as long as it is
                 kept. With another input it raises CONFLICT.
+            files: Files to send with the input. A text is the id of one that the session has.
             user_id: Reaches tools and delegates, and owns the session under user scope.
             budgets: Names of the budgets that a run and its descendants spend from.
             limits: Limits for a run and its descendants. The lowest of those set wins.
@@ -167,7 +172,7 @@ class Client:
         """
         if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
             raise invalid_input("inputs", "give a list, with one input for each run.")
-        for option in options.keys() & {"session_id", "idempotency_key", "if_busy"}:
+        for option in options.keys() & {"session_id", "idempotency_key", "if_busy", "files"}:
             cure = "Use submit" + (", or idempotency_keys." if option == "idempotency_key" else ".")
             raise invalid_input(option, f"it belongs to a single run. {cure}")
         named = ((f"inputs[{index}]", input) for index, input in enumerate(inputs))
@@ -188,7 +193,8 @@ class Client:
             check_label("idempotency_key", idempotency_key)
         if type(ttl) not in (int, float) or not 0 < ttl <= MAX_SECONDS:
             raise invalid_input("ttl", "give a number of seconds above 0 and within 100 years.")
-        data = checked_value("data", data, notifications.MAX_DATA_BYTES, may_be_raised=False)
+        with without_files("data"):
+            data = checked_value("data", data, notifications.MAX_DATA_BYTES, may_be_raised=False)
         return notifications.notify(self._store, topic, data, idempotency_key, ttl)
 
     def run(self, run_id: str) -> Run[Any]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from stepwell.client.listings import Listing
 from stepwell_broker.commit import commits
+from stepwell_broker.files.reading import files_of_run, read_file
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events, reports
@@ -21,8 +22,10 @@ from stepwell_broker.submit.requests import check_agent_name, check_label
 from stepwell_broker.submit.restarts import RestartOptions, fork_run, resume_run
 from stepwell_broker.submit.steering import steer
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
+from stepwell_shared.files.file import File, reading_from
 from stepwell_shared.ids import is_run_id
 from stepwell_shared.machine.facts import Halt
+from stepwell_shared.records.files import FileInfo
 from stepwell_shared.records.outcomes import STATUSES, Event, Outcome, Status
 from stepwell_shared.values import BadValue, Shape
 
@@ -54,6 +57,19 @@ class Countdown:
 def check_after(after: object) -> None:
     if type(after) is not int or not 0 <= after < 2**63:
         raise invalid_input("after", "give the number of an event, or 0 for all.")
+
+
+class _FilesOf:
+    """A run's files, for which nothing is read until one is used."""
+
+    def __init__(self, store: Store, run_id: str) -> None:
+        self._open = partial(files_of_run, store, run_id)
+
+    def info(self, file_id: str) -> FileInfo:
+        return self._open().info(file_id)
+
+    def read(self, file_id: str) -> bytes:
+        return self._open().read(file_id)
 
 
 class Run(Generic[Out]):
@@ -106,6 +122,10 @@ class Run(Generic[Out]):
         """
         read = partial(reports.inspect, run_id=self.id, with_children=children)
         return self._store.read_replicated(read, _is_relied_on)
+
+    def file(self, file_id: str) -> File:
+        """Read a file of the run's tree or session. Raise NOT_FOUND for any other."""
+        return read_file(files_of_run(self._store, self.id), file_id)
 
     def cancel(self) -> bool:
         """Have the run and its children end. Return False if it had ended already."""
@@ -162,7 +182,8 @@ class Run(Generic[Out]):
         if self._output is None or outcome.status != "succeeded":
             return outcome
         try:
-            return replace(outcome, output=self._output.load(outcome.output))
+            with reading_from(_FilesOf(self._store, self.id)):
+                return replace(outcome, output=self._output.load(outcome.output))
         except BadValue as problem:
             raise StepwellError(
                 "INVALID_OUTPUT",

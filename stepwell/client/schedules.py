@@ -11,6 +11,7 @@ from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.schedules import changes, records
 from stepwell_broker.schedules.records import Overlap, Plan, Schedule
 from stepwell_broker.schedules.timing import checked_timing
+from stepwell_broker.submit.attachments import without_files
 from stepwell_broker.submit.requests import check_label, check_option_names, checked_request
 from stepwell_shared.definitions.agents import Agent
 from stepwell_shared.definitions.limits import Limits
@@ -77,7 +78,8 @@ class Schedules:
         inputs: Iterable[tuple[str, object]] = [("input", input)]
         if isinstance(agent, Agent):
             inputs, agent = validated(agent, inputs), agent.name
-        spec, (stored,), _ = checked_request(self._catalogue, agent, inputs, **options)
+        with without_files("a schedule's input"):
+            spec, (stored,), _ = checked_request(self._catalogue, agent, inputs, **options)
         changes.set_schedule(self._replicated(), name, Plan(spec, overlap), stored, timing)
         return self.get(name)
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from stepwell.client.listings import Listing
+from stepwell_broker.files.reading import OwnedFiles, read_file
 from stepwell_broker.redis.connections import PerProcess
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
@@ -13,6 +14,7 @@ from stepwell_broker.sessions.opening import open_sessions
 from stepwell_broker.sessions.stores import SessionInfo, SessionStore
 from stepwell_broker.submit.requests import check_agent_name, owner_of, session_of
 from stepwell_shared.definitions.catalogue import AgentInfo
+from stepwell_shared.files.file import File
 from stepwell_shared.records.messages import Message
 from stepwell_shared.settings import AgentSessions
 
@@ -62,6 +64,16 @@ class Sessions:
         self._store.require_replicas()
         kept.add(session, history)
         return len(history)
+
+    def file(self, agent: str, session_id: str, file_id: str, user_id: str | None = None) -> File:
+        """Read a file of a session's finished turns. Raise NOT_FOUND for any other.
+
+        Args:
+            user_id: The owner, which an agent with user scope requires. Otherwise it is ignored.
+        """
+        check_agent_name(agent)
+        session = session_of(self._catalogue.require(agent), session_id, user_id)
+        return read_file(OwnedFiles(self._store, session), file_id)
 
     def delete(self, agent: str, session_id: str, user_id: str | None = None) -> bool:
         """Delete a session, and return whether there was one. Raise CONFLICT under a live turn.

@@ -14,6 +14,7 @@ from stepwell.server.routes import (
     batches,
     budgets,
     events,
+    files,
     fleet,
     notifications,
     runs,
@@ -38,11 +39,17 @@ def make_app(backend: Backend, keyring: Keyring, max_body_bytes: int) -> FastAPI
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.backend = backend
-    app.add_middleware(RequestChecks, keyring=keyring, max_body_bytes=max_body_bytes)
+    app.add_middleware(
+        RequestChecks,
+        keyring=keyring,
+        max_body_bytes=max_body_bytes,
+        max_file_bytes=backend.store.settings.files.max_bytes,
+    )
     answer_errors(app)
     parts = (
         runs,
         events,
+        files,
         batches,
         approvals,
         notifications,

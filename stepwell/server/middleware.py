@@ -9,8 +9,8 @@ from stepwell.server.tokens import Caller, Keyring
 
 # With Trusted Types on and no policy, the browser refuses to parse any string as HTML.
 CONTENT_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
 _SAFEGUARDS = {
@@ -22,6 +22,7 @@ _SAFEGUARDS = {
 # All else needs a token, so a route can't be left open by an oversight.
 _OPEN_PATHS = ("/", "/healthz", "/openapi.json")
 _OPEN_FOLDER = "/console/"
+_UPLOADS = "/v1/files"
 
 
 class RequestChecks:
@@ -31,10 +32,13 @@ class RequestChecks:
     is allowed to send that header. So another site can't make a request in an operator's name.
     """
 
-    def __init__(self, app: ASGIApp, keyring: Keyring, max_body_bytes: int) -> None:
+    def __init__(
+        self, app: ASGIApp, keyring: Keyring, max_body_bytes: int, max_file_bytes: int
+    ) -> None:
         self._app = app
         self._keyring = keyring
         self._max_body_bytes = max_body_bytes
+        self._max_file_bytes = max_file_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_open = scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDER)
@@ -42,7 +46,8 @@ class RequestChecks:
         async def send_safely(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                headers.update(_SAFEGUARDS)
+                for name, value in _SAFEGUARDS.items():
+                    headers.setdefault(name, value)
                 headers.setdefault("Cache-Control", "no-cache" if is_open else "no-store")
             await send(message)
 
@@ -68,14 +73,21 @@ class RequestChecks:
         return caller
 
     async def _read_body(self, request: Request) -> bytes:
-        self._check_size(int(request.headers.get("content-length", 0)))
+        is_upload = request.scope["path"] == _UPLOADS
+        check_size = self._check_file_size if is_upload else self._check_size
+        check_size(int(request.headers.get("content-length", 0)))
         body = bytearray()
         async for chunk in request.stream():
             body += chunk
-            self._check_size(len(body))
-        if body and _media_type(request.headers) != "application/json":
+            check_size(len(body))
+        if body and not is_upload and _media_type(request.headers) != "application/json":
             raise Refused(415, "send JSON, with the header `Content-Type: application/json`.")
         return bytes(body)
+
+    def _check_file_size(self, size: int) -> None:
+        if size > self._max_file_bytes:
+            problem = f"the file is over {self._max_file_bytes:,} bytes."
+            raise Refused(413, f"{problem} Shrink it, or raise files.max_bytes.")
 
     def _check_size(self, size: int) -> None:
         if size > self._max_body_bytes:

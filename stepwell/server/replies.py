@@ -69,6 +69,18 @@ class Summary(BaseModel):
     kept: int
 
 
+class File(BaseModel):
+    """`width` and `height` are 0 but for an image, and `pages` but for a PDF."""
+
+    id: str
+    media_type: str
+    size: int
+    name: str | None
+    width: int
+    height: int
+    pages: int
+
+
 class Message(BaseModel):
     """A tool message answers the call `call_id`, made to the tool `name`."""
 
@@ -81,6 +93,7 @@ class Message(BaseModel):
     is_steering: bool = False
     agent: str = Field("", description="Who had taken over, after a handoff.")
     summary: Summary | None = None
+    files: list[File]
 
 
 class Event(BaseModel):

@@ -15,6 +15,7 @@ from stepwell_broker.submit.requests import MAX_BUDGETS, MAX_GRANTS, MAX_LABEL
 from stepwell_broker.submit.restarts import RestartOptions
 from stepwell_shared.checks import MAX_SECONDS
 from stepwell_shared.definitions import limits as definitions
+from stepwell_shared.ids import FILE_ID
 from stepwell_shared.money import MAX_MICROS
 from stepwell_shared.values import MAX_VALUE_BYTES
 
@@ -28,6 +29,7 @@ register_url_convertor("any_text", _AnyText())
 
 Label = Annotated[str, Field(min_length=1, max_length=MAX_LABEL)]
 AgentName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._/-]{0,127}$")]
+FileId = Annotated[str, Field(pattern=f"^{FILE_ID}$")]
 LabelInPath = Annotated[str, Path(min_length=1, max_length=MAX_LABEL)]
 Cursor = Annotated[str | None, Query(max_length=MAX_LABEL, description="Another page gives it.")]
 IdempotencyKey = Annotated[
@@ -103,6 +105,7 @@ class SubmitOptions(RunOptions):
 
 class Submission(RunRequest, SubmitOptions):
     batch: Label | None = None
+    files: list[FileId] = Field([], max_length=1000, description="Uploads, to go with the input.")
 
 
 class BatchSubmission(SubmitOptions):

@@ -54,7 +54,7 @@ class _Scripted:
     id: str
     cost_micros: int
     max_call_cost_micros: int
-    capabilities: frozenset[str] = frozenset({"tools"})
+    capabilities: frozenset[str] = frozenset({"tools", "images", "pdfs"})
 
     def generate(self, request: ModelRequest) -> ModelReply:
         place = self._place(request.messages)

@@ -28,6 +28,10 @@ ROUTES = {
     ("POST", "/v1/batches/{name}/runs"): "submit",
     ("POST", "/v1/batches/{name}/cancel"): "submit",
     ("POST", "/v1/batches/{name}/resume"): "submit",
+    ("POST", "/v1/files"): "submit",
+    ("GET", RUN + "/files/{file_id}"): "read",
+    ("GET", RUN + "/files/{file_id}/info"): "read",
+    ("GET", "/v1/session-files/{file_id}"): "read",
     ("GET", "/v1/approvals"): "read",
     ("GET", APPROVAL): "read",
     ("GET", f"{APPROVAL}/progress"): "read",
@@ -100,7 +104,7 @@ def test_a_route_answers_401_without_a_known_token(stranger, method, path):
         {"headers": {"Cookie": f"token={secret}; stepwell-token={secret}"}},
         {"params": {"token": secret, "access_token": secret}},
     ):
-        reply = stranger.request(method, path.format(id="x", name="x"), **attempt)
+        reply = stranger.request(method, path.format(id="x", name="x", file_id="x"), **attempt)
         assert refusal(reply)[:2] == (401, "PERMISSION_DENIED")
         assert reply.headers["www-authenticate"] == "Bearer"
 
@@ -109,7 +113,9 @@ def test_a_route_answers_401_without_a_known_token(stranger, method, path):
 def test_a_route_admits_exactly_the_tokens_with_its_role(stranger, method, path):
     needed = ROUTES[method, path]
     for name, roles in ROLES.items():
-        reply = stranger.request(method, path.format(id="x", name="x"), headers=by(name))
+        reply = stranger.request(
+            method, path.format(id="x", name="x", file_id="x"), headers=by(name)
+        )
         if needed is None or {needed, "admin"} & set(roles):
             assert reply.status_code in (200, 404, 422), name
         else:

@@ -32,4 +32,6 @@ list('fire_timers', has_due(keys.timers))
 list('fire_schedules', has_due(keys.due_schedules))
 list('purge_runs', has_due(keys.retained))
 list('forget_sessions', has_due(keys.idle_sessions))
+list('release_files', has_due(keys.file_owners))
+list('delete_blobs', has_due(keys.unowned_blobs))
 return {now, jobs}

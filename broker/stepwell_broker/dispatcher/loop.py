@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from stepwell_broker.dispatcher.delete_blobs import BlobDeleter
 from stepwell_broker.dispatcher.due_jobs import due_jobs
 from stepwell_broker.dispatcher.enqueue_delayed import enqueue_delayed
 from stepwell_broker.dispatcher.fire_schedules import fire_schedules
@@ -12,6 +13,7 @@ from stepwell_broker.dispatcher.fire_timers import fire_timers
 from stepwell_broker.dispatcher.forget_sessions import forget_sessions
 from stepwell_broker.dispatcher.purge_runs import purge_runs
 from stepwell_broker.dispatcher.reclaim_leases import reclaim_leases
+from stepwell_broker.dispatcher.release_files import release_files
 from stepwell_broker.dispatcher.resend_lost import resend_lost
 from stepwell_broker.dispatcher.wake_waiters import wake_waiters
 from stepwell_broker.redis.outages import Complaint
@@ -39,6 +41,8 @@ class Dispatcher:
             "fire_schedules": fire_schedules,
             "purge_runs": purge_runs,
             "forget_sessions": forget_sessions,
+            "release_files": release_files,
+            "delete_blobs": BlobDeleter(),
         }
         self._stopped = threading.Event()
 

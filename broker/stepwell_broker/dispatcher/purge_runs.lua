@@ -4,6 +4,7 @@
 -- Returns   1 if there may be more
 -- @include batches/totals
 -- @include dispatcher/batches
+-- @include files/owners
 -- @include runs/records
 local left = BATCH
 
@@ -50,6 +51,7 @@ local function purge(root)
     if verdict == 'kept' then redis.call('ZADD', keys.retained, now + ARGV[2], root) end
     if verdict ~= 'all' then return end
     delete_run(root)
+    release_files(root, now)
   end
   for _, run in ipairs(left > 0 and redis.call('LPOP', keys.tree(root), left) or {}) do
     delete_run(run)

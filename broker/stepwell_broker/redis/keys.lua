@@ -8,6 +8,7 @@ local keys = {
   delayed = prefix .. 'delayed',
   dispatcher = prefix .. 'dispatcher',
   due_schedules = prefix .. 'due-schedules',
+  file_owners = prefix .. 'file-owners',
   idle_sessions = prefix .. 'idle-sessions',
   labelling = prefix .. 'labelling',
   lanes = prefix .. 'lanes',
@@ -19,6 +20,7 @@ local keys = {
   sequence = prefix .. 'sequence',
   shortfall = prefix .. 'shortfall',
   timers = prefix .. 'timers',
+  unowned_blobs = prefix .. 'unowned-blobs',
   waitlists = prefix .. 'waitlists',
 }
 function keys.run(run) return prefix .. 'run:' .. run end
@@ -27,6 +29,8 @@ function keys.events(run) return prefix .. 'run:' .. run .. ':events' end
 function keys.watchers(run) return prefix .. 'run:' .. run .. ':watchers' end
 function keys.tree(run) return prefix .. 'run:' .. run .. ':tree' end
 function keys.branches(run) return prefix .. 'run:' .. run .. ':branches' end
+function keys.files(owner) return prefix .. 'files:' .. owner end
+function keys.blob(blob) return prefix .. 'blob:' .. blob end
 function keys.runs(status, agent)
   return prefix .. 'runs:' .. status .. (agent and ':' .. agent or '')
 end

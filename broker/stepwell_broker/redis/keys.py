@@ -32,6 +32,9 @@ class Keys:
         self.workers = f"{prefix}workers"
         self.waitlists = f"{prefix}waitlists"
         self.idle_sessions = f"{prefix}idle-sessions"
+        # Sorted sets by time: owners of files that may be gone, and blobs outside Redis to delete.
+        self.file_owners = f"{prefix}file-owners"
+        self.unowned_blobs = f"{prefix}unowned-blobs"
         # Sorted set: the keys of all agents' and users' sessions, by their latest submit.
         self.recent_sessions = f"{prefix}recent-sessions"
         # Sorted set: the keys of the schedules that are not paused, by their next tick.
@@ -87,6 +90,14 @@ class Keys:
     def branches(self, run_id: str) -> str:
         """Sorted set: a workflow's calls that have no result yet, by their `Activity`."""
         return f"{self.prefix}run:{run_id}:branches"
+
+    def files(self, owner: str) -> str:
+        """Hash: a file's id -> its blob, and what is known of it. See files/owners.py."""
+        return f"{self.prefix}files:{owner}"
+
+    def blob(self, blob: str) -> str:
+        """Hash: how many `owners` it has, and its store's `url` or else its numbered pieces."""
+        return f"{self.prefix}blob:{blob}"
 
     def runs(self, status: Status, agent: str | None = None) -> str:
         """Sorted set of run ids, in the order of their creation."""

@@ -19,6 +19,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ProfileNotFound
 from msgspec.structs import replace
 
+from stepwell_broker.files.owners import release_files
 from stepwell_broker.redis.formats import FORMAT, check_format
 from stepwell_broker.redis.pages import Page, check_cursor
 from stepwell_broker.redis.store import Store
@@ -100,6 +101,7 @@ class DynamoSessions:
         if head:
             self._call("delete_item", Key=self._key(session, HEAD), **_if_unchanged(head))
         self._remove(keys)
+        release_files(self._store, session)
         self._store.call("DEL", self._store.keys.last_turn(self._store.keys.session(session)))
         return self._current(head, self._store.read_clock()) is not None
 

@@ -1,5 +1,6 @@
 -- A session's live turns form a queue, of which only the first may run.
 -- One whose messages are in another store has its turns here, and no index.
+-- @include files/owners
 -- @include queue/steps
 
 local function open_session(session, seq)
@@ -19,11 +20,17 @@ local function start_idle_time(session, index, ttl)
   redis.call('PEXPIREAT', session, whole(now + ttl))
   redis.call('PEXPIREAT', keys.session_messages(session), whole(now + ttl))
   redis.call('ZADD', keys.idle_sessions, now + ttl + 1, index .. ' ' .. session)
+  release_session_files(session, now + ttl + 1)
 end
 
 -- It returns whether the run is first.
 local function join_turns(run, session)
-  if session.index then open_session(session, redis.call('HGET', keys.run(run), 'seq')) end
+  if session.index then
+    open_session(session, redis.call('HGET', keys.run(run), 'seq'))
+  else
+    -- It is there if the session owns files.
+    redis.call('PERSIST', session.key)
+  end
   redis.call('SET', keys.last_turn(session.key), run)
   redis.call('HSET', keys.run(run), 'session', session.key)
   return redis.call('RPUSH', keys.session_turns(session.key), run) == 1
@@ -46,6 +53,10 @@ function writes.end_turn(run, session, index, copy, ttl, replaced)
     raise_format(session)
     redis.call('HSET', session, 'updated', whole(now))
   end
+  local was_saved = index == '' and redis.call('EXISTS', keys.transcript(run)) == 1
+  if copy or was_saved or redis.call('HGET', session, 'copying_at') then
+    give_files_to_session(run, session)
+  end
   local was_first = redis.call('LINDEX', turns, 0) == run
   if was_first then redis.call('HDEL', session, 'copying_at') end
   redis.call('LREM', turns, 1, run)
@@ -54,10 +65,13 @@ function writes.end_turn(run, session, index, copy, ttl, replaced)
     if was_first then enqueue_stored(next_turn .. ':' .. FIRST_STEP) end
   elseif index ~= '' and redis.call('EXISTS', messages) == 0
     and not is_newer(redis.call('HGET', session, 'v')) then
+    release_session_files(session, now)
     redis.call('DEL', session)
     redis.call('ZREM', index, session)
     redis.call('ZREM', keys.recent_sessions, session)
   elseif index ~= '' and ttl > 0 then
     start_idle_time(session, index, ttl)
+  elseif ttl > 0 and release_session_files(session, now + ttl + 1) then
+    redis.call('PEXPIREAT', session, whole(now + ttl))
   end
 end

@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import WAIT_FOR_A_WORKER, Catalogue
-from stepwell_broker.submit import submissions, tracing
+from stepwell_broker.submit import attachments, submissions, tracing
 from stepwell_broker.submit.busy_sessions import IfBusy, submit_turn
 from stepwell_shared.checks import MAX_SECONDS, check_name
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.definitions.limits import Bounds, Limits, lowest, set_in
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
+from stepwell_shared.files.file import noting_files
 from stepwell_shared.machine.state import RunSpec, Session
 from stepwell_shared.values import (
     MAX_VALUE_BYTES,
@@ -70,6 +71,7 @@ def submit_runs(
     batch: str | None = None,
     on_added: Callable[[int], object] = lambda count: None,
     if_busy: IfBusy = "queue",
+    files: object = None,
     **options: Any,
 ) -> list[str]:
     """Create a run for each input, which comes with its name for errors. All, or none."""
@@ -78,14 +80,22 @@ def submit_runs(
     if batch is not None:
         check_label("batch", batch)
     due = None if start_at is None else _start_in_the_future(store, start_at)
-    spec, stored, headers = checked_request(catalogue, agent, inputs, **options)
+    with noting_files() as noted:
+        spec, stored, headers = checked_request(catalogue, agent, inputs, **options)
+        if files is not None:
+            spec = replace(spec, files=attachments.attached_ids(store, files))
     keys = [] if idempotency_key is None else [idempotency_key]
     if idempotency_keys is not None:
         keys = _checked_keys(idempotency_keys, len(stored))
-    with tracing.submitting(agent) as trace:
+    with (
+        tracing.submitting(agent) as trace,
+        attachments.stored_files(store, spec, stored, noted) as owned,
+    ):
         spec = replace(spec, trace=trace, start_at=due, batch=batch)
-        submit = partial(submissions.submit, store, spec, stored, headers, keys, on_added)
-        if if_busy == "queue":
+        submit = partial(
+            submissions.submit, store, spec, stored, headers, keys, on_added, files=owned
+        )
+        if if_busy == "queue" or (if_busy == "steer" and spec.files):
             return submit()
         return [submit_turn(store, spec, stored[0], idempotency_key, if_busy, submit)]
 

@@ -5,6 +5,7 @@ from typing import TypedDict
 
 from msgspec.structs import replace
 
+from stepwell_broker.files.owners import owned_files, reachable_files
 from stepwell_broker.queue.messages import publish
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
@@ -17,6 +18,7 @@ from stepwell_broker.runs.records import (
     stored_transcript,
 )
 from stepwell_broker.submit import requests, submissions, tracing
+from stepwell_broker.submit.attachments import give_files, take_files_back
 from stepwell_shared.definitions.limits import Limits, set_in
 from stepwell_shared.errors import StepwellError, invalid_input
 from stepwell_shared.ids import new_run_id
@@ -47,12 +49,16 @@ def resume_run(store: Store, run_id: str, options: RestartOptions) -> str:
     session = store.keys.session(spec.session) if spec.session and not run.awaits_its_start else ""
     input = _input_of(store, run)
     store.require_replicas()
+    if files := [*owned_files(store, run_id).values()]:
+        give_files(store, [spec.id], [files])
     with tracing.submitting(spec.agent) as trace:
         spec = replace(spec, trace=trace)
         submission = to_json(submissions.submission_for(store, spec, [input], headers))
         state, record = first_records(spec)
         new_run = (spec.id, state, input, record)
         reply = store.replicated().run(_RESUME, run_id, session, submission, *new_run)
+    if files and reply[0] != b"ok":
+        take_files_back(store, [spec.id])
     match reply:
         case [b"ok", now, sent]:
             publish(store, now, sent)
@@ -79,8 +85,10 @@ def fork_run(store: Store, run_id: str, step: object, options: RestartOptions) -
     with tracing.submitting(spec.agent) as trace:
         kept = (spec.agent, spec.user_id, None, spec.budgets, spec.limits, spec.grants)
         spec = RunSpec("", *kept, trace=trace, submitter=spec.submitter, in_a_fork=True)
-        spec = replace(spec, forks=ForkPoint(source.spec.id, step))
-        return submissions.submit(store, spec, [_input_of(store, run)], headers)[0]
+        spec = replace(spec, forks=ForkPoint(source.spec.id, step), files=run.spec.files)
+        # It is in no session, and is sent its source's earlier turns.
+        files = [*reachable_files(store, run.spec.root_id).values()]
+        return submissions.submit(store, spec, [_input_of(store, run)], headers, files=[files])[0]
 
 
 def checked_options(options: RestartOptions, place: str) -> RestartOptions:

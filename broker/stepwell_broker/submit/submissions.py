@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from stepwell_broker.admission.money.budgets import no_such_budget
 from stepwell_broker.commit.commits import commit
+from stepwell_broker.files.owners import Stored
 from stepwell_broker.queue.messages import publish
 from stepwell_broker.redis.connections import NotReplicated
 from stepwell_broker.redis.formats import newer_format
@@ -22,6 +23,7 @@ from stepwell_broker.runs.labels import label_indexes, labels_of
 from stepwell_broker.runs.records import first_records
 from stepwell_broker.sessions.stores import has_a_live_turn
 from stepwell_broker.sessions.turns import Turn, turn_of
+from stepwell_broker.submit.attachments import give_files, take_files_back
 from stepwell_shared.errors import NoRoom, StepwellError
 from stepwell_shared.ids import new_run_id
 from stepwell_shared.machine.clocks import START
@@ -111,6 +113,7 @@ def submit(
     on_added: Callable[[int], object] = lambda count: None,
     interrupts: Sequence[str] = (),
     if_idle: bool = False,
+    files: Sequence[Sequence[Stored]] | None = None,
 ) -> list[str]:
     """Create a run like `spec` for each input, given as JSON, and return their ids.
 
@@ -131,8 +134,9 @@ def submit(
     for start in range(0, len(missing), at_once):
         some = missing[start : start + at_once]
         submission.idempotency = [keys[index] for index in some] if keys else None
+        owned = files and [files[index] for index in some]
         try:
-            given, added = _write(store, spec, submission, [inputs[index] for index in some])
+            given, added = _write(store, spec, submission, [inputs[at] for at in some], owned)
         except StepwellError as error:
             if not start:
                 raise
@@ -146,7 +150,7 @@ def submit(
 
 
 def idempotency_for(store: Store, spec: RunSpec, text: str, input: str) -> IdempotencyKey:
-    asked = [msgspec.json.decode(input), spec.session and spec.session.id]
+    asked = [msgspec.json.decode(input), spec.session and spec.session.id, *spec.files]
     digest = hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest()[:32]
     return IdempotencyKey(store.keys.idempotency(spec.agent, spec.user_id, text), digest, text)
 
@@ -191,10 +195,16 @@ def submission_for(
 
 
 def _write(
-    store: Store, spec: RunSpec, submission: Submission, inputs: Sequence[str]
+    store: Store,
+    spec: RunSpec,
+    submission: Submission,
+    inputs: Sequence[str],
+    files: Sequence[Sequence[Stored]] | None,
 ) -> tuple[list[str], int]:
     """Return the run of each input, and how many of them are new."""
     run_ids = [new_run_id() for _ in inputs]
+    if files:
+        give_files(store, run_ids, files)
     args: list[str] = []
     for run_id, input in zip(run_ids, inputs, strict=True):
         state, record = first_records(replace(spec, id=run_id))
@@ -206,6 +216,8 @@ def _write(
         if not submission.idempotency:
             _cancel_unaccepted(store, run_ids)
         raise
+    if files and (reply[0] != b"ok" or submission.idempotency):
+        take_files_back(store, run_ids)
     match reply:
         case [b"ok", now, sent, by_keys]:
             publish(store, now, sent)

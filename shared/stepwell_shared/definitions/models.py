@@ -81,6 +81,8 @@ class ModelRequest(Struct, frozen=True):
     """The cap on the reply's length."""
     cancellation: Cancellation
     """Its `cancelled` turns true on a cancel or a timeout. A sync adapter should watch it."""
+    files: Mapping[str, bytes] = {}
+    """The bytes of the images and PDFs that the messages refer to, by id."""
 
 
 class ModelReply(Struct, frozen=True):
@@ -156,7 +158,7 @@ class ModelAdapter(Protocol):
 
     @property
     def capabilities(self) -> Collection[str]:
-        """Holds "tools" if the model can call them."""
+        """Holds "tools" if the model can call them, and "images" and "pdfs" if it takes those."""
 
     @property
     def max_call_cost_micros(self) -> int:

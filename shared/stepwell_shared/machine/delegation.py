@@ -88,8 +88,8 @@ def receive(draft: Draft, fact: f.ChildEnded) -> None:
         why = f"{error.code}: {error.message}" if error else "it gave no answer."
         result = content = f"Agent {call.delegate!r} ended as {outcome.status}: {why}"
     failure = None if outcome.status == "succeeded" else outcome
-    if draft.rules.guards_results:
-        # The guards are the agent's code, so they need a worker.
+    if draft.rules.guards_results or (not draft.rules.is_workflow and ids.file_ids_in(content)):
+        # The guards are the agent's code, and a file must be looked up, so they need a worker.
         kept = {"value": result, "failed": bool(failure), "outcome": failure}
         draft.do(e.Keep("result", name, kept))
         draft.set_call(name, phase=Phase.COLLECTING)

@@ -16,6 +16,7 @@ from stepwell_shared.machine.state import (
     Spending,
 )
 from stepwell_shared.records.approvals import Action, ApprovalRule
+from stepwell_shared.records.files import FileInfo
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import Outcome, RunError
 from stepwell_shared.records.usage import Usage
@@ -72,7 +73,7 @@ class InputAccepted(Struct, frozen=True):
 
     value: Any
     rewritten: bool = False
-    entry: Entry | None = None
+    entry: Message | None = None
 
 
 class ModelStarted(Struct, frozen=True):
@@ -225,6 +226,7 @@ class CallReturned(Struct, frozen=True):
     status: CallStatus | None = None
     broke: bool = False
     outcome: Outcome[Any] | None = None
+    files: tuple[FileInfo, ...] = ()
 
 
 class WaitReturned(Struct, frozen=True):

@@ -137,6 +137,8 @@ class RunSpec(Record, frozen=True):
     forks: ForkPoint | None = None
     in_a_fork: bool = False
     batch: str | None = None
+    # The ids of the files that are attached to its input.
+    files: tuple[str, ...] = ()
 
     def call_id(self, step: str) -> str:
         """Return a call's id, which is also its idempotency key."""

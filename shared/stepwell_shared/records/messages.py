@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from stepwell_shared.records.files import FileInfo
+
 
 class ToolCall(Struct, frozen=True, omit_defaults=True):
     """A model's request for a tool."""
@@ -61,6 +63,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """The agent that had taken over by then, after a handoff. Empty for the submitted agent."""
     summary: Summary | None = None
     """In the first reply after a compaction: the summary, which later calls are sent too."""
+    files: tuple[FileInfo, ...] = ()
+    """The files that come with an input or a result, by reference."""
 
     @property
     def opens_turn(self) -> bool:

@@ -19,6 +19,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.errors import StepwellError, suggest
 from stepwell_shared.redis_urls import check_redis_url
+from stepwell_shared.settings.attachments import Files
 from stepwell_shared.settings.files import AGENTS_FOLDER, PROJECT_FILE, PYPROJECT_FILE
 from stepwell_shared.settings.providers import Provider, with_built_in_aliases
 from stepwell_shared.settings.server import Server
@@ -123,6 +124,8 @@ class Settings(BaseSettings):
     """Providers by alias. "openai" and "anthropic" need no entry."""
     agent_sessions: AgentSessions = AgentSessions()
     """Where the messages of sessions are kept. By default, in Redis."""
+    files: Files = Files()
+    """Where files are kept, and their limits. By default, in Redis."""
     server: Server = Server()
     """The HTTP API's tokens and body limit."""
     timing: Timing = Timing()

@@ -58,6 +58,8 @@ class Provider(Table):
     """Whether to cache the tools, instructions and conversation so far. Only for "anthropic"."""
     output_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     """The request field for the output cap. Only for "openai-chat". None chooses by server."""
+    file_kinds: frozenset[Literal["images", "pdfs"]] = frozenset({"images", "pdfs"})
+    """The kinds of file that its models take, beside text."""
     typed_answers: Literal["schema", "tool"] | None = None
     """Ask for a typed answer in JSON schema mode, or as a tool call. None chooses by server."""
 

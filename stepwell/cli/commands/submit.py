@@ -49,6 +49,8 @@ def submit(
     if file is None and key_field is not None:
         raise invalid_input("--key-field", "it needs --file. For one run, use --idempotency-key.")
     check_results_file(results, file)
+    if file is not None and options.pop("files"):
+        raise invalid_input("--file", "--attach belongs to a single run.")
     stop_as_on_ctrl_c()
     client = connect()
     store, wait, lines = store_of(client), wait or results is not None, None

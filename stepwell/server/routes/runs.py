@@ -52,6 +52,7 @@ async def submit_run(
             idempotency_key=idempotency_key,
             start_at=body.start_at,
             if_busy=body.if_busy,
+            files=body.files,
             headers=body.headers,
             batch=body.batch,
             **body.options(),

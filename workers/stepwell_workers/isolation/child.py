@@ -27,6 +27,7 @@ from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.definitions.context import StepContext
 from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.errors import StepwellError, ToolError
+from stepwell_shared.files.file import has_bytes, noting_files, restored
 from stepwell_shared.records.waits import WaitRequest
 from stepwell_shared.values import BadValue, printable
 from stepwell_workers.isolation import protocol as p
@@ -122,7 +123,9 @@ class _Child:
         hide_headers(ctx.headers)
         self._recent_contexts.append(copy_context())
         try:
-            value = tool.parameters.input.load(request.input)
+            with noting_files() as given:
+                given |= {info.id: restored(info, data) for info, data in request.files}
+                value = tool.parameters.input.load(request.input)
         except BadValue as problem:
             return describe(ToolError(f"Invalid arguments: {problem}"))
         try:
@@ -134,8 +137,11 @@ class _Child:
         if isinstance(result, WaitRequest):
             return p.Waits(result)
         try:
-            stored = with_any_text(lambda one: tool.output.dump(tool.output.validate(one)), result)
-            return p.Returned(bounded(stored, request.most_bytes))
+            with noting_files() as noted:
+                shape = tool.output
+                stored = with_any_text(lambda one: shape.dump(shape.validate(one)), result)
+            files = [(file.info, file.data) for file in noted.values() if has_bytes(file)]
+            return p.Returned(bounded(stored, request.most_bytes), files)
         except BadValue as problem:
             return p.Invalid(printable(str(problem)), list(problem.faults))
 

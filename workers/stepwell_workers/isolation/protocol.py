@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from stepwell_shared.records.files import FileInfo
 from stepwell_shared.records.waits import WaitRequest
 from stepwell_workers.user_code.tool_calls import Raised
 
@@ -38,6 +39,7 @@ class Invoke(Message, frozen=True):
     start_by: float
     deadline: float
     most_bytes: int
+    files: list[tuple[FileInfo, bytes]] = []
 
 
 class Cancel(Message, frozen=True):
@@ -58,9 +60,10 @@ class Log(Message, frozen=True):
 
 
 class Returned(Message, frozen=True):
-    """The result, validated and as plain JSON."""
+    """The result, validated and as plain JSON, with the files that it holds."""
 
     stored: Any
+    files: list[tuple[FileInfo, bytes]] = []
 
 
 class Waits(Message, frozen=True):

@@ -1,11 +1,16 @@
-"""A call's result, as the text that the model gets."""
+"""A call's result, as the text and the files that the model gets."""
 
 import json
+from base64 import b64decode
+from collections.abc import Container
+from contextlib import suppress
 from typing import Any
 
 from mcp import types
 from pydantic import TypeAdapter, ValidationError
 
+from stepwell_shared.errors import StepwellError
+from stepwell_shared.files.file import File
 from stepwell_shared.values import to_json
 from stepwell_workers.providers.parts import Json
 
@@ -38,8 +43,23 @@ def _known(block: Any) -> Any:
     return block
 
 
-def as_text(result: types.CallToolResult) -> str:
-    texts, data = list(map(_block_text, result.content)), result.structured_content
+def files_in(result: types.CallToolResult) -> dict[int, File]:
+    """Return the images and other files, by their blocks' places. A link is never followed."""
+    files = {}
+    for place, block in enumerate(result.content):
+        match block:
+            case (
+                types.ImageContent(data=data)
+                | types.EmbeddedResource(resource=types.BlobResourceContents(blob=data))
+            ):
+                with suppress(ValueError, StepwellError):
+                    files[place] = File(b64decode(data))
+    return files
+
+
+def as_text(result: types.CallToolResult, without: Container[int] = ()) -> str:
+    blocks = (block for place, block in enumerate(result.content) if place not in without)
+    texts, data = list(map(_block_text, blocks)), result.structured_content
     if data is not None and not _is_repeated(data, texts):
         texts.append(to_json(data))
     return "\n".join(texts)

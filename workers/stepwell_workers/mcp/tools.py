@@ -1,5 +1,6 @@
 """An MCP server's tool, joined to what the user declared of it."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,7 +21,7 @@ from stepwell_shared.values import BadValue, to_json
 from stepwell_workers.mcp.dialects import translated
 from stepwell_workers.mcp.outages import ServerDown
 from stepwell_workers.mcp.patterns import SlowPattern, Validator
-from stepwell_workers.mcp.results import as_text
+from stepwell_workers.mcp.results import as_text, files_in
 from stepwell_workers.mcp.session import Session
 
 log = logging.getLogger(__name__)
@@ -86,10 +87,12 @@ def _joined(
             is_refusal = isinstance(error, MCPError) and error.code == types.INVALID_PARAMS
             failure = reported if is_refusal else McpCallFailed
             raise failure(f"{session.label}: {session.explain(error)}") from None
-        text = session.scrubbed(as_text(result))
+        is_text = result.is_error or all(block.type == "text" for block in result.content)
+        files = {} if is_text else await asyncio.to_thread(files_in, result)
+        text = session.scrubbed(as_text(result, without=files))
         if result.is_error:
             raise reported(text or f"{session.label} reported an error.")
-        return text
+        return {"text": text, "files": [*files.values()]} if files else text
 
     try:
         schema, left_out = translated(remote.input_schema)

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol, get_args
 
 import msgspec
@@ -48,6 +48,7 @@ class Backend(Protocol):
     id: str
     alias: str
     provider: Provider | None
+    file_kinds: Collection[str]
 
     def ceiling(self, request: ModelRequest) -> int: ...
 
@@ -97,6 +98,7 @@ class _Hosted:
         self._table = settings.reword(f"[providers.{self.alias}]")
         self.provider: Provider | None = provider
         self._model = model
+        self.file_kinds: Collection[str] = provider.file_kinds
         self.http = connect(model, provider)
         self._pricing = pricing(model, provider)
         self._ceiling = model.max_call_cost_micros
@@ -164,6 +166,7 @@ class _Adapter:
         self.id = self.alias = adapter.id
         self.provider: Provider | None = None
         self._adapter = adapter
+        self.file_kinds = adapter.capabilities
         self._stream: Callable[..., Any] | None = getattr(adapter, "stream", None)
         self._timeout: float = getattr(adapter, "timeout", DEFAULT_MODEL_TIMEOUT)
         check_seconds(f"model {self.id!r}: timeout", self._timeout)

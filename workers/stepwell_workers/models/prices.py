@@ -19,6 +19,7 @@ from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.records.usage import Usage
 from stepwell_shared.settings import Price, Provider
 from stepwell_workers.providers.api import base_url, family_of, keeps_cache_long
+from stepwell_workers.providers.attachments import most_file_tokens
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
@@ -101,6 +102,7 @@ def most_prompt_tokens(model: Model, request: ModelRequest) -> int:
         + HIDDEN_TOKENS
         + HIDDEN_MESSAGE_TOKENS * len(request.messages)
         + len(msgspec.json.encode(model.settings))
+        + sum(most_file_tokens(model, file) for one in request.messages for file in one.files)
     )
     if request.tools or request.output_schema is not None:
         # Twice, because providers show schemas to the model in a longer form of their own.

@@ -22,6 +22,7 @@ from stepwell_shared.errors import invalid_config
 from stepwell_shared.records.messages import ToolCall
 from stepwell_shared.settings import Provider
 from stepwell_shared.values import BadValue, check_json
+from stepwell_workers.providers import attachments
 from stepwell_workers.providers.api import Api
 from stepwell_workers.providers.apis.anthropic import Anthropic
 from stepwell_workers.providers.apis.openai_chat import OpenAIChat
@@ -114,7 +115,7 @@ class HttpModel:
     def _negotiate(
         self, request: ModelRequest, offer: Offer, answer: AnswerStream | None, secrets: set[str]
     ) -> tuple[ModelRequest, Completion]:
-        """Send the request, and again without a forced call or reasoning that is turned away.
+        """Send the request, and again without a forced call, reasoning or files that it refuses.
 
         Each can be taken out only once, and a request that is turned away costs nothing.
         """
@@ -134,6 +135,9 @@ class HttpModel:
             try:
                 return request, self._exchange(sending, request, offer, answer)
             except ModelError as error:
+                if fewer := attachments.after_refusal(request, error):
+                    request = fewer
+                    continue
                 if error.reason != "rejected" or error.billed or error.overflow:
                     raise
                 if not offer.after_refusal(offered, error):

@@ -73,7 +73,7 @@ class _Prefix:
 
     def add(self, message: Message) -> None:
         said = (message.role, message.content, message.calls, message.call_id, message.is_error)
-        self._hash.update(msgspec.json.encode(said))
+        self._hash.update(msgspec.json.encode(said + message.files))
 
     def digest(self, with_reasoning: list[int]) -> str:
         return sha256(self._hash.digest() + msgspec.json.encode(with_reasoning)).hexdigest()[:16]

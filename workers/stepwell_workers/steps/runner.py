@@ -12,6 +12,7 @@ from stepwell_broker.redis.connections import ScriptFailed
 from stepwell_broker.redis.store import Store
 from stepwell_broker.sessions.opening import open_sessions
 from stepwell_shared.errors import StepwellError
+from stepwell_shared.files.file import file_source
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import FOLLOW_UPS, MAX_TRIES, StepKind
 from stepwell_shared.values import validator_runner
@@ -125,6 +126,7 @@ class StepRunner:
             raise MissingCode(run.current_agent)
         rules = run.rules or rules_for(loaded, run.spec, self._store.settings)
         work = Work(lease, loaded, rules, self._project.agents)
+        source_before = file_source.set(work.files)
         try:
             match kind:
                 case StepKind.MODEL | StepKind.FLOW:
@@ -148,6 +150,8 @@ class StepRunner:
             log.warning("The step will be tried again: %s", error.message)
             waits_for = f"an error to pass ({error.message.rstrip('.')})"
             work.finish(f.Deferred(lease.name, random.uniform(1, 3), waits_for=waits_for))
+        finally:
+            file_source.reset(source_before)
 
     def _drive(self, work: Work) -> None:
         if not work.lease.run.has_input and take_over(work, self._sessions):

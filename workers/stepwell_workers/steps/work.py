@@ -3,16 +3,23 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from stepwell_broker.commit.script import Refusal
+from stepwell_broker.files.reading import OwnedFiles
 from stepwell_broker.leases.lease import Lease
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.definitions.context import StepContext
 from stepwell_shared.definitions.hooks import HookEvent
 from stepwell_shared.errors import Code
-from stepwell_shared.machine.facts import Fact
+from stepwell_shared.ids import file_ids_in
+from stepwell_shared.machine.facts import CallReturned, Fact
 from stepwell_shared.machine.state import Rules
+from stepwell_shared.records.files import FileInfo
 from stepwell_workers.project.loading import LoadedAgent
 from stepwell_workers.steps.scrubbing import scrubbed
+
+_MOST_IDS = 1000
 
 
 class Halted(Exception):
@@ -48,6 +55,7 @@ class Work:
         # The session is the submitted agent's, whoever answers in it.
         self.memory = self.submitted.agent.memory
         self._facts: list[Fact] = []
+        self.files = OwnedFiles(lease.store, self.spec.root_id)
 
     def hand_to(self, loaded: LoadedAgent, rules: Rules) -> None:
         self.loaded, self.agent, self.rules, self.bounds = loaded, loaded.agent, rules, rules.bounds
@@ -69,7 +77,17 @@ class Work:
         return refusal
 
     def finish(self, *facts: Fact) -> Refusal | None:
-        return self.lease.finish(*map(scrubbed, (*self._facts, *facts)))
+        return self.lease.finish(*map(scrubbed, (*self._facts, *map(self._with_files, facts))))
+
+    def files_in(self, text: str, attached: Iterable[str] = ()) -> tuple[FileInfo, ...]:
+        """Return the files for a message: those that it names, if they are the run's."""
+        named = dict.fromkeys([*attached, *file_ids_in(text)[:_MOST_IDS]])
+        return (*self.files.find(named).values(),)[: self.store.settings.files.max_per_message]
+
+    def _with_files(self, fact: Fact) -> Fact:
+        if isinstance(fact, CallReturned) and not (fact.is_error or self.rules.is_workflow):
+            return replace(fact, files=self.files_in(fact.content))
+        return fact
 
     def context(self, cancellation: Cancellation, ceiling: int = 0) -> StepContext:
         spec = self.spec

@@ -2,12 +2,13 @@
 
 import hashlib
 from asyncio import Future
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
+from stepwell_shared.files.file import File
 from stepwell_shared.machine.history import Entry, Unfinished
 from stepwell_shared.records.waits import WaitRequest
 from stepwell_shared.values import to_json
@@ -26,6 +27,7 @@ class Request:
     arguments: dict[str, Any]
     path: str
     wait: WaitRequest | None = None
+    files: Sequence[File] = ()
     step: str = ""
     unfinished: Unfinished | None = None
     is_cancelled: bool = False

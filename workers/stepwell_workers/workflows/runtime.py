@@ -16,6 +16,7 @@ from stepwell_shared.definitions.tools import Tool, input_for
 from stepwell_shared.definitions.waits import Wait
 from stepwell_shared.definitions.workflows.flow import Callee, CallFailed, Flow
 from stepwell_shared.errors import invalid_config, invalid_input, suggest
+from stepwell_shared.files.file import File, FileSource, file_source, noting_files
 from stepwell_shared.machine.history import WAIT
 from stepwell_shared.records.outcomes import moment
 from stepwell_shared.records.waits import WaitRequest
@@ -26,10 +27,18 @@ from stepwell_workers.workflows.requests import Request
 
 
 def new_replay(workflow: Agent[Any, Any], user_id: str | None) -> Replay:
-    return Replay(partial(_main, workflow, user_id))
+    return Replay(partial(_main, workflow, user_id, file_source.get()))
 
 
-async def _main(workflow: Agent[Any, Any], user_id: str | None, replay: Replay, input: str) -> Any:
+async def _main(
+    workflow: Agent[Any, Any],
+    user_id: str | None,
+    files: FileSource | None,
+    replay: Replay,
+    input: str,
+) -> Any:
+    # A stored file never changes, so a replay may read one.
+    file_source.set(files)
     code = workflow.workflow
     assert code
     try:
@@ -50,22 +59,22 @@ class _Runtime:
         name = _declared("tools", tool, self._tools)
         declared = self._tools[name]
         if not isinstance(declared, Tool):
-            return await self._result(name, name, _as_json(name, dict(kwargs)), None)
-        arguments = _as_json(name, input_for(declared, args, kwargs))
-        return await self._result(name, name, arguments, declared.output)
+            return await self._result(name, name, *_as_json(name, dict(kwargs)), None)
+        arguments, files = _as_json(name, input_for(declared, args, kwargs))
+        return await self._result(name, name, arguments, files, declared.output)
 
     async def delegate(self, agent: Agent[Any, Any] | str, input: object) -> Any:
         name = _declared("agents", agent, self._delegates)
         output = agent.output if isinstance(agent, Agent) else None
-        arguments = _as_json(name, {"input": input})
-        return await self._result(name, self._delegates[name], arguments, output)
+        arguments, files = _as_json(name, {"input": input})
+        return await self._result(name, self._delegates[name], arguments, files, output)
 
     async def wait(self, wait: Wait) -> Any:
         if not isinstance(wait, Wait):
             raise invalid_input("flow.wait", f"give a Wait(...), not {wait!r:.80}.")
         given = {name: value for name, value in vars(wait).items() if value is not None}
         output: Shape[Any] | None = Shape(given.pop("output")) if "output" in given else None
-        return await self._result("the wait", WAIT, plain(given), output, request_for(wait))
+        return await self._result("the wait", WAIT, plain(given), (), output, request_for(wait))
 
     def now(self) -> datetime:
         return moment(self._replay.now)
@@ -82,12 +91,13 @@ class _Runtime:
         what: str,
         name: str,
         arguments: dict[str, Any],
+        files: Sequence[File],
         output: Shape[Any] | None,
         wait: WaitRequest | None = None,
     ) -> Any:
         task = self._replay.task()
         path = f"{task.path}#{next(task.calls)}"
-        result = await self._replay.ask(Request(name, arguments, path, wait))
+        result = await self._replay.ask(Request(name, arguments, path, wait, files))
         if (status := result.status) != "ok":
             status = status if status == "rejected" or status == "expired" else "error"
             message = f"{what}: {result.content}"
@@ -114,10 +124,12 @@ def _declared(option: str, callee: object, known: Mapping[str, object]) -> str:
     return str(name)
 
 
-def _as_json(name: str, value: object) -> dict[str, Any]:
+def _as_json(name: str, value: object) -> tuple[dict[str, Any], list[File]]:
     try:
-        if isinstance(arguments := plain(value), dict):
-            return arguments
+        with noting_files() as noted:
+            arguments = plain(value)
+        if isinstance(arguments, dict):
+            return arguments, list(noted.values())
         raise BadValue("give its model, or its fields by name.")
     except BadValue as problem:
         raise invalid_input(f"the arguments for {name!r}", str(problem)) from None

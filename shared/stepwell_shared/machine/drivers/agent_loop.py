@@ -137,7 +137,7 @@ def take_result(draft: Draft, call: Call, result: f.CallReturned) -> None:
     if (draft.run.ending or call.delegate) and (unfinished := left_by(draft.id, call, result)):
         _append(draft, Entry("tool", *fields, unfinished=unfinished))
     else:
-        _append(draft, Message("tool", *fields))
+        _append(draft, Message("tool", *fields, files=result.files))
     if not result.is_error and StopCondition("tool", call.tool) in draft.rules.stop_when:
         draft.set(saw_stop_tool=True)
 

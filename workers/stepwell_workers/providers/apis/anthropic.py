@@ -12,8 +12,9 @@ from msgspec import Struct, field
 from msgspec.json import Decoder
 
 from stepwell_shared.definitions.models import ModelRequest, OnText, ToolSpec
+from stepwell_shared.records.files import FileInfo
 from stepwell_shared.records.messages import Message
-from stepwell_workers.providers import schemas
+from stepwell_workers.providers import attachments, schemas
 from stepwell_workers.providers.api import Api, OnArguments
 from stepwell_workers.providers.apis import stops
 from stepwell_workers.providers.apis.usage import Counts
@@ -131,6 +132,11 @@ class Anthropic(Api):
         for message in request.messages:
             role = "assistant" if message.role == "assistant" else "user"
             blocks = list(self._blocks(message, names))
+            if files := [*attachments.blocks(request, message, "text", _file)]:
+                if message.role == "tool":
+                    blocks[0]["content"] = [{"type": "text", "text": blocks[0]["content"]}, *files]
+                else:
+                    blocks = [*files, *blocks]
             if messages and messages[-1]["role"] == role:
                 messages[-1]["content"] += blocks
             else:
@@ -224,6 +230,11 @@ class Anthropic(Api):
             _complete(blocks[index], key, "".join(texts))
         message.content = blocks
         return _completion(message, self.keeps_cache_long)
+
+
+def _file(file: FileInfo, data: str) -> Json:
+    source = {"type": "base64", "media_type": file.media_type, "data": data}
+    return {"type": "document" if file.pages else "image", "source": source}
 
 
 def _complete(block: Json, key: str, text: str) -> None:

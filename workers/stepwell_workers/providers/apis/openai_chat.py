@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
+from itertools import pairwise
 
 from stepwell_shared.definitions.models import Model, ModelRequest, OnText, ToolSpec
+from stepwell_shared.records.files import FileInfo
 from stepwell_shared.records.messages import Message
 from stepwell_shared.settings import Provider
 from stepwell_shared.values import as_text
-from stepwell_workers.providers import schemas
+from stepwell_workers.providers import attachments, schemas
 from stepwell_workers.providers.api import Api, Family, OnArguments
 from stepwell_workers.providers.apis.chat_reply import ChatReply
 from stepwell_workers.providers.failures.errors import cut_off
@@ -52,23 +54,37 @@ class OpenAIChat(Api):
         messages: list[Json] = []
         if request.instructions:
             messages.append({"role": "system", "content": request.instructions})
-        for message in request.messages:
+        # A result can only be text, so a batch's files follow it in a user's message.
+        files: list[Json] = []
+        for message, following in pairwise([*request.messages, None]):
+            assert message
+            files += attachments.blocks(request, message, "text", _file)
             if message.role == "assistant":
                 messages.append(self._assistant(message, names))
             elif message.role == "tool":
                 answered = {"role": "tool", "tool_call_id": self._call_id(message.call_id)}
                 messages.append(answered | {"content": filled(message.content)})
+                if files and (following is None or following.role == "assistant"):
+                    self._add_user(messages, files)
+                    files = []
             else:
-                if self._is_mistral and messages and messages[-1]["role"] == "tool":
-                    # A stopped turn ends on a result, which Mistral lets no user message follow.
-                    messages.append({"role": "assistant", "content": EMPTY})
-                messages.append({"role": "user", "content": filled(message.content)})
+                text = filled(message.content)
+                self._add_user(
+                    messages, [*files, {"type": "text", "text": text}] if files else text
+                )
+                files = []
         fields: Json = {"messages": messages, self._cap_field: request.max_output_tokens}
         if stream:
             fields["stream"] = True
             if self.vendor != "mistral":  # It refuses the option, and sends usage anyway.
                 fields["stream_options"] = {"include_usage": True}
         return fields
+
+    def _add_user(self, messages: list[Json], content: str | list[Json]) -> None:
+        if self._is_mistral and messages and messages[-1]["role"] == "tool":
+            # Mistral lets no user message follow a result, as one does after a stopped turn.
+            messages.append({"role": "assistant", "content": EMPTY})
+        messages.append({"role": "user", "content": content})
 
     def _assistant(self, message: Message, names: ToolNames) -> Json:
         sent: Json = {"role": "assistant"}
@@ -115,6 +131,12 @@ class OpenAIChat(Api):
         if not reply.finish_reason:
             raise cut_off()
         return reply.completion()
+
+
+def _file(file: FileInfo, data: str) -> Json:
+    if file.pages:
+        return {"type": "file", "file": attachments.pdf_fields(file, data)}
+    return {"type": "image_url", "image_url": {"url": attachments.data_url(file, data)}}
 
 
 def function(tool: ToolSpec) -> Json:

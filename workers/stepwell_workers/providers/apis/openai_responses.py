@@ -7,8 +7,10 @@ from msgspec import Struct, field
 from msgspec.json import Decoder
 
 from stepwell_shared.definitions.models import ModelRequest, OnText, ToolSpec
+from stepwell_shared.records.files import FileInfo
 from stepwell_shared.records.messages import Message
 from stepwell_shared.values import as_text
+from stepwell_workers.providers import attachments
 from stepwell_workers.providers.api import Api, OnArguments
 from stepwell_workers.providers.apis.openai_chat import function, named_schema
 from stepwell_workers.providers.apis.usage import Counts
@@ -90,10 +92,10 @@ class OpenAIResponses(Api):
             if message.role == "assistant":
                 items += self._assistant(message, names)
             elif message.role == "tool":
-                result = {"call_id": message.call_id, "output": filled(message.content)}
+                result = {"call_id": message.call_id, "output": _content(request, message)}
                 items.append({"type": "function_call_output", **result})
             else:
-                items.append({"role": "user", "content": filled(message.content)})
+                items.append({"role": "user", "content": _content(request, message)})
         fields = {"input": items, "max_output_tokens": request.max_output_tokens, "store": False}
         if request.instructions:
             fields["instructions"] = request.instructions
@@ -161,6 +163,20 @@ class OpenAIResponses(Api):
                     error = event.error or {"code": event.code, "message": event.message}
                     raise reported_failure(error, begun=started > 0)
         raise cut_off()
+
+
+def _content(request: ModelRequest, message: Message) -> str | list[Json]:
+    if not message.files:
+        return filled(message.content)
+    text = {"type": "input_text", "text": filled(message.content)}
+    files = attachments.blocks(request, message, "input_text", _file)
+    return [text, *files] if message.role == "tool" else [*files, text]
+
+
+def _file(file: FileInfo, data: str) -> Json:
+    if file.pages:
+        return {"type": "input_file", **attachments.pdf_fields(file, data)}
+    return {"type": "input_image", "image_url": attachments.data_url(file, data), "detail": "auto"}
 
 
 def _message(text: str, extra: Json) -> Json:

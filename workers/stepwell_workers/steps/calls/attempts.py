@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import fields
 from types import NoneType
@@ -16,6 +17,7 @@ from stepwell_shared.definitions.context import Context
 from stepwell_shared.definitions.guards import GUARD_TIMEOUT
 from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.errors import StepwellError, ToolError
+from stepwell_shared.files.file import File, noting_files, restored
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import RetrySafety
 from stepwell_shared.records.waits import WaitRequest
@@ -202,17 +204,17 @@ class IsolatedCallFailed(Exception):
 
 
 class InAProcess(_Attempt):
-    def make(self, process: ToolProcess) -> None:
+    def make(self, process: ToolProcess, files: Sequence[File]) -> None:
         work = self._work
         span = tracing.tool_call(work.spec, self._tool.name, self._ctx.call_id)
         with suppress(IsolatedCallFailed), span:
-            ending = self._call(process) if self._may_start() else protocol.TooLate()
+            ending = self._call(process, files) if self._may_start() else protocol.TooLate()
             if isinstance(ending, Raised | Ended):
                 raise IsolatedCallFailed
         fault_point("called", work.lease)
         self._report(self._fact(ending))
 
-    def _call(self, process: ToolProcess) -> protocol.Ending | Ended:
+    def _call(self, process: ToolProcess, files: Sequence[File]) -> protocol.Ending | Ended:
         work, tool, ctx = self._work, self._tool, self._ctx
         context = {one.name: getattr(ctx, one.name) for one in fields(Context)}
         deadline = time.monotonic() + tool.timeout
@@ -224,6 +226,7 @@ class InAProcess(_Attempt):
             min(self._start_by, deadline),
             deadline,
             work.bounds.max_output_bytes,
+            [(file.info, file.data) for file in files],
         )
         # Cutting a write short could do more harm than letting it finish.
         stop = process.kill if self._harmless else process.cancel
@@ -236,8 +239,10 @@ class InAProcess(_Attempt):
 
     def _fact(self, ending: protocol.Ending | Ended) -> Report:
         match ending:
-            case protocol.Returned(stored):
-                return self._returned(stored)
+            case protocol.Returned(stored, files):
+                with noting_files() as noted:
+                    noted |= {info.id: restored(info, data) for info, data in files}
+                    return self._returned(stored)
             case protocol.Waits(request):
                 return self._returned(request)
             case protocol.Invalid(words, faults):

@@ -4,7 +4,9 @@ import logging
 from typing import Any
 
 from stepwell_shared.definitions.tools import Tool
+from stepwell_shared.files.file import noting_files
 from stepwell_shared.values import BadValue, Shape, as_text, to_json
+from stepwell_workers.steps.files import with_files_kept
 from stepwell_workers.steps.screening import guard, unquoted
 from stepwell_workers.steps.work import Work
 from stepwell_workers.telemetry.secrets import scrub, scrub_value
@@ -20,10 +22,12 @@ _MAX_ERROR = 8000
 def content_of(work: Work, shape: Shape[Any], value: Any) -> str:
     """Return a validated result as text. Raise BadValue, or Halted if a guard objects."""
     most = work.bounds.max_output_bytes
-    stored = bounded(shape.dump(value), most)
-    if guards := work.agent.output_guards:
-        stored = bounded(shape.dump(guard(work, guards, value, shape, "output")), most)
-    return to_json(scrub_value(stored)) if work.rules.is_workflow else scrub(as_text(stored))
+    with noting_files() as noted:
+        stored = bounded(shape.dump(value), most)
+        if guards := work.agent.output_guards:
+            stored = bounded(shape.dump(guard(work, guards, value, shape, "output")), most)
+    content = to_json(scrub_value(stored)) if work.rules.is_workflow else scrub(as_text(stored))
+    return with_files_kept(work, content, noted) if noted else content
 
 
 def fault_in(work: Work, shape: Shape[Any], problem: BadValue) -> str:

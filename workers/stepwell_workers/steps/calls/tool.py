@@ -12,7 +12,7 @@ from stepwell_shared.records.approvals import ApprovalRule
 from stepwell_shared.values import BadValue
 from stepwell_workers.isolation.pool import ProcessPool, Unloadable
 from stepwell_workers.isolation.process import ToolProcess
-from stepwell_workers.steps import spending
+from stepwell_workers.steps import files, spending
 from stepwell_workers.steps.calls.attempts import InAProcess, InTheWorker
 from stepwell_workers.steps.calls.vetting import is_a_forks_write
 from stepwell_workers.steps.screening import NoRule, approval_rule, needs_approval, run_hook
@@ -68,7 +68,8 @@ def _needs_a_process(work: Work, tool: AnyTool) -> bool:
 def _check_and_call(work: Work, tool: AnyTool, process: ToolProcess | None) -> None:
     call, retry_safety = work.lease.run.calls[work.name], _retry_safety(tool)
     try:
-        value = tool.parameters.input.load(work.lease.input())
+        value, given_files = files.loaded(work, tool.parameters.input, work.lease.input())
+        files.read_ahead(given_files)
         rule = call.approvers if call.tries else approval_rule(tool, value)
     except BadValue as problem:
         work.finish(_misfit(work, call, f"Invalid arguments: {problem}"))
@@ -88,7 +89,7 @@ def _check_and_call(work: Work, tool: AnyTool, process: ToolProcess | None) -> N
         spending.wait_or_halt(work, what, ceiling, refusal)
         return
     if process:
-        InAProcess(work, tool, retry_safety).make(process)
+        InAProcess(work, tool, retry_safety).make(process, given_files)
     else:
         InTheWorker(work, tool, retry_safety).make(value)
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from stepwell_broker.runs.records import read_kept
 from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.errors import suggest
+from stepwell_shared.files.file import noting_files
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.history import Unfinished
 from stepwell_shared.machine.state import Call, OpenWait, Phase
@@ -16,6 +17,7 @@ from stepwell_shared.records.outcomes import RunError
 from stepwell_shared.records.waits import WaitRequest
 from stepwell_shared.settings import DEFAULT_QUEUE
 from stepwell_shared.values import BadValue
+from stepwell_workers.steps import files
 from stepwell_workers.steps.calls.waits import must_be_checked
 from stepwell_workers.steps.screening import NoRule, approval_rule, needs_approval
 from stepwell_workers.steps.work import Work
@@ -36,11 +38,13 @@ def vet(work: Work, asked: ToolCall) -> f.VettedCall:
         if isinstance(asked.arguments, str):
             raise BadValue("they are not a JSON object.")
         if delegate_tool:
-            delegate_tool.input_from(asked.arguments)
+            with noting_files() as noted:
+                delegate_tool.input_from(asked.arguments)
+            files.keep_files(work, noted.values())
             name = delegate_tool.delegate.name
             return f.VettedCall(Call(asked.name, delegate=name, side_by_side=parallel))
         assert tool
-        value = tool.parameters.input.load(asked.arguments)
+        value, _ = files.loaded(work, tool.parameters.input, asked.arguments)
     except BadValue as problem:
         error = RunError("INVALID_INPUT", f"Invalid arguments: {problem}")
         return f.VettedCall(Call(asked.name), error=error)

@@ -20,6 +20,7 @@ from stepwell_shared.machine.state import NewSummary, Session
 from stepwell_shared.records.messages import Message, Summary, in_call_order, window
 from stepwell_shared.values import size_of
 from stepwell_workers.providers.failures.overflow import share_that_fits
+from stepwell_workers.steps.model.attachments import with_newest_files
 from stepwell_workers.steps.model.compaction import Covered, last_summary, next_start, with_summary
 from stepwell_workers.steps.model.shortening import (
     Fits,
@@ -64,8 +65,8 @@ class History:
         cap = work.memory.max_session_messages
         if len(kept) > cap or not self._covered.text:
             kept = [*window(kept, cap)]
-        self._earlier = in_call_order(kept[: input_at - len(messages)])
-        self._own = in_call_order(turn)
+        sent = with_newest_files(work, in_call_order([*kept[: input_at - len(messages)], *turn]))
+        self._earlier, self._own = sent[: -len(turn)], sent[-len(turn) :]
         self._turn = with_summary(self._covered.text, self._own)
         self._allowed = work.bounds.max_context_bytes - len(work.loaded.instructions)
         size = work.lease.transcript_bytes + sum(len(one.content.encode()) for one in new)

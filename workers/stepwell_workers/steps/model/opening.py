@@ -1,16 +1,20 @@
 """What a run's first step does before it calls the model: fix the rules, and vet the input."""
 
 import secrets
+from typing import Any
 
 from stepwell_broker.runs.records import read_kept
 from stepwell_shared.definitions.limits import WORKFLOW_DEFAULTS, Bounds, SetLimits, lowest
+from stepwell_shared.files.file import no_such_file, noting_files, reference
 from stepwell_shared.machine.facts import InputAccepted, Opened, SteeringVetted
 from stepwell_shared.machine.history import Entry
 from stepwell_shared.machine.state import Rules, RunSpec
+from stepwell_shared.records.files import FileInfo
 from stepwell_shared.records.messages import Message
 from stepwell_shared.settings import Settings
 from stepwell_shared.values import MAX_VALUE_BYTES, BadValue, Shape, as_text, size_of, to_json
 from stepwell_workers.project.loading import LoadedAgent
+from stepwell_workers.steps import files
 from stepwell_workers.steps.model.history import check_storable
 from stepwell_workers.steps.screening import guard, run_hook
 from stepwell_workers.steps.work import Halted, Work
@@ -48,17 +52,22 @@ def open_run(work: Work) -> Message:
     agent, shape, given = work.agent, work.submitted.agent.input, work.lease.input()
     _check_size(work, given)
     try:
-        value = guard(work, agent.input_guards, shape.load(given), shape, "input")
-        stored = shape.dump(value)
+        with noting_files() as noted:
+            value, _ = files.loaded(work, shape, given)
+            value = guard(work, agent.input_guards, value, shape, "input")
+            stored = shape.dump(value)
+        files.keep_files(work, noted.values())
+        stored, attached = _with_files(work, stored)
     except BadValue as problem:
         raise Halted("INVALID_INPUT", f"the input doesn't fit the agent: {problem}") from None
     _check_size(work, stored)
-    message = Message("user", as_text(stored))
+    message = Message("user", as_text(stored), files=attached)
     check_storable(work, message)
     run_hook(work, "before_run", input=value)
-    entry = None
+    entry = message if attached else None
     if agent.workflow:
-        entry = Entry("user", to_json(stored), at=work.store.now(), seed=secrets.token_hex(16))
+        seed = secrets.token_hex(16)
+        entry = Entry("user", to_json(stored), files=attached, at=work.store.now(), seed=seed)
     work.note(InputAccepted(stored, stored != given, entry))
     return entry or message
 
@@ -79,6 +88,22 @@ def take_steering(work: Work) -> list[Message]:
             raise
         work.note(SteeringVetted(id, text))
     return messages
+
+
+def _with_files(work: Work, stored: Any) -> tuple[Any, tuple[FileInfo, ...]]:
+    """Return the input and its files, once the guards of a text input have seen its text files."""
+    if work.spec.files and work.agent.workflow:
+        raise BadValue("a workflow takes no files=. Give it a parameter of the type File.")
+    for file_id in set(work.spec.files) - work.files.find(work.spec.files).keys():
+        raise BadValue(no_such_file(file_id).message)
+    attached = work.files_in(as_text(stored), work.spec.files)
+    if not (attached and work.agent.input_guards and work.submitted.agent.input.is_text):
+        return stored, attached
+    passed = [files.screened(work, reference(one.id, work.files), "input") for one in attached]
+    files.keep_files(work, passed)
+    for before, after in zip(attached, passed, strict=True):
+        stored = stored.replace(before.id, after.id)
+    return stored, tuple(file.info for file in passed)
 
 
 def _check_size(work: Work, value: object) -> None:

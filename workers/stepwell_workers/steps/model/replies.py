@@ -9,12 +9,14 @@ from msgspec.structs import replace
 from stepwell_shared import ids
 from stepwell_shared.definitions.limits import MAX_BATCH
 from stepwell_shared.definitions.models import ModelReply
+from stepwell_shared.files.file import noting_files
 from stepwell_shared.machine import facts as f
 from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.values import BadValue, as_text, size_of
 from stepwell_workers.providers.wrappings import bare_answer
 from stepwell_workers.steps import spending
 from stepwell_workers.steps.calls.vetting import vet
+from stepwell_workers.steps.files import keep_files
 from stepwell_workers.steps.model.history import check_storable
 from stepwell_workers.steps.model.repairs import with_text_parsed
 from stepwell_workers.steps.screening import (
@@ -47,7 +49,9 @@ def _answer(work: Work, reply: ModelReply) -> f.Answered | f.AnswerInvalid:
     try:
         value = _typed(work, reply.text) if agent.output_json_schema else shape.validate(reply.text)
         value = guard(work, agent.output_guards, value, shape, "output")
-        stored = shape.dump(value)
+        with noting_files() as noted:
+            stored = shape.dump(value)
+        keep_files(work, noted.values())
     except BadValue as problem:
         if not agent.output_guards:
             return f.AnswerInvalid(message, str(problem))

@@ -15,6 +15,7 @@ from stepwell_shared.values import size_of
 from stepwell_workers.models.backends import Backend
 from stepwell_workers.steps import spending
 from stepwell_workers.steps.model import calling
+from stepwell_workers.steps.model.attachments import untaken_input, with_bytes
 from stepwell_workers.steps.model.history import History
 from stepwell_workers.steps.model.opening import open_run, take_steering
 from stepwell_workers.steps.model.replies import judge
@@ -53,6 +54,12 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
     if in_a_minute is not None and size_of(request.messages) > in_a_minute:
         _pass_over(work, backend, has_fallback)
         return
+    if untaken := untaken_input(backend, request.messages):
+        if not has_fallback:
+            raise untaken
+        work.finish(f.ModelSkipped(work.name))
+        return
+    request = with_bytes(work, backend, request)
     run_hook(work, "before_model_call", model=backend.id, messages=tuple(request.messages))
 
     what, ceiling = f"a call to model {backend.id!r}", backend.ceiling(request)

@@ -11,9 +11,10 @@ from stepwell_shared.machine.history import WAIT, Entry, Issue
 from stepwell_shared.machine.state import Call, Workflow
 from stepwell_shared.records.messages import ToolCall
 from stepwell_shared.records.outcomes import RunError
-from stepwell_shared.values import size_of
+from stepwell_shared.values import BadValue, size_of
 from stepwell_workers.steps.calls.vetting import vet, vet_unfinished
 from stepwell_workers.steps.calls.waits import must_be_checked
+from stepwell_workers.steps.files import keep_files
 from stepwell_workers.steps.work import Halted, Work
 from stepwell_workers.steps.workflow.news import BRANCHES_AT_ONCE
 from stepwell_workers.workflows.replay import Replay
@@ -70,6 +71,11 @@ def _that_fit(work: Work, requests: list[Request]) -> list[Request]:
 
 
 def _new_call(work: Work, step: str, request: Request) -> f.NewCall:
+    try:
+        keep_files(work, request.files)
+    except BadValue as problem:
+        error = RunError("INVALID_INPUT", f"Invalid arguments: {problem}")
+        return f.NewCall(step, request.arguments, f.VettedCall(Call(request.name), error=error))
     arguments = request.arguments
     if delegate_tool := work.loaded.delegate_tools.get(request.name):
         arguments = delegate_tool.arguments_for(arguments["input"])

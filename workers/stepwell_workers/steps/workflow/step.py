@@ -10,10 +10,12 @@ from msgspec.structs import replace
 from stepwell_broker.runs.branches import News, read_news
 from stepwell_broker.runs.records import decode_entry, stored_transcript
 from stepwell_shared.errors import StepwellError
+from stepwell_shared.files.file import noting_files
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.history import Entry, Issue
 from stepwell_shared.machine.state import Workflow
-from stepwell_shared.values import BadValue
+from stepwell_shared.values import BadValue, to_json
+from stepwell_workers.steps.files import keep_files
 from stepwell_workers.steps.model.opening import open_run
 from stepwell_workers.steps.screening import guard, run_hook, unquoted
 from stepwell_workers.steps.work import Halted, Work
@@ -150,9 +152,12 @@ def _output(work: Work, replay: Replay) -> object:
     agent, main = work.agent, replay.main
     assert main
     try:
-        value = threads.run_validators(lambda: agent.output.validate(main.result()))
-        value = guard(work, agent.output_guards, value, agent.output, "output")
-        stored = bounded(agent.output.dump(value), work.bounds.max_output_bytes)
+        with noting_files() as noted:
+            value = threads.run_validators(lambda: agent.output.validate(main.result()))
+            value = guard(work, agent.output_guards, value, agent.output, "output")
+            stored = bounded(agent.output.dump(value), work.bounds.max_output_bytes)
+        named = to_json(stored) if noted else ""
+        keep_files(work, [file for file in noted.values() if file.id in named])
     except BadValue as problem:
         fault = unquoted(problem, agent.output) if agent.output_guards else problem
         raise Halted("INVALID_OUTPUT", f"what the workflow returned is invalid: {fault}") from None

@@ -1,0 +1,1 @@
+"""Stored files: their bytes, and the runs and sessions that own them."""

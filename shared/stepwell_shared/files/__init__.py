@@ -1,0 +1,1 @@
+"""Files as users handle them, and how their types are told."""
