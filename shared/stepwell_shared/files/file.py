@@ -54,14 +54,13 @@ class File:
             raise invalid_input("File: name", f"give one line of 1 to {MAX_NAME} characters.")
         if not isinstance(data, bytes | bytearray | memoryview):
             raise invalid_input("File", "give bytes. For a path, use File.from_path.")
-        data = bytes(data)
+        self._data: bytes | None = bytes(data)
         # From its content, so that a repeated submit or a replayed workflow names the same file.
-        self._id = ids.file_id(hashlib.sha256(data).digest() + (name or "").encode())
+        self._id = ids.file_id(hashlib.sha256(self._data).digest() + (name or "").encode())
         try:
-            self._info: FileInfo | None = examined(data, self._id, name)
+            self._info: FileInfo | None = examined(self._data, self._id, name)
         except BadFile as problem:
             raise invalid_input(f"file {name!r}" if name else "the file", str(problem)) from None
-        self._data: bytes | None = data
         self._source: FileSource | None = None
 
     @classmethod
