@@ -11,6 +11,7 @@ from pathlib import Path
 
 from stepwell import (
     Approvers,
+    Compact,
     Context,
     Flow,
     Memory,
@@ -96,7 +97,9 @@ def _agent(name, more_tools=(), **options):
 clerk = _agent("clerk")
 vandal = _agent("vandal", HOSTILE_TOOLS.values())
 manager = _agent("manager", agents=["clerk"])
-talker = _agent("talker", stream=True, memory=Memory(max_session_messages=12))
+greeter = _agent("greeter", handoffs=["clerk"])
+_memory = Memory(max_session_messages=12, compact=Compact(at_tokens=100_000, keep_turns=1))
+talker = _agent("talker", stream=True, memory=_memory)
 
 
 @define_tool(effects="read", timeout=300)

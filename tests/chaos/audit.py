@@ -95,6 +95,8 @@ def _repeats(effects):
 
 def _ending(job, report):
     error = report.outcome.error
+    if job.is_steered and not (error or any(one.is_steering for one in report.messages)):
+        yield "a message that steered it is lost"
     match error and error.code:
         case None if report.outcome.output == f"Finished {job.name}.":
             pass

@@ -12,7 +12,18 @@ ROOMY, TIGHT = 10**9, 70
 # A budget whose run pauses after its first call, until the producer raises it.
 PAUSING = 25
 SCHEDULE = "every-second"
-KINDS = ("read", "write", "approval", "upsert", "delegate", "turn", "wait", "votes", "workflow")
+KINDS = (
+    "read",
+    "write",
+    "approval",
+    "upsert",
+    "delegate",
+    "turn",
+    "wait",
+    "votes",
+    "workflow",
+    "handoff",
+)
 
 
 @dataclass
@@ -28,6 +39,7 @@ class Job:
     session: str | None = None
     is_approved: bool = True
     is_cancelled: bool = False
+    is_steered: bool = False
     run: Run | None = None
     # What the producer was told while the faults went on.
     decisions: list = field(default_factory=list)
@@ -95,6 +107,9 @@ def _job(number, dice):
             job.calls("ship", "refund", "upsert")
             job.agent, job.batches = "procedure", child.batches
             job.effects += child.effects
+        case "handoff":
+            job.agent, job.batches = "greeter", [[("transfer_to_clerk", {})]]
+            job.calls("ship")
         case "turn":
             job.agent, job.session = "talker", f"session-{number // 30}"
             job.calls("ship")

@@ -191,6 +191,17 @@ class _Producer:
                 earlier = self._recent.popleft()
                 if earlier.is_cancelled:
                     self._retrying(earlier.run.cancel)
+            if job.kind == "handoff":
+                self._retrying(self._steer, job)
+
+    def _steer(self, job):
+        try:
+            job.run.steer("Hurry up.")
+        except StepwellError as error:
+            if error.code != "CONFLICT":
+                raise
+        else:
+            job.is_steered = True
 
     def _submit(self, job):
         options = {"session_id": job.session, "budgets": [job.tenant]}

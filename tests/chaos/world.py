@@ -64,8 +64,12 @@ class Models:
 
     def __call__(self, request):
         messages = request.messages
-        start = max(place for place, one in enumerate(messages) if one["role"] == "user")
-        order = json.loads(messages[start]["content"])
+        if "tools" not in request.json:
+            return Reply("A summary.", usage=USAGE)
+        inputs = (place for place, one in enumerate(messages) if one["role"] == "user")
+        start = max(place for place in inputs if messages[place]["content"].endswith("}"))
+        # A summary may go before it.
+        order = json.loads(messages[start]["content"].rpartition("\n")[2])
         done = sum(one["role"] == "assistant" for one in messages[start:])
         with self._lock:
             if self._dice.random() < ERROR_RATE:

@@ -110,3 +110,16 @@ def test_a_submit_takes_a_time_to_start_at(desk):
 
     [awaited] = desk.client.run(submitted["id"]).inspect().waiting_for
     assert awaited.until.isoformat() == "2099-01-31T09:00:00+00:00"
+
+
+def test_a_session_is_steered_and_copied_through_a_file(desk):
+    run = desk.submit("clerk", plan(call("how_many")), session_id="s1")
+    desk.approvals(run)
+    stepwell(desk.folder, "runs", "steer", run.id, "Be quick.")
+    said = ("run", "clerk", "3", "--session", "s1", "--if-busy", "steer")
+    assert as_json(desk.folder, *said)["output"] == '["3"]'
+    shown = stepwell(desk.folder, "sessions", "show", "clerk", "s1", "--json").stdout
+    (file := desk.folder / "s1.json").write_bytes(shown.replace("\n", "\r\n").encode("utf-8-sig"))
+
+    assert as_json(desk.folder, "sessions", "add", "clerk", "s2", str(file)) == {"added": 5}
+    assert "not JSON" in refusal(desk.folder, "sessions", "add", "clerk", "s2", "-", input="[")

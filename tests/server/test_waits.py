@@ -141,3 +141,26 @@ def test_a_start_is_a_time_with_a_zone(api):
     run = api.submit("clerk", start_at=start_at.isoformat())
 
     assert [(one.kind, one.until) for one in run.inspect().waiting_for] == [("start", start_at)]
+
+
+def test_a_live_turn_is_steered_or_refuses_another_and_an_idle_session_takes_history(api):
+    path, turn = "/v1/sessions/s1?agent=clerk", {"agent": "clerk", "session_id": "s1"}
+    history = {"messages": [{"role": role, "content": "Hi."} for role in ("user", "assistant")]}
+    assert api.post(path, json=history).json() == {"added": 2}
+    run = api.submit("clerk", plan(call("ask_user", question="Which?")), session_id="s1")
+    api.fleet.approvals(run)
+    steer = f"/v1/runs/{run.id}/steer"
+
+    replies = [
+        api.post(path, json=history),
+        api.post("/v1/runs", json=turn | {"input": "x", "if_busy": "reject"}),
+        api.post(steer, json={"text": "Be quick."}),
+        api.post("/v1/runs", json=turn | {"input": "This.", "if_busy": "steer"}),
+    ]
+
+    assert [one.status_code for one in replies] == [409, 409, 202, 202]
+    assert (api.outcome(run)["output"], api.outcome(run)["agent"]) == ('["This."]', "clerk")
+    assert api.post(steer, json={"text": "Late."}).status_code == 409
+    stored = api.get(path).json()["items"]
+    assert [one["content"] for one in stored if one["is_steering"]] == ["Be quick."]
+    assert api.post("/v1/sessions/s2?agent=clerk", json={"messages": stored}).status_code == 200

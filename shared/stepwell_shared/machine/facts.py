@@ -42,10 +42,14 @@ class HandedOver(Struct, frozen=True):
 
 
 class Steered(Struct, frozen=True):
-    """A user's message for the next model call. No guard has seen it yet."""
+    """A user's message for the next model call. No guard has seen it yet.
+
+    One that `is_inherited` came for a run that this one resumes, and so goes before this one's own.
+    """
 
     id: str
     text: str
+    is_inherited: bool = False
 
 
 class SteeringVetted(Struct, frozen=True):
@@ -156,7 +160,6 @@ class TakenOver(Struct, frozen=True):
     turn_bytes: int = 0
     replaced_messages: int = 0
     calls: tuple[NewCall, ...] = ()
-    steering: tuple[Steered, ...] = ()
     summary: NewSummary | None = None
     # Of a workflow: its history's length and its code's place in that, and its last branch.
     read: int = 0

@@ -69,7 +69,7 @@ def add_to_session(
         messages = json.load(file)
     except (ValueError, RecursionError) as error:
         problem = f"it is not JSON in UTF-8 ({error}). Give a list of messages."
-        raise invalid_input(file.name, problem) from None
+        raise invalid_input("FILE", problem) from None
     added = connect().sessions.add(agent, session_id, messages, user_id)
     show_json({"added": added}) if as_json else show(f"Added {added:,} messages.")
 

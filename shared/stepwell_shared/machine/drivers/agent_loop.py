@@ -35,7 +35,8 @@ def keep_steering(draft: Draft, fact: f.Steered) -> None:
     run = draft.run
     if run.ending is None:
         draft.do(e.Keep("steering", fact.id, fact.text))
-        draft.set(steering=(*run.steering, fact.id), times_steered=run.times_steered + 1)
+        unread = (fact.id, *run.steering) if fact.is_inherited else (*run.steering, fact.id)
+        draft.set(steering=unread, times_steered=run.times_steered + 1)
         draft.emit("run.steered")
 
 
@@ -62,10 +63,6 @@ def take_over(draft: Draft, fact: f.TakenOver) -> None:
         turn_bytes=fact.turn_bytes,
         replaced_messages=fact.replaced_messages,
     )
-    later = draft.run.steering
-    for steered in fact.steering:
-        draft.do(e.Keep("steering", steered.id, steered.text))
-    draft.set(steering=(*(steered.id for steered in fact.steering), *later))
     if fact.summary:
         summaries.keep(draft, fact.summary)
     for new in fact.calls:

@@ -15,7 +15,7 @@ from stepwell_shared.values import size_of
 Settled = Literal["ok", "over", "rejected", "expired"]
 
 RUN_ENDED = "This call was carried out, but the run ended while it waited."
-_SUBJECT_SHOWN = 200
+_QUESTION_SHOWN = 200
 # In ms. A deploy since a longer wait began may have given the agent its first guard.
 _LONG_WAIT = 60_000
 
@@ -32,7 +32,7 @@ def new_wait(draft: Draft, fact: f.WaitReturned) -> OpenWait:
         request.kind,
         min(wanted, bound),
         draft.now,
-        request.subject[:_SUBJECT_SHOWN],
+        request.subject[: _QUESTION_SHOWN if request.kind == "question" else None],
         request.topic_id,
         is_bounded=wanted > bound,
         is_checked=fact.is_checked,

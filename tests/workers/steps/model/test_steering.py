@@ -109,6 +109,20 @@ def test_a_guard_blocks_the_run_and_a_resume_takes_on_only_what_was_not_refused(
     assert heard(run.resume()) == [REFUND, "Sorry."]
 
 
+def test_a_resume_takes_on_what_was_said_to_runs_that_never_started(new_fleet):
+    fleet = new_fleet()
+    run = fleet.submit("clerk", "hi")
+    for text in ("one", "two"):
+        run.steer(text)
+        run.cancel()
+        run = run.resume()
+    run.steer("three")
+
+    fleet.start_worker()
+
+    assert heard(run) == ["hi", "one", "two", "three"]
+
+
 @pytest.mark.parametrize("text", ["", " ", None, "\ud800", "x" * (2**20 + 1)], ids=range(5))
 def test_bad_text_is_refused(fleet, text):
     run, _ = at_an_approval(fleet)

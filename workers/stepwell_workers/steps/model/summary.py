@@ -30,7 +30,7 @@ _LEAST_ROOM, _KEPT_OF_EACH = 16_000, 2000
 
 
 def do_summary_step(work: Work, sessions: SessionStore) -> None:
-    backend, compact = work.loaded.summarizer or work.loaded.backends[0], work.memory.compact
+    backend, compact = work.submitted.summarizer or work.loaded.backends[0], work.memory.compact
     history = History(work, sessions, ())
     if compact is None or (start := history.summary_start) is None:
         work.finish(f.Summarized(work.name))

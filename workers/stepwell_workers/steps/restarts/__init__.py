@@ -1,7 +1,7 @@
 """The first step of a resume or a fork, which takes over an earlier run's history."""
 
 from stepwell_broker.runs.lineage import count_descendants, run_with_the_history
-from stepwell_broker.runs.records import read_run, stored_transcript
+from stepwell_broker.runs.records import read_kept, read_run, stored_transcript
 from stepwell_broker.sessions.stores import SessionStore
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine import facts as f
@@ -14,6 +14,9 @@ from stepwell_workers.steps.work import Halted, Work
 def take_over(work: Work, sessions: SessionStore) -> bool:
     """Return False if there is no history, so that the run begins as any other does."""
     source, at = _source(work)
+    if unread := _unread_steering(work):
+        work.finish(*unread, f.Deferred(work.name))
+        return True
     if source is None:
         return False
     stored = stored_transcript(work.store, source.spec.id)
@@ -43,6 +46,19 @@ def other_kind(work: Work) -> Halted:
     now, was = ("a workflow", "a model") if work.agent.workflow else ("driven by a model", "code")
     problem = f"agent {work.agent.name!r} is now {now}, and {was} drove this run."
     return Halted("DEFINITION_CHANGED", f"{problem} Submit a new run.")
+
+
+def _unread_steering(work: Work) -> list[f.Steered]:
+    """Return, newest first, what was said to the runs that it resumes, and is not here yet."""
+    found: dict[str, f.Steered] = {}
+    run = work.lease.run
+    while run.spec.resumes and not run.has_input:
+        run = read_run(work.store, run.spec.resumes.run_id)
+        for id in reversed(run.steering):
+            if id not in found and id not in work.lease.run.steering:
+                text = read_kept(work.store, run.spec.id, "steering", id)
+                found[id] = f.Steered(id, text, is_inherited=True)
+    return [*found.values()]
 
 
 def _source(work: Work) -> tuple[Run | None, str | None]:

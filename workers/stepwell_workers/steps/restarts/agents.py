@@ -1,7 +1,6 @@
 """What an agent's resume or fork begins with: the messages that stand, and the calls left."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -48,7 +47,9 @@ def resume(
     fact = replace(
         fact, iterations=iterations, saw_stop_tool=source.saw_stop_tool, calls=tuple(calls)
     )
-    fact = _with_what_no_model_saw(work, source, fact)
+    if source.has_new_summary:
+        summary = msgspec.convert(read_kept(work.store, source.spec.id, "summary"), NewSummary)
+        fact = replace(fact, summary=summary)
     if session := work.spec.session:
         tail = session_tail(work, sessions, session, len(stored))
         is_there = (
@@ -59,13 +60,6 @@ def resume(
         size = sum(bytes_to_copy(one) for _, one in standing)
         fact = replace(fact, turn_bytes=size, replaced_messages=len(stored) if is_there else 0)
     return [raw for raw, _ in standing], [fact, *([vet_batch(work, reply, 0)] if reply else [])]
-
-
-def _with_what_no_model_saw(work: Work, source: Run, fact: f.TakenOver) -> f.TakenOver:
-    kept = partial(read_kept, work.store, source.spec.id)
-    steering = tuple(f.Steered(id, kept("steering", id)) for id in source.steering)
-    summary = msgspec.convert(kept("summary"), NewSummary) if source.has_new_summary else None
-    return replace(fact, steering=steering, summary=summary)
 
 
 def agent_at(source: Run, stored: Sequence[bytes], step: str) -> str:

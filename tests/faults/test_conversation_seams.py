@@ -1,0 +1,72 @@
+"""A turn that is handed over, steered and summarized, with its worker killed at those seams."""
+
+import json
+import re
+
+import pytest
+
+from stepwell import Compact, Limits, Memory, Message
+from stepwell.testing import scripted_model
+from tests.faults import tripwires
+from tests.support.agents import agent, call
+from tests.support.forked_fleet import ForkedFleet
+from tests.support.waiting import PATIENCE, wait_for
+
+tripwires.install()
+
+EARLIER = [Message("user", "." * 2000), Message("assistant", "Noted.")]
+
+
+def heard(request):
+    return json.dumps([one.content[-4:] for one in request.messages if one.role == "user"])
+
+
+compact = Compact(at_tokens=300, keep_turns=0, model=scripted_model(["Dots."], cost_micros=7))
+billing = agent("billing", [heard])
+triage = agent(
+    "triage",
+    [call("transfer_to_billing")],
+    handoffs=["billing"],
+    memory=Memory(compact=compact),
+    limits=Limits(max_cost_micros=100),
+)
+
+
+def play(fleet, harms, tend=lambda: None):
+    runs = {}
+    for harm in harms:
+        fleet.client.sessions.add("triage", harm, EARLIER)
+        runs[harm] = fleet.submit("triage", "Help", session_id=harm, user_id=harm)
+        runs[harm].steer("Wait")
+    wait_for(lambda: tend() or not fleet.busy_keys(), "every run to end", 2.5 * PATIENCE)
+    for harm, run in runs.items():
+        outcome = run.result(0)
+        assert (outcome.agent, json.loads(outcome.output)) == ("billing", ["Help", "Wait"]), harm
+        # A summary whose worker died is charged its ceiling, and tried before the next call.
+        assert outcome.cost_micros - outcome.unconfirmed_micros == 7, harm
+
+
+def served(fleet):
+    """Have the agents in the catalogue, with no worker to take a run before it is steered."""
+    fleet.start_worker().kill()
+    return fleet
+
+
+@pytest.fixture(scope="module")
+def seams(redis_server, tmp_path_factory):
+    folder, module = tmp_path_factory.mktemp("fleet"), "tests.faults.test_conversation_seams"
+    with served(ForkedFleet(folder, redis_server, module)) as fleet:
+        play(fleet, ["count everywhere"], lambda: fleet.keep_up(1))
+        found = {entry["seam"] for entry in fleet.ledger("tripped")}
+    return sorted(
+        seam for seam in found if re.search("/s1/|SummaryDue|BatchVetted|m2/commit", seam)
+    )
+
+
+def test_a_killed_worker_loses_no_message_and_repeats_none(new_fleet, seams):
+    fleet = served(new_fleet())
+    assert "triage/s1/committed/Summarized" in seams
+
+    play(fleet, [f"kill {seam}" for seam in seams], lambda: fleet.keep_up(4, concurrency=1))
+
+    assert sorted(entry["seam"] for entry in fleet.ledger("tripped")) == seams
