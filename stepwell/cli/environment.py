@@ -32,7 +32,7 @@ def _export(command: str) -> list[str]:
     match command:
         # These have no use for the providers' keys. `load_settings` reads STEPWELL_* by itself.
         case "serve":
-            return env_file.export(token.secret_env for token in settings.server.tokens.values())
+            return env_file.export(settings.server.secret_variables)
         case "flower":
             return env_file.export([FLOWER_LOGIN])
         # What the children of `dev` inherited would win over a later edit of the file.

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
+
+from msgspec.structs import replace
 
 from stepwell.client.listings import Listing
 from stepwell_broker.files.reading import OwnedFiles, read_file
@@ -12,11 +14,14 @@ from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.sessions.imports import checked_history
 from stepwell_broker.sessions.opening import open_sessions
 from stepwell_broker.sessions.stores import SessionInfo, SessionStore
+from stepwell_broker.sessions.turns import has_sessions, is_in_redis
 from stepwell_broker.submit.requests import check_agent_name, owner_of, session_of
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.files.file import File
+from stepwell_shared.machine.state import Session
 from stepwell_shared.records.messages import Message
 from stepwell_shared.settings import AgentSessions
+from stepwell_shared.values import printable
 
 
 class Sessions:
@@ -31,19 +36,22 @@ class Sessions:
         """An agent's sessions, newest first. Those in DynamoDB can't be listed.
 
         Args:
-            user_id: The owner, which an agent with user scope requires. Otherwise it is ignored.
+            user_id: The owner. User scope requires it; project scope needs it for an end user's.
         """
         info, kept = self._find(agent)
-        return Listing(partial(kept.list, agent, owner_of(info, user_id)))
+        owner = owner_of(info, user_id)
+        if owner is None and _is_an_id(user_id) and has_sessions(self._store, agent, user_id):
+            owner = user_id
+        return Listing(partial(kept.list, agent, owner))
 
     def messages(self, agent: str, session_id: str, user_id: str | None = None) -> Listing[Message]:
         """The messages of a session's finished turns, oldest first.
 
         Args:
-            user_id: The owner, which an agent with user scope requires. Otherwise it is ignored.
+            user_id: The owner. User scope requires it; project scope needs it for an end user's.
         """
-        info, kept = self._find(agent)
-        return Listing(partial(kept.page, session_of(info, session_id, user_id)))
+        session, kept = self._locate(agent, session_id, user_id)
+        return Listing(partial(kept.page, session))
 
     def add(
         self,
@@ -57,10 +65,10 @@ class Sessions:
         No guard sees them. A history that a provider would refuse raises INVALID_INPUT.
 
         Args:
-            user_id: The owner, which an agent with user scope requires. Otherwise it is ignored.
+            user_id: The owner. User scope requires it; project scope needs it for an end user's.
         """
-        info, kept = self._find(agent)
-        session, history = session_of(info, session_id, user_id), checked_history(messages)
+        session, kept = self._locate(agent, session_id, user_id)
+        history = checked_history(messages)
         self._store.require_replicas()
         kept.add(session, history)
         return len(history)
@@ -69,21 +77,32 @@ class Sessions:
         """Read a file of a session's finished turns. Raise NOT_FOUND for any other.
 
         Args:
-            user_id: The owner, which an agent with user scope requires. Otherwise it is ignored.
+            user_id: The owner. User scope requires it; project scope needs it for an end user's.
         """
-        check_agent_name(agent)
-        session = session_of(self._catalogue.require(agent), session_id, user_id)
+        session, _ = self._locate(agent, session_id, user_id)
         return read_file(OwnedFiles(self._store, session), file_id)
 
     def delete(self, agent: str, session_id: str, user_id: str | None = None) -> bool:
         """Delete a session, and return whether there was one. Raise CONFLICT under a live turn.
 
         Args:
-            user_id: The owner, which an agent with user scope requires. Otherwise it is ignored.
+            user_id: The owner. User scope requires it; project scope needs it for an end user's.
         """
-        info, kept = self._find(agent)
+        session, kept = self._locate(agent, session_id, user_id)
         self._store.require_replicas()
-        return kept.delete(session_of(info, session_id, user_id))
+        return kept.delete(session)
+
+    def _locate(
+        self, agent: str, session_id: str, user_id: str | None
+    ) -> tuple[Session, SessionStore]:
+        """Under project scope, an end user's own session comes before the shared one."""
+        info, kept = self._find(agent)
+        session = session_of(info, session_id, user_id)
+        if session.owner is None and _is_an_id(user_id):
+            own = replace(session, owner=user_id)
+            if is_in_redis(self._store, own) or (own.external and kept.page(own, None, 1).items):
+                return own, kept
+        return session, kept
 
     def _find(self, agent: str) -> tuple[AgentInfo, SessionStore]:
         check_agent_name(agent)
@@ -94,3 +113,7 @@ class Sessions:
         if config not in (opened := self._opened.get()):
             opened[config] = open_sessions(self._store.replicated(), config)
         return info, opened[config]
+
+
+def _is_an_id(user_id: object) -> TypeGuard[str]:
+    return isinstance(user_id, str) and user_id != "" and printable(user_id) == user_id

@@ -22,10 +22,11 @@ from stepwell.server.routes import (
     sessions,
 )
 from stepwell.server.routes.console import serve_console
-from stepwell.server.tokens import Keyring
+from stepwell.server.tokens import Keyring, hide_from_end_users
+from stepwell_shared.settings import Server
 
 
-def make_app(backend: Backend, keyring: Keyring, max_body_bytes: int) -> FastAPI:
+def make_app(backend: Backend, keyring: Keyring, settings: Server) -> FastAPI:
     app = FastAPI(
         title="Stepwell",
         version=version("stepwell"),
@@ -34,17 +35,13 @@ def make_app(backend: Backend, keyring: Keyring, max_body_bytes: int) -> FastAPI
         # FastAPI's own pages load their scripts from elsewhere.
         docs_url=None,
         redoc_url=None,
-        dependencies=[Depends(refuse_near_misses)],
+        dependencies=[Depends(hide_from_end_users), Depends(refuse_near_misses)],
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.backend = backend
-    app.add_middleware(
-        RequestChecks,
-        keyring=keyring,
-        max_body_bytes=max_body_bytes,
-        max_file_bytes=backend.store.settings.files.max_bytes,
-    )
+    most = backend.store.settings.files.max_bytes
+    app.add_middleware(RequestChecks, keyring=keyring, settings=settings, max_file_bytes=most)
     answer_errors(app)
     parts = (
         runs,

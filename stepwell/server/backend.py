@@ -14,7 +14,7 @@ from stepwell_shared.settings import Settings
 class Backend:
     """`store` is for probes and figures, which must fail at once when Redis is away.
 
-    `client` is patient, so a request rides through a short restart.
+    `client` and its `patient_store` wait, so a request rides through a short restart.
     """
 
     def __init__(self, settings: Settings, flower_url: str | None) -> None:
@@ -25,6 +25,8 @@ class Backend:
         except BaseException:
             self.store.close()
             raise
+        self.patient_store = self.client._client._store
+        self.locate_session = self.client._client.sessions._locate
         self.flower_url = flower_url
         self.stopping = asyncio.Event()
 
@@ -37,9 +39,14 @@ async def _backend(request: Request) -> Backend:
     return backend
 
 
+async def _store(request: Request) -> Store:
+    return (await _backend(request)).patient_store
+
+
 async def _client(request: Request) -> AsyncClient:
     return (await _backend(request)).client
 
 
 TheBackend = Annotated[Backend, Depends(_backend)]
+TheStore = Annotated[Store, Depends(_store)]
 TheClient = Annotated[AsyncClient, Depends(_client)]

@@ -67,8 +67,9 @@ def reply_to(error: StepwellError, headers: Mapping[str, str] | None = None) -> 
 
 def answer_errors(app: FastAPI) -> None:
     @app.exception_handler(StepwellError)
-    async def on_misuse(_: Request, error: StepwellError) -> JSONResponse:
-        return reply_to(error)
+    async def on_misuse(request: Request, error: StepwellError) -> JSONResponse:
+        caller = getattr(request.state, "caller", None)
+        return reply_to(caller.view.refusal(error) if caller else error)
 
     @app.exception_handler(RequestValidationError)
     async def on_misfit(_: Request, error: RequestValidationError) -> JSONResponse:

@@ -1,11 +1,18 @@
 """What every request passes before a route sees it, and every reply on its way out."""
 
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from stepwell.server.access.callers import Caller, EndUser
 from stepwell.server.errors import Refused, reply_to
-from stepwell.server.tokens import Caller, Keyring
+from stepwell.server.tokens import Keyring
+from stepwell_shared.settings import Server
 
 # With Trusted Types on and no policy, the browser refuses to parse any string as HTML.
 CONTENT_POLICY = (
@@ -23,25 +30,38 @@ _SAFEGUARDS = {
 _OPEN_PATHS = ("/", "/healthz", "/openapi.json")
 _OPEN_FOLDER = "/console/"
 _UPLOADS = "/v1/files"
+# Anyone may be able to sign up, and a stream holds its connection for as long as its run waits.
+MOST_FOR_AN_END_USER = 32
 
 
 class RequestChecks:
     """Checks the token before it reads any of the body.
 
-    A token is taken from one header alone, never from a cookie or an address, and no other origin
-    is allowed to send that header. So another site can't make a request in an operator's name.
+    A token is taken from one header alone, never from a cookie or an address, and only the listed
+    origins may send that header. So another site can't make a request in an operator's name.
     """
 
     def __init__(
-        self, app: ASGIApp, keyring: Keyring, max_body_bytes: int, max_file_bytes: int
+        self, app: ASGIApp, keyring: Keyring, settings: Server, max_file_bytes: int
     ) -> None:
         self._app = app
         self._keyring = keyring
-        self._max_body_bytes = max_body_bytes
+        self._max_body_bytes = settings.max_body_bytes
         self._max_file_bytes = max_file_bytes
+        self._under_way = Counter[str]()
+        self._serve: ASGIApp = self._check
+        if settings.cors_origins:
+            # Around the checks, so that a page can read why it was refused.
+            self._serve = CORSMiddleware(
+                self._check,
+                allow_origins=settings.cors_origins,
+                allow_methods=["*"],
+                allow_headers=["*"],
+                expose_headers=["Location", "Retry-After", "X-Vercel-AI-UI-Message-Stream"],
+            )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_open = scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDER)
+        is_open = _is_open(scope)
 
         async def send_safely(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -51,26 +71,54 @@ class RequestChecks:
                 headers.setdefault("Cache-Control", "no-cache" if is_open else "no-store")
             await send(message)
 
+        if is_open or scope["method"] == "OPTIONS":
+            scope["state"]["connection"].note_request(has_token=False)
+        await self._serve(scope, receive, send_safely)
+
+    async def _check(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if _is_open(scope):
+            return await self._app(scope, receive, send)
         request = Request(scope, receive)
-        if is_open:
-            request.state.connection.note_request(has_token=False)
-        else:
+        with ExitStack() as serving:
             try:
-                request.state.caller = self._identify(request)
+                request.state.caller = caller = await self._identify(request)
+                serving.enter_context(self._counted(caller, self._weight_of(request)))
+                serving.enter_context(caller.asking())
                 receive = _replaying(await self._read_body(request), receive)
             except Refused as refusal:
-                return await reply_to(refusal)(scope, receive, send_safely)
+                return await reply_to(refusal)(scope, receive, send)
             except ClientDisconnect:
                 return None
-        return await self._app(scope, receive, send_safely)
+            return await self._app(scope, receive, send)
 
-    def _identify(self, request: Request) -> Caller:
+    async def _identify(self, request: Request) -> Caller:
         caller = None
         try:
-            caller = self._keyring.identify(request.headers.get("authorization", ""))
+            caller = await self._keyring.identify(request.headers.get("authorization", ""))
+            if isinstance(caller, EndUser) and self._under_way[caller.name] >= MOST_FOR_AN_END_USER:
+                caller = None
+                problem = "this user has too many requests under way."
+                raise Refused(429, f"{problem} Close one, or let it end.")
         finally:
             request.state.connection.note_request(has_token=caller is not None)
         return caller
+
+    def _weight_of(self, request: Request) -> int:
+        """A body with a file counts as several requests, since it is held in memory."""
+        size = int(request.headers.get("content-length", 0))
+        if "transfer-encoding" in request.headers:
+            size = self._max_file_bytes
+        return min(1 + size // self._max_body_bytes, MOST_FOR_AN_END_USER // 2)
+
+    @contextmanager
+    def _counted(self, caller: Caller, weight: int) -> Iterator[None]:
+        self._under_way[caller.name] += weight
+        try:
+            yield
+        finally:
+            self._under_way[caller.name] -= weight
+            if not self._under_way[caller.name]:
+                del self._under_way[caller.name]
 
     async def _read_body(self, request: Request) -> bytes:
         is_upload = request.scope["path"] == _UPLOADS
@@ -93,6 +141,10 @@ class RequestChecks:
         if size > self._max_body_bytes:
             problem = f"the body is over {self._max_body_bytes:,} bytes."
             raise Refused(413, f"{problem} Send less, or raise server.max_body_bytes.")
+
+
+def _is_open(scope: Scope) -> bool:
+    return bool(scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDER))
 
 
 def _media_type(headers: Headers) -> str:

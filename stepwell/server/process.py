@@ -89,7 +89,7 @@ def run_server(host: str, port: int, flower_url: str | None) -> None:
 
     with _listen(host, port) as listener, closing(Backend(settings, flower_url)) as backend:
         config = uvicorn.Config(
-            make_app(backend, keyring, settings.server.max_body_bytes),
+            make_app(backend, keyring, settings.server),
             log_config=None,
             log_level="warning",
             # Addresses hold users' and sessions' ids. Changes are logged instead, with their actor.

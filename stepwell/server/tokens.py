@@ -1,44 +1,22 @@
-"""Who is calling, and what they may do."""
+"""From a token to its caller, and which callers each route admits."""
 
 import hashlib
-import logging
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Annotated, get_args
 
 from fastapi import Depends, Request, Security
 from fastapi.security import HTTPBearer, SecurityScopes
 
+from stepwell.server.access.callers import END_USER_PREFIX, Caller, EndUser
+from stepwell.server.access.jwts import Verifier
 from stepwell.server.errors import Refused
-from stepwell_broker.submit.requests import submitter
-from stepwell_shared.errors import invalid_config
+from stepwell_shared.errors import StepwellError, invalid_config
+from stepwell_shared.machine.waits.pending import ENGINE
 from stepwell_shared.settings import Role, Server
-
-log = logging.getLogger("stepwell.server")
 
 ROLES: tuple[Role, ...] = get_args(Role)
 SHORTEST_SECRET = 16
-
-
-@dataclass(frozen=True)
-class Caller:
-    name: str
-    roles: tuple[Role, ...]
-    groups: tuple[str, ...] = ()
-
-    @contextmanager
-    def submitting(self) -> Iterator[None]:
-        before = submitter.set(self.name)
-        try:
-            yield
-        finally:
-            submitter.reset(before)
-
-    def did(self, deed: str) -> None:
-        log.info("Token %r %s", self.name, deed)
 
 
 ADMIN = Caller("admin", ROLES)
@@ -49,11 +27,15 @@ class Keyring:
 
     def __init__(self, settings: Server) -> None:
         self._callers: dict[str, Caller] = {}
+        self._jwts = Verifier(settings.jwt) if settings.jwt else None
+        self._taken_names = {ADMIN.name, ENGINE, *settings.tokens}
         if settings.token:
             self.add_secret(ADMIN, settings.token.get_secret_value(), "STEPWELL_SERVER__TOKEN")
         for name, token in settings.tokens.items():
             roles = tuple(role for role in ROLES if {role, "admin"} & token.roles)
             caller, place = Caller(name, roles, token.groups), f"server.tokens.{name}"
+            if self._jwts and name.startswith(END_USER_PREFIX):
+                raise invalid_config(place, "such names are end users'. Choose another.")
             if token.sha256:
                 self._add(caller, token.sha256.lower(), place)
             elif secret := os.environ.get(token.secret_env or ""):
@@ -76,12 +58,14 @@ class Keyring:
             )
         self._add(caller, _digest(secret), place)
 
-    def identify(self, authorization: str) -> Caller:
+    async def identify(self, authorization: str) -> Caller:
         scheme, _, secret = authorization.partition(" ")
         if scheme.lower() != "bearer" or not secret.strip():
             raise Refused(401, "send a token, as the header `Authorization: Bearer TOKEN`.")
         if caller := self._callers.get(_digest(secret.strip())):
             return caller
+        if self._jwts and secret.count(".") == 2:
+            return await self._jwts.identify(secret.strip(), self._taken_names)
         raise Refused(401, "this server knows no such token.")
 
     def _add(self, caller: Caller, digest: str, place: str) -> None:
@@ -113,9 +97,31 @@ async def _caller(
     return caller
 
 
+async def _caller_or_end_user(
+    request: Request, needed: SecurityScopes, _: Annotated[object, Depends(_bearer)]
+) -> Caller:
+    caller = request.state.caller
+    return caller if isinstance(caller, EndUser) else await _caller(request, needed, None)
+
+
+async def hide_from_end_users(request: Request) -> None:
+    """Stands before every route. One exists for end users only if it asks for such a caller."""
+    if isinstance(getattr(request.state, "caller", None), EndUser):
+        asked_for = [one.call for one in request.scope["route"].dependant.dependencies]
+        if _caller_or_end_user not in asked_for:
+            raise StepwellError("NOT_FOUND", "the route is not for end users.")
+
+
 Anyone = Annotated[Caller, Security(_caller)]
 Reader = Annotated[Caller, Security(_caller, scopes=["read"])]
 Submitter = Annotated[Caller, Security(_caller, scopes=["submit"])]
 Approver = Annotated[Caller, Security(_caller, scopes=["approve"])]
 Notifier = Annotated[Caller, Security(_caller, scopes=["notify"])]
 Admin = Annotated[Caller, Security(_caller, scopes=["admin"])]
+
+# A route that takes one of these asks its caller what exists, and answers through its view.
+AnyoneOrUser = Annotated[Caller, Security(_caller_or_end_user)]
+ReaderOrUser = Annotated[Caller, Security(_caller_or_end_user, scopes=["read"])]
+SubmitterOrUser = Annotated[Caller, Security(_caller_or_end_user, scopes=["submit"])]
+ApproverOrUser = Annotated[Caller, Security(_caller_or_end_user, scopes=["approve"])]
+AdminOrUser = Annotated[Caller, Security(_caller_or_end_user, scopes=["admin"])]

@@ -2,12 +2,12 @@
 
 import asyncio
 
-from stepwell.server.routes import events
+from stepwell.server import event_stream
 from tests.support.waiting import PATIENCE
 
 
 def test_a_quiet_stream_is_pinged_until_its_end_and_no_longer(monkeypatch):
-    monkeypatch.setattr(events, "PING_INTERVAL", 0.001)
+    monkeypatch.setattr(event_stream, "PING_INTERVAL", 0.001)
     bodies = []
 
     async def serve():
@@ -25,7 +25,7 @@ def test_a_quiet_stream_is_pinged_until_its_end_and_no_longer(monkeypatch):
             await asyncio.sleep(0.01)
 
         scope = {"type": "http", "method": "GET"}
-        await events._EventStream(late_event(), ping=0)(scope, asyncio.Event().wait, send)
+        await event_stream.EventStream(late_event())(scope, asyncio.Event().wait, send)
 
     asyncio.run(asyncio.wait_for(serve(), PATIENCE))
     assert (bodies[:3], bodies[-1]) == ([None, b": ping\n\n", b": ping\n\n"], b"")

@@ -95,6 +95,10 @@ class Keys:
         """Hash: a file's id -> its blob, and what is known of it. See files/owners.py."""
         return f"{self.prefix}files:{owner}"
 
+    def file_allowance(self, sender: str) -> str:
+        """Hash: the `bytes` of files that an end user has sent. It goes an hour after the first."""
+        return f"{self.prefix}file-allowance:{_part(sender)}"
+
     def blob(self, blob: str) -> str:
         """Hash: how many `owners` it has, and its store's `url` or else its numbered pieces."""
         return f"{self.prefix}blob:{blob}"

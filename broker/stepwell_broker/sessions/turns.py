@@ -53,6 +53,14 @@ def end_turn(keys: Keys, session: Session, copy: bool, replaced: int) -> EndTurn
     return EndTurn(keys.session(session), index, copy, ceil((session.ttl or 0) * 1000), replaced)
 
 
+def is_in_redis(store: Store, session: Session) -> bool:
+    return bool(store.call("EXISTS", store.keys.session(session)))
+
+
+def has_sessions(store: Store, agent: str, owner: str) -> bool:
+    return bool(store.call("EXISTS", store.keys.sessions(agent, owner)))
+
+
 def first_turn(store: Store, session: Session) -> str | None:
     """Return the id of the run whose turn it is."""
     run_id = store.call("LINDEX", store.keys.session_turns(store.keys.session(session)), 0)

@@ -90,7 +90,7 @@ def _tell(store: Store, run_id: str, spec: RunSpec, text: str, once: Idempotency
     if once:
         for_how_long = str(round(store.settings.retention * 1000))
         writes.append(RememberKey(once.key, f"{run_id}:{once.digest}", for_how_long))
-    actor = spec.user_id or spec.submitter or "user"
+    actor = spec.submitter or spec.user_id or "user"
     questions = list_pending(store, Wanted(run_id, kind="question"), None, 1).items
     for question in questions:
         for answer in _readings_that_fit(question, text)[:1]:

@@ -37,6 +37,8 @@ MAX_HEADER_BYTES = 16 * 1024
 
 # The HTTP API's token, while it submits. It is no option, so that no request can pose as one.
 submitter: ContextVar[str | None] = ContextVar("stepwell_submitter", default=None)
+# Set while the HTTP API serves an end user, whose sessions are their own under any scope.
+keyed_by_user: ContextVar[bool] = ContextVar("stepwell_keyed_by_user", default=False)
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -171,7 +173,7 @@ def session_of(agent: AgentInfo, session_id: str, user_id: str | None) -> Sessio
 
 
 def owner_of(agent: AgentInfo, user_id: str | None) -> str | None:
-    if agent.session_scope == "project":
+    if agent.session_scope == "project" and not keyed_by_user.get():
         return None
     if user_id is None:
         raise invalid_input("user_id", f"agent {agent.name!r} keeps sessions by user. Give one.")

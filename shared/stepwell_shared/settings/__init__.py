@@ -2,13 +2,13 @@
 
 from stepwell_shared.settings.env_file import ENV_FILE, EnvFile, read_env_file
 from stepwell_shared.settings.files import AGENTS_FOLDER, PROJECT_FILE, PYPROJECT_FILE, find_project
+from stepwell_shared.settings.jwt import Jwt
 from stepwell_shared.settings.loading import load_settings
 from stepwell_shared.settings.project import (
     DEFAULT_QUEUE,
     AgentSessions,
     Settings,
     Timing,
-    limits_from,
 )
 from stepwell_shared.settings.providers import (
     BUILT_IN_PROVIDERS,
@@ -18,8 +18,8 @@ from stepwell_shared.settings.providers import (
     Provider,
     Rate,
 )
-from stepwell_shared.settings.server import Role, Server, Token
-from stepwell_shared.settings.tables import Count, Seconds, Table
+from stepwell_shared.settings.server import Server, Token
+from stepwell_shared.settings.tables import Count, Role, Seconds, Table, limits_from
 
 __all__ = [
     "AGENTS_FOLDER",
@@ -33,6 +33,7 @@ __all__ = [
     "EnvFile",
     "HeaderName",
     "HeaderValue",
+    "Jwt",
     "Price",
     "Provider",
     "Rate",

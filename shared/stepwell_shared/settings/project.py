@@ -1,8 +1,6 @@
 """A project's settings, and the tables that the engine reads."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -17,13 +15,12 @@ from pydantic import (
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from stepwell_shared.definitions.limits import Limits
-from stepwell_shared.errors import StepwellError, suggest
 from stepwell_shared.redis_urls import check_redis_url
 from stepwell_shared.settings.attachments import Files
 from stepwell_shared.settings.files import AGENTS_FOLDER, PROJECT_FILE, PYPROJECT_FILE
 from stepwell_shared.settings.providers import Provider, with_built_in_aliases
 from stepwell_shared.settings.server import Server
-from stepwell_shared.settings.tables import Count, Seconds, Table
+from stepwell_shared.settings.tables import Count, Seconds, Table, limits_from
 
 DEFAULT_QUEUE = "stepwell"
 NAMESPACE = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
@@ -67,24 +64,6 @@ class Timing(Table):
     """Seconds that a failing model is left alone, once its circuit breaker opens."""
     replica_grace: Seconds = 60
     """Seconds that one of `replicas` is waited for once gone. More than a failover takes."""
-
-
-def limits_from(given: object) -> object:
-    if not isinstance(given, Mapping):
-        return given
-    known = [limit.name for limit in fields(Limits)]
-    for key in given.keys() - known:
-        raise ValueError(f"unknown key {key!r}.{suggest(key, known)}")
-    try:
-        return Limits(**{name: _number(value) for name, value in given.items()})
-    except StepwellError as error:
-        raise ValueError(error.message.removeprefix("Limits.")) from None
-
-
-def _number(value: Any) -> Any:
-    # A variable's value is always text.
-    is_numeral = isinstance(value, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)?", value)
-    return (float if "." in value else int)(value) if is_numeral else value
 
 
 class Settings(BaseSettings):

@@ -1,12 +1,17 @@
 """The HTTP API's tokens and limits: `[server]`."""
 
-from typing import Annotated, Literal, Self
+import re
+from typing import Annotated, Self
 
-from pydantic import Field, SecretStr, model_validator
+from pydantic import Field, SecretStr, field_validator, model_validator
 
-from stepwell_shared.settings.tables import Count, Table
+from stepwell_shared.settings.jwt import Jwt
+from stepwell_shared.settings.tables import Count, Role, Table
 
-Role = Literal["read", "submit", "approve", "notify", "admin"]
+# As a browser writes it: in lower case, and with no default port.
+_ORIGIN = re.compile(
+    r"(?!http://.*:80$|https://.*:443$)[a-z]+://([a-z0-9._-]+|\[[0-9a-f:]+\])(:\d+)?"
+)
 
 
 class Token(Table):
@@ -41,3 +46,25 @@ class Server(Table):
     """Tokens by name. The name is recorded as the actor of its holder's decisions."""
     max_body_bytes: Count = 2 * 1024 * 1024
     """The largest request body that is accepted."""
+    jwt: Jwt | None = None
+    """How the application's own tokens are checked, and what end users reach. None takes none."""
+    cors_origins: tuple[str, ...] = ()
+    """The origins whose pages may call the API, such as "https://shop.example"."""
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _are_origins(cls, origins: tuple[str, ...]) -> tuple[str, ...]:
+        for origin in origins:
+            if not _ORIGIN.fullmatch(origin):
+                raise ValueError(
+                    f'{origin!r} is no origin. Write each like "https://shop.example", in lower '
+                    "case, with no path, wildcard or default port"
+                )
+        return origins
+
+    @property
+    def secret_variables(self) -> list[str]:
+        """The names of the variables that hold the server's secrets."""
+        return [
+            one.secret_env for one in (*self.tokens.values(), self.jwt) if one and one.secret_env
+        ]

@@ -1,10 +1,12 @@
 """The pending queue. The actor of a decision is the name of the token that made it."""
 
 from fastapi import APIRouter
+from msgspec.structs import asdict
 
 from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
-from stepwell.server.backend import TheBackend, TheClient
+from stepwell.server.access import replies as own
+from stepwell.server.backend import TheBackend, TheClient, TheStore
 from stepwell.server.errors import documented
 from stepwell.server.requests import (
     AgentName,
@@ -16,19 +18,22 @@ from stepwell.server.requests import (
     Rejection,
     Settlement,
 )
-from stepwell.server.tokens import Approver, Reader
+from stepwell.server.tokens import Approver, ApproverOrUser, Reader, ReaderOrUser
+from stepwell_broker.waits.pending import Wanted
 from stepwell_broker.waits.progress import read_progress
 from stepwell_shared.records.approvals import ApprovalKind
 
 router = APIRouter(prefix="/approvals", tags=["approvals"])
 
 _REFUSALS = documented(400, 404, 409, 413, 415)
+_DECISION = own.either(replies.Decision, own.OwnDecision)
 
 
-@router.get("", response_model=replies.ApprovalPage)
+@router.get("", response_model=own.either(replies.ApprovalPage, own.OwnQuestionPage))
 async def list_approvals(
-    _: Reader,
+    caller: ReaderOrUser,
     client: TheClient,
+    store: TheStore,
     run_id: Label | None = None,
     agent: AgentName | None = None,
     kind: ApprovalKind | None = None,
@@ -41,14 +46,21 @@ async def list_approvals(
 
     `search` is words, all of which must be in a call's tool, agent, user, input or error.
     """
-    found = client.approvals.list(run_id, agent, kind=kind, user_id=user_id, search=search)
-    return await found.page(cursor, limit)
+    wanted = caller.narrowed(Wanted(run_id, agent, kind, user_id, search))
+    page = await client.approvals.list(**asdict(wanted)).page(cursor, limit)
+    shown = await caller.approvals_in(store, page.items)
+    return {**asdict(page), "items": [*map(caller.view.approval, shown)]}
 
 
-@router.get("/{id}", response_model=replies.Approval, responses=documented(404, 409))
-async def get_approval(_: Reader, client: TheClient, id: str) -> object:
+@router.get(
+    "/{id}",
+    response_model=own.either(replies.Approval, own.OwnQuestion),
+    responses=documented(404, 409),
+)
+async def get_approval(caller: ReaderOrUser, client: TheClient, store: TheStore, id: str) -> object:
     """Read a pending approval. For one that is decided, the error says who decided what."""
-    return await client.approvals.get(id)
+    await caller.check_approval(store, id)
+    return caller.view.approval(await client.approvals.get(id))
 
 
 @router.get("/{id}/progress", response_model=replies.Progress, responses=documented(404))
@@ -75,27 +87,35 @@ async def approve(
     return decision
 
 
-@router.post("/{id}/reject", response_model=replies.Decision, responses=_REFUSALS)
+@router.post("/{id}/reject", response_model=_DECISION, responses=_REFUSALS)
 async def reject(
-    caller: Approver, client: TheClient, id: str, body: Rejection | None = None
+    caller: ApproverOrUser,
+    client: TheClient,
+    store: TheStore,
+    id: str,
+    body: Rejection | None = None,
 ) -> object:
     """Refuse the call, or decline the question. The model is told, and goes on."""
+    await caller.check_approval(store, id)
     body = body or Rejection()
     decision = await client.approvals.reject(
         id, actor=caller.name, reason=body.reason, groups=caller.groups, seen=body.seen
     )
     caller.did(f"rejected {id}")
-    return decision
+    return caller.view.decision(decision)
 
 
-@router.post("/{id}/answer", response_model=replies.Decision, responses=_REFUSALS)
-async def answer(caller: Approver, client: TheClient, id: str, body: Answer) -> object:
+@router.post("/{id}/answer", response_model=_DECISION, responses=_REFUSALS)
+async def answer(
+    caller: ApproverOrUser, client: TheClient, store: TheStore, id: str, body: Answer
+) -> object:
     """Answer a question. An answer that doesn't fit is refused, and the question stays."""
+    await caller.check_approval(store, id)
     decision = await client.approvals.answer(
         id, actor=caller.name, answer=body.answer, seen=body.seen
     )
     caller.did(f"answered {id}")
-    return decision
+    return caller.view.decision(decision)
 
 
 @router.post("/{id}/resolve", response_model=replies.Decision, responses=_REFUSALS)

@@ -1,39 +1,44 @@
 """Waiting for a run, and following its events."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
-from sse_starlette import EventSourceResponse, ServerSentEvent
-from starlette.types import Message, Receive, Scope, Send
+from sse_starlette import ServerSentEvent
 
 from stepwell.client.awaiting import AsyncRun
 from stepwell.server import replies
-from stepwell.server.backend import TheBackend, TheClient
+from stepwell.server.access import replies as own
+from stepwell.server.access.views import View
+from stepwell.server.backend import TheBackend, TheClient, TheStore
 from stepwell.server.errors import documented
-from stepwell.server.tokens import Reader
+from stepwell.server.event_stream import EventStream
+from stepwell.server.tokens import ReaderOrUser
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.records.outcomes import FINAL_STATUSES
 
 LONGEST_WAIT = 300
-PING_INTERVAL = 15
 LAST_EVENT = 2**53 - 1
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 
 
-@router.get("/{id}/wait", response_model=replies.Waited, responses=documented(404))
+@router.get(
+    "/{id}/wait",
+    response_model=own.either(replies.Waited, own.OwnWaited),
+    responses=documented(404),
+)
 async def wait_for_run(
-    _: Reader,
+    caller: ReaderOrUser,
     backend: TheBackend,
     request: Request,
     id: str,
     timeout: Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="Seconds.")] = 30,
 ) -> object:
     """Answer as soon as the run has ended, or after `timeout` with a null `outcome`."""
+    await caller.check_run(backend.patient_store, id)
     run = backend.client.run(id)
     # A blocked read would take seconds to notice that there is no such run.
     if await run.status() not in FINAL_STATUSES:
@@ -49,7 +54,7 @@ async def wait_for_run(
             await asyncio.gather(*ends, return_exceptions=True)
     status = await run.status()
     outcome = await run.result() if status in FINAL_STATUSES else None
-    return {"id": id, "status": status, "outcome": outcome}
+    return caller.view.waited(id, status, outcome)
 
 
 @router.get(
@@ -62,8 +67,9 @@ async def wait_for_run(
     },
 )
 async def follow_run(
-    _: Reader,
+    caller: ReaderOrUser,
     client: TheClient,
+    store: TheStore,
     id: str,
     after: Annotated[int, Query(ge=0, le=LAST_EVENT)] = 0,
     last_event_id: Annotated[int | None, Header(alias="Last-Event-ID", ge=0, le=LAST_EVENT)] = None,
@@ -73,34 +79,13 @@ async def follow_run(
     An event's `id` is its number, `event` its type, and `data` JSON of `number`, `type`, `data`
     and `at`.
     """
+    await caller.check_run(store, id)
     run = client.run(id)
     after = after if last_event_id is None else last_event_id
     if await run.status() in FINAL_STATUSES and await anext(run.events(after), None) is None:
         # This is how an EventSource is told not to connect again.
         return Response(status_code=204)
-    return _EventStream(_as_sent(run, after), sep="\n", ping=0)
-
-
-class _EventStream(EventSourceResponse):
-    """It sends its own pings. They are all an idle server does, and the library's cost more."""
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def ping() -> None:
-            while True:
-                # On a beat that all streams share, so that the process wakes once for many.
-                await asyncio.sleep(PING_INTERVAL - time.monotonic() % (PING_INTERVAL / 15))
-                await send({"type": "http.response.body", "body": b": ping\n\n", "more_body": True})
-
-        async def send_and_stop_pings(message: Message) -> None:
-            if message["type"] == "http.response.body" and not message.get("more_body"):
-                pings.cancel()
-            await send(message)
-
-        pings = asyncio.create_task(ping())
-        try:
-            await super().__call__(scope, receive, send_and_stop_pings)
-        finally:
-            pings.cancel()
+    return EventStream(_as_sent(run, after, caller.view))
 
 
 async def _hang_up(request: Request) -> None:
@@ -108,9 +93,11 @@ async def _hang_up(request: Request) -> None:
         pass
 
 
-async def _as_sent(run: AsyncRun[Any], after: int) -> AsyncIterator[ServerSentEvent]:
+async def _as_sent(run: AsyncRun[Any], after: int, view: View) -> AsyncIterator[ServerSentEvent]:
     # The status has gone out. The reader learns of the trouble when it connects again.
     with suppress(StepwellError):
-        async for event in run.events(after):
+        async for whole in run.events(after):
+            if (event := view.event(whole)) is None:
+                continue
             data = replies.Event.model_validate(event, from_attributes=True).model_dump_json()
             yield ServerSentEvent(data, event=event.type, id=str(event.number), sep="\n")

@@ -7,10 +7,10 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 
 from stepwell.server import replies
-from stepwell.server.backend import TheBackend, TheClient
+from stepwell.server.backend import TheBackend, TheClient, TheStore
 from stepwell.server.errors import documented
 from stepwell.server.requests import AgentName, Label
-from stepwell.server.tokens import Reader, Submitter
+from stepwell.server.tokens import ReaderOrUser, SubmitterOrUser
 from stepwell_broker.files.reading import files_of_run
 from stepwell_broker.files.uploads import upload_for
 from stepwell_shared.files.file import MAX_NAME, File
@@ -32,33 +32,39 @@ _A_FILE: dict[str, Any] = {
     openapi_extra={"requestBody": {"required": True, "content": _BYTES}},
 )
 async def upload_file(
-    caller: Submitter,
+    caller: SubmitterOrUser,
     backend: TheBackend,
     request: Request,
     name: Annotated[str | None, Query(min_length=1, max_length=MAX_NAME)] = None,
 ) -> object:
     """Keep the body as a file for an hour, in which a submit with the same token may name it."""
-    file = await asyncio.to_thread(File, await request.body(), name)
+    data = await request.body()
+    await asyncio.to_thread(caller.count_file, backend.store, len(data))
+    file = await asyncio.to_thread(File, data, name)
     return await asyncio.to_thread(upload_for, backend.store, caller.name, file)
 
 
 @router.get("/runs/{id}/files/{file_id}", **_A_FILE)
-async def read_run_file(_: Reader, client: TheClient, id: str, file_id: str) -> Response:
+async def read_run_file(
+    caller: ReaderOrUser, client: TheClient, store: TheStore, id: str, file_id: str
+) -> Response:
     """Read a file of the run's tree or session."""
+    await caller.check_run(store, id)
     return download(await client.run(id).file(file_id))
 
 
 @router.get(
     "/runs/{id}/files/{file_id}/info", response_model=replies.File, responses=documented(404)
 )
-def describe_run_file(_: Reader, backend: TheBackend, id: str, file_id: str) -> object:
+async def describe_run_file(caller: ReaderOrUser, store: TheStore, id: str, file_id: str) -> object:
     """Tell a file's name, type and size, such as for an id in an approval's input."""
-    return files_of_run(backend.store, id).info(file_id)
+    await caller.check_run(store, id)
+    return await asyncio.to_thread(lambda: files_of_run(store, id).info(file_id))
 
 
 @router.get("/session-files/{file_id}", **_A_FILE)
 async def read_session_file(
-    _: Reader,
+    caller: ReaderOrUser,
     client: TheClient,
     file_id: str,
     agent: AgentName,
@@ -66,7 +72,8 @@ async def read_session_file(
     user_id: Label | None = None,
 ) -> Response:
     """Read a file of a session's finished turns."""
-    return download(await client.sessions.file(agent, session_id, file_id, user_id))
+    caller.check_agent(agent)
+    return download(await client.sessions.file(agent, session_id, file_id, caller.whose(user_id)))
 
 
 def download(file: File) -> Response:

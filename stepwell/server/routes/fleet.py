@@ -8,7 +8,7 @@ from stepwell.server import replies
 from stepwell.server.backend import TheBackend
 from stepwell.server.errors import Refused, documented
 from stepwell.server.metrics import FleetCollector
-from stepwell.server.tokens import Anyone, Reader
+from stepwell.server.tokens import Anyone, AnyoneOrUser, Reader
 from stepwell_broker.redis.health import ping
 from stepwell_broker.registry import fleet
 from stepwell_broker.waits import pending
@@ -37,7 +37,7 @@ def get_fleet(_: Reader, backend: TheBackend) -> object:
 
 
 @router.get("/me", response_model=replies.Caller)
-async def get_caller(caller: Anyone) -> object:
+async def get_caller(caller: AnyoneOrUser) -> object:
     """Read the name, roles and groups of the token that asks."""
     return caller
 

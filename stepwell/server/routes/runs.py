@@ -10,7 +10,9 @@ from fastapi import APIRouter, Path, Query, Request, Response
 
 from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
-from stepwell.server.backend import TheBackend, TheClient
+from stepwell.server.access import replies as own
+from stepwell.server.access.callers import EndUser
+from stepwell.server.backend import TheBackend, TheClient, TheStore
 from stepwell.server.errors import documented
 from stepwell.server.requests import (
     AgentName,
@@ -23,7 +25,7 @@ from stepwell.server.requests import (
     Steering,
     Submission,
 )
-from stepwell.server.tokens import Reader, Submitter
+from stepwell.server.tokens import Reader, ReaderOrUser, Submitter, SubmitterOrUser
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.short_ids import find_runs
 from stepwell_broker.waits.approvals import listing_number, read_approvals
@@ -37,7 +39,7 @@ SUBMIT_ERRORS = documented(400, 404, 409, 413, 415, 429)
 
 @router.post("", status_code=202, response_model=replies.Accepted, responses=SUBMIT_ERRORS)
 async def submit_run(
-    caller: Submitter,
+    caller: SubmitterOrUser,
     client: TheClient,
     body: Submission,
     request: Request,
@@ -45,25 +47,19 @@ async def submit_run(
     idempotency_key: IdempotencyKey = None,
 ) -> object:
     """Queue a run. The same `Idempotency-Key`, for one agent and user, gives the same run."""
+    more = body.model_dump(include={"start_at", "if_busy", "files", "headers", "batch"})
+    options = caller.submit_options(body.agent, body.options() | more)
     with callers_trace(request), caller.submitting():
         run = await client.submit(
-            body.agent,
-            body.input,
-            idempotency_key=idempotency_key,
-            start_at=body.start_at,
-            if_busy=body.if_busy,
-            files=body.files,
-            headers=body.headers,
-            batch=body.batch,
-            **body.options(),
+            body.agent, body.input, idempotency_key=idempotency_key, **options
         )
     response.headers["Location"] = f"/v1/runs/{run.id}"
     return run
 
 
-@router.get("", response_model=replies.RunPage)
+@router.get("", response_model=own.either(replies.RunPage, own.OwnRunPage))
 async def list_runs(
-    _: Reader,
+    caller: ReaderOrUser,
     client: TheClient,
     agent: AgentName | None = None,
     status: Status | None = None,
@@ -73,7 +69,9 @@ async def list_runs(
     limit: PageSize = PAGE_SIZE,
 ) -> object:
     """List runs, children included, newest first."""
-    return await client.runs.list(agent, status, user_id=user_id, batch=batch).page(cursor, limit)
+    found = client.runs.list(agent, status, user_id=caller.whose(user_id), batch=batch)
+    page = await found.page(cursor, limit)
+    return {"items": [*map(caller.view.summary, caller.runs_in(page))], "next": page.next}
 
 
 @short_ids.get("/{id}", response_model=replies.RunPage, responses=documented(404))
@@ -84,14 +82,17 @@ def find_runs_by_short_id(
     return {"items": find_runs(backend.store, id), "next": None}
 
 
-@router.get("/{id}", response_model=replies.Run, responses=documented(404))
+@router.get("/{id}", response_model=own.either(replies.Run, own.OwnRun), responses=documented(404))
 async def get_run(
-    _: Reader,
+    caller: ReaderOrUser,
     backend: TheBackend,
     id: str,
     children: Annotated[bool, Query(description="False leaves out the children's reports.")] = True,
 ) -> object:
     """Read a run in full: its messages, steps, decisions, children and outcome."""
+    await caller.check_run(backend.patient_store, id)
+    if isinstance(caller, EndUser):
+        return caller.view.report(await backend.client.run(id).inspect(children=False))
     report = await backend.client.run(id).inspect(children=children)
     # Thousands of steps would hold up the loop.
     run = await asyncio.to_thread(replies.Run.model_validate, report, from_attributes=True)
@@ -105,15 +106,21 @@ async def get_run(
     response_model=replies.Accepted,
     responses=documented(400, 404, 409, 413, 415),
 )
-async def steer_run(_: Submitter, client: TheClient, id: str, body: Steering) -> object:
+async def steer_run(
+    caller: SubmitterOrUser, client: TheClient, store: TheStore, id: str, body: Steering
+) -> object:
     """Add a user's message before the run's next model call. On an ended run, 409."""
+    await caller.check_run(store, id)
     await (run := client.run(id)).steer(body.text)
     return run
 
 
 @router.post("/{id}/cancel", response_model=replies.Cancelled, responses=documented(404))
-async def cancel_run(caller: Submitter, client: TheClient, id: str) -> object:
+async def cancel_run(
+    caller: SubmitterOrUser, client: TheClient, store: TheStore, id: str
+) -> object:
     """Have the run and its children end. A write that has started is finished first."""
+    await caller.check_run(store, id)
     if cancelled := await client.run(id).cancel():
         caller.did(f"cancelled {id}")
     return {"cancelled": cancelled}
@@ -171,7 +178,8 @@ def _mark_refusals(store: Store, run: replies.Run) -> None:
 @contextmanager
 def callers_trace(request: Request) -> Iterator[None]:
     """With the extra `otel`, make the run's trace a part of the one that `traceparent` names."""
-    if "traceparent" not in request.headers or not find_spec("opentelemetry"):
+    is_trusted = not isinstance(request.state.caller, EndUser)
+    if not is_trusted or "traceparent" not in request.headers or not find_spec("opentelemetry"):
         yield
         return
     from opentelemetry import context

@@ -6,15 +6,12 @@ from fastapi import APIRouter
 
 from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
-from stepwell.server.backend import TheBackend, TheClient
+from stepwell.server.backend import Backend, TheBackend, TheClient
 from stepwell.server.errors import documented
 from stepwell.server.requests import AgentName, Cursor, History, Label, LabelInPath, PageSize
-from stepwell.server.tokens import Admin, Reader
-from stepwell_broker.redis.store import Store
-from stepwell_broker.registry.catalogue import Catalogue
+from stepwell.server.tokens import Admin, AdminOrUser, Reader, ReaderOrUser
 from stepwell_broker.sessions.managed import list_recent
 from stepwell_broker.sessions.turns import live_turns
-from stepwell_broker.submit.requests import session_of
 
 MOST_LIVE_TURNS = 20
 
@@ -37,7 +34,7 @@ def list_recent_sessions(
 
 @router.get("", response_model=replies.SessionPage)
 async def list_sessions(
-    _: Reader,
+    caller: ReaderOrUser,
     client: TheClient,
     agent: AgentName,
     user_id: Label | None = None,
@@ -45,12 +42,13 @@ async def list_sessions(
     limit: PageSize = PAGE_SIZE,
 ) -> object:
     """List an agent's sessions, newest first."""
-    return await client.sessions.list(agent, user_id).page(cursor, limit)
+    caller.check_agent(agent)
+    return await client.sessions.list(agent, caller.whose(user_id)).page(cursor, limit)
 
 
 @router.get("/{id:any_text}", response_model=replies.MessagePage)
 async def read_session(
-    _: Reader,
+    caller: ReaderOrUser,
     backend: TheBackend,
     id: LabelInPath,
     agent: AgentName,
@@ -59,9 +57,11 @@ async def read_session(
     limit: PageSize = PAGE_SIZE,
 ) -> object:
     """Read the messages of a session's finished turns, oldest first."""
+    caller.check_agent(agent)
+    user_id = caller.whose(user_id)
     page = await backend.client.sessions.messages(agent, id, user_id).page(cursor, limit)
-    head = await asyncio.to_thread(_head, backend.store, agent, id, user_id)
-    return {"items": page.items, "next": page.next, **head}
+    head = await asyncio.to_thread(_head, backend, agent, id, user_id)
+    return {"items": caller.view.messages(page.items), "next": page.next, **head}
 
 
 @router.post(
@@ -83,18 +83,20 @@ async def add_to_session(
 
 @router.delete("/{id:any_text}", response_model=replies.Deleted, responses=documented(409))
 async def delete_session(
-    caller: Admin,
+    caller: AdminOrUser,
     client: TheClient,
     id: LabelInPath,
     agent: AgentName,
     user_id: Label | None = None,
 ) -> object:
     """Delete a session, unless it has a live turn."""
-    if deleted := await client.sessions.delete(agent, id, user_id):
+    caller.check_agent(agent)
+    if deleted := await client.sessions.delete(agent, id, caller.whose(user_id)):
         caller.did(f"deleted session {id!r} of {agent}")
     return {"deleted": deleted}
 
 
-def _head(store: Store, agent: str, id: str, user_id: str | None) -> dict[str, object]:
-    session = session_of(Catalogue(store).require(agent), id, user_id)
-    return {"owner": session.owner, "live_turns": live_turns(store, session, MOST_LIVE_TURNS)}
+def _head(backend: Backend, agent: str, id: str, user_id: str | None) -> dict[str, object]:
+    session, _ = backend.locate_session(agent, id, user_id)
+    turns = live_turns(backend.store, session, MOST_LIVE_TURNS)
+    return {"owner": session.owner, "live_turns": turns}

@@ -1,0 +1,201 @@
+"""Who is asking, and what exists for them. Every route that takes a name or an id asks here."""
+
+import asyncio
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from stepwell.server.access.views import EndUserView, View
+from stepwell.server.errors import Refused
+from stepwell_broker.files.allowances import use_allowance
+from stepwell_broker.redis.pages import Page
+from stepwell_broker.redis.store import Store
+from stepwell_broker.runs.records import read_run
+from stepwell_broker.runs.reports import RunSummary
+from stepwell_broker.submit.requests import keyed_by_user, submitter
+from stepwell_broker.waits.approvals import get_approval
+from stepwell_broker.waits.pending import Wanted
+from stepwell_shared.errors import StepwellError
+from stepwell_shared.records.approvals import Approval
+from stepwell_shared.settings import Jwt, Role
+
+log = logging.getLogger("stepwell.server")
+
+END_USER_PREFIX = "end-user:"
+# What an end user may put in a submit. A new option is refused until it is listed here.
+_THEIR_OPTIONS = frozenset({"session_id", "if_busy", "files"})
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A token with roles, for which everything exists. `user_id` is the user that a JWT names."""
+
+    name: str
+    roles: tuple[Role, ...]
+    groups: tuple[str, ...] = ()
+    user_id: str | None = None
+
+    @property
+    def view(self) -> View:
+        return View()
+
+    @contextmanager
+    def asking(self) -> Iterator[None]:
+        """Hold while its request is served.
+
+        It sets the value for every caller: after a large body, asyncio gives the connection's
+        next request a copy of this one's context.
+        """
+        before = keyed_by_user.set(isinstance(self, EndUser))
+        try:
+            yield
+        finally:
+            keyed_by_user.reset(before)
+
+    @contextmanager
+    def submitting(self) -> Iterator[None]:
+        before = submitter.set(self.name)
+        try:
+            yield
+        finally:
+            submitter.reset(before)
+
+    def did(self, deed: str) -> None:
+        log.info("Token %r %s", self.name, deed)
+
+    def whose(self, user_id: str | None) -> str | None:
+        """Return the user whose records are meant by a request that names `user_id`."""
+        return user_id
+
+    def narrowed(self, wanted: Wanted) -> Wanted:
+        return wanted
+
+    def submit_options(self, agent: str, asked: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(asked)
+
+    def count_file(self, store: Store, size: int) -> None:
+        pass
+
+    def check_agent(self, agent: str) -> None:
+        pass
+
+    async def check_run(self, store: Store, run_id: str) -> None:
+        pass
+
+    async def check_approval(self, store: Store, approval_id: str) -> None:
+        pass
+
+    def runs_in(self, page: Page[RunSummary]) -> list[RunSummary]:
+        return list(page.items)
+
+    async def approvals_in(self, store: Store, listed: list[Approval]) -> list[Approval]:
+        return listed
+
+
+@dataclass(frozen=True, kw_only=True)
+class EndUser(Caller):
+    """A JWT with no role. What is not theirs gets the same answer as what never was."""
+
+    settings: Jwt
+
+    @property
+    def view(self) -> View:
+        return EndUserView(self.settings)
+
+    @contextmanager
+    def submitting(self) -> Iterator[None]:
+        try:
+            with super().submitting():
+                yield
+        except StepwellError as error:
+            if error.code != "NOT_FOUND" or not error.message.startswith("budget "):
+                raise
+            # The settings chose the budget, so this is for whoever runs the server.
+            raise StepwellError("INVALID_CONFIG", f"server.jwt.budgets: {error.message}") from None
+
+    def did(self, deed: str) -> None:
+        """Users' ids stay out of the log."""
+        log.info("An end user %s", deed)
+
+    def whose(self, user_id: str | None) -> str | None:
+        if user_id not in (None, self.user_id):
+            raise Refused(403, "user_id: it is that of the token. Leave it out.")
+        return self.user_id
+
+    def narrowed(self, wanted: Wanted) -> Wanted:
+        if wanted.search is not None:
+            # It looks through tools' arguments, which could be guessed at word by word.
+            raise Refused(403, "search: an end user can't choose it. Leave it out.")
+        return replace(wanted, kind=wanted.kind or "question", user_id=self.whose(wanted.user_id))
+
+    def submit_options(self, agent: str, asked: Mapping[str, Any]) -> dict[str, Any]:
+        self.check_agent(agent)
+        for name, value in asked.items():
+            # An empty list of permissions is a choice, and an empty list of budgets the default.
+            is_given = value is not None and (name == "permissions" or value not in ([], {}))
+            if (
+                is_given
+                and name not in _THEIR_OPTIONS
+                and (name, value) != ("user_id", self.user_id)
+            ):
+                raise Refused(403, f"{name}: an end user can't choose it. Leave it out.")
+        settings = self.settings
+        return {name: asked[name] for name in _THEIR_OPTIONS & asked.keys()} | {
+            "user_id": self.user_id,
+            "budgets": [one.replace("{user}", self.user_id or "") for one in settings.budgets],
+            "limits": settings.limits,
+            "permissions": settings.permissions,
+        }
+
+    def count_file(self, store: Store, size: int) -> None:
+        if not use_allowance(store, self.name, size, most := self.settings.file_bytes_per_hour):
+            problem = f"a user may send {most:,} bytes of files in an hour."
+            raise Refused(429, f"{problem} Send less, or try again later.")
+
+    def check_agent(self, agent: str) -> None:
+        if agent not in self.settings.agents:
+            raise _hidden()
+
+    async def check_run(self, store: Store, run_id: str) -> None:
+        if not await asyncio.to_thread(self._has_run, store, run_id):
+            raise _hidden()
+
+    async def check_approval(self, store: Store, approval_id: str) -> None:
+        approval, _ = await asyncio.to_thread(get_approval, store, approval_id)
+        if not await self.approvals_in(store, [approval]):
+            raise _hidden()
+
+    def runs_in(self, page: Page[RunSummary]) -> list[RunSummary]:
+        return [
+            run
+            for run in page.items
+            if self._owns(run.agent, run.user_id, run.parent_run_id or run.forked_from)
+        ]
+
+    async def approvals_in(self, store: Store, listed: list[Approval]) -> list[Approval]:
+        """Only questions are theirs, at any depth of their runs."""
+        asked = [one for one in listed if (one.kind, one.user_id) == ("question", self.user_id)]
+        return await asyncio.to_thread(
+            lambda: [one for one in asked if self._has_run(store, one.root_run_id)]
+        )
+
+    def _has_run(self, store: Store, run_id: str) -> bool:
+        try:
+            spec = read_run(store, run_id).spec
+        except StepwellError as error:
+            if error.code == "NOT_FOUND":
+                return False
+            raise
+        return self._owns(spec.agent, spec.user_id, spec.ancestors or spec.in_a_fork)
+
+    def _owns(self, agent: str, user_id: str | None, is_derived: object) -> bool:
+        """A delegate's run holds a call's arguments, and a fork is an operator's experiment."""
+        return user_id == self.user_id and agent in self.settings.agents and not is_derived
+
+
+def _hidden() -> StepwellError:
+    return StepwellError("NOT_FOUND", "it is not this end user's.")
