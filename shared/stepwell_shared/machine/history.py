@@ -5,6 +5,8 @@ An `Entry` is a message with more fields. Whoever needs only the conversation re
 
 from typing import Any, Literal
 
+from msgspec import field
+
 from stepwell_shared.machine.state import Call, Ending, Record, Spending
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import Outcome
@@ -30,7 +32,7 @@ class Issue(Record, frozen=True):
     """What one step of a workflow decided. `steps` and `paths` go with its entry's calls.
 
     By then its code had been given `fed` entries, and had asked for `asked` calls in all.
-    `uncaught` are the steps whose failure ended the code, in which case `asked` is left at 0.
+    `uncaught` are the steps whose failure ended the code, and after its end `asked` is left at 0.
     """
 
     fed: int = 0
@@ -46,11 +48,13 @@ class Restart(Record, frozen=True):
     """Where a workflow was resumed or forked. The results at `void` don't stand.
 
     `unchanged` are the changes that came too late for it, however its calls are now ordered.
+    `timeouts` name, by a call's step, the timer that had it withdrawn.
     """
 
     void: tuple[int, ...] = ()
     unchanged: tuple[str, ...] = ()
     is_fork: bool = False
+    timeouts: dict[str, str] = field(default_factory=dict)
 
 
 class Entry(Message, frozen=True, omit_defaults=True):

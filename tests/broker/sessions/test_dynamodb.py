@@ -70,6 +70,21 @@ def test_a_result_over_the_item_limit_fails_its_turn_and_leaves_a_whole_history(
     assert len(talk.say("next")) == 2
 
 
+def test_a_turn_that_is_resumed_twice_is_in_its_session_once(fleet):
+    talk = Talk(fleet)
+    talk.say("hi")
+    run = talk.submit(NEEDS_APPROVAL)
+    for _ in range(2):
+        fleet.approvals(run)
+        run.cancel()
+        run.result(PATIENCE)
+        run = run.resume()
+    fleet.client.approvals.approve(fleet.approvals(run)[0].id, actor="ana")
+
+    assert len(talk.say("next")) == 3
+    assert talk.roles() == "user assistant user assistant tool assistant user assistant"
+
+
 def test_writes_that_the_table_leaves_unprocessed_are_sent_again(fleet, dynamodb):
     dynamodb.throttled, talk = True, Talk(fleet)
     talk.say(plan([call("fill")] * 27))

@@ -8,6 +8,7 @@ import pytest
 from stepwell import CallFailed, Flow, Limits, StepwellError, define_workflow
 from stepwell.testing import replay, save_history
 from tests.support.agents import call, plan
+from tests.support.fleet import QUICK
 from tests.support.waiting import PATIENCE, awaited_by, wait_for
 from tests.workers.workflows.books import *  # noqa: F403
 from tests.workers.workflows.books import TOOLS, echo, paid, paid_to, pay, reader
@@ -66,6 +67,13 @@ async def stamped(vendors: list[str], flow: Flow) -> list:
             next(count)
 
     return await _all("all", [settle(vendor) for vendor in vendors])
+
+
+@define_workflow(tools=TOOLS)
+async def shortened(flow: Flow) -> None:
+    """Leave out what was the last call."""
+    if not flow.changed("no-echo"):
+        await flow.call(echo, 1)
 
 
 @pytest.fixture
@@ -250,6 +258,33 @@ def test_changed_code_runs_nothing_until_it_keeps_old_runs_on_the_old_path(new_f
     assert (paid(fleet, unmended, mended), paid(fleet, fresh)) == (["last"], ["last", "new"])
 
 
+def test_code_is_checked_against_the_calls_before_an_earlier_resume(new_fleet):
+    fleet = new_fleet(module=None)
+    deploy(fleet, f"{OLD}; raise LookupError")
+    twice = failed(failed(fleet.submit("order", {"topic": "a"})).resume())
+    deploy(fleet, f"import asyncio; await asyncio.create_task({NEW.removeprefix('await ')})")
+    fleet.client.notify("a")
+
+    new = twice.resume()
+
+    assert failed(new).result().error.code == "DEFINITION_CHANGED" and not paid(fleet, new)
+
+
+def test_a_worker_from_before_a_change_leaves_a_run_that_has_taken_it_to_others(new_fleet):
+    fleet = new_fleet(module=None, timing=QUICK | {"deploy_grace": 60})
+    deploy(fleet, BOTH)
+    run = fleet.submit("order", {"topic": "a"})
+    awaited_by(run, "notification")
+    deploy(fleet, OLD)
+
+    fleet.client.notify("a")
+    state = (fleet.store.keys.run(run.id), "state")
+    wait_for(lambda: b"unserved_since" in fleet.redis.raw.hget(*state) or run.inspect().outcome)
+    deploy(fleet, BOTH)
+
+    assert output_of(run) == "last" and paid(fleet, run) == ["last", "new"]
+
+
 def test_the_testing_kit_replays_a_stored_run_against_other_code(fleet, name, tmp_path):
     run = doing(fleet, ["echo", {"value": 1}], ["pay", {"vendor": name}])
     output_of(run)
@@ -274,6 +309,15 @@ def test_the_testing_kit_replays_a_stored_run_against_other_code(fleet, name, tm
         with pytest.raises(StepwellError, match=r'DEFINITION_CHANGED: .*echo\({"value":2}\)'):
             replay(changed(**{change: [2]}), file)
     assert len(paid_to(fleet, name)) == 1
+
+
+def test_a_change_that_is_taken_in_the_last_step_is_recorded(fleet):
+    run = fleet.submit("shortened", {})
+    output_of(run)
+
+    replay(shortened, run)
+
+    assert not run.inspect().steps
 
 
 def test_a_run_is_kept_for_as_long_as_the_one_that_resumes_it(new_fleet, name):

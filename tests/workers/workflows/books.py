@@ -22,7 +22,7 @@ def _pay(ctx: Context, vendor: str, memo: str = "") -> Payment:
     ledger.record("pay", ctx, vendor=vendor, memo=memo, key=ctx.idempotency_key)
     if vendor.startswith("slow"):
         ledger.hold(vendor)
-    if vendor.startswith("lost") and is_first:
+    if vendor.removeprefix("slow-").startswith("lost") and is_first:
         raise ConnectionError("the bank hung up")
     return Payment(vendor=vendor, key=ctx.idempotency_key)
 

@@ -9,13 +9,14 @@ import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
-from stepwell import CallFailed, Flow, define_workflow
+from stepwell import CallFailed, Flow, define_tool, define_workflow
 from stepwell_broker.runs.records import decode_entry
 from stepwell_shared.machine.history import Entry, Issue, Restart, Unfinished
 from stepwell_shared.machine.state import Call
 from stepwell_shared.records.messages import ToolCall
-from stepwell_workers.workflows import loop
+from stepwell_workers.workflows import loop, running
 from stepwell_workers.workflows.earlier import results_to_void
 from stepwell_workers.workflows.replay import Diverged
 from stepwell_workers.workflows.runtime import new_replay
@@ -145,7 +146,7 @@ class LiveRun:
         self.history.append(Entry("assistant", issue=uncaught))
         for step in [*self.open]:
             self.end(step, self.random.choice(["ok", "unfinished"]))
-        restart = Restart(results_to_void(self.history, 0))
+        restart = Restart(results_to_void(self.history, 0), timeouts=self.replay.timeouts)
         self.history.append(Entry("assistant", at=self.now, restart=restart))
         self.replay.close()
         self.replay, self.standings = new_replay(self.workflow, None), []
@@ -197,3 +198,39 @@ def test_the_check_notices_tasks_that_are_ordered_by_their_addresses(monkeypatch
             live = LiveRun(tangle, Random(seed))
             live.to_the_end()
             check_replays(live)
+
+
+class Labelled(BaseModel):
+    labels: list[frozenset[str]]
+
+
+@define_tool(effects="none")
+def label(one: Labelled, more: set[str]) -> None:
+    """Take sets."""
+
+
+def test_a_set_among_the_arguments_has_one_order_in_every_process():
+    letters = [*"abcdefghijklmnop"]
+
+    @define_workflow(tools=[label], description="Passes sets.")
+    async def labelling(flow: Flow) -> None:
+        await flow.call(label, Labelled(labels=[letters]), {*letters})
+
+    replay = fed(new_replay(labelling, None), [Entry("user", "{}", at=1, seed="a")])
+
+    [request] = replay.unissued
+    replay.close()
+    assert request.arguments == {"one": {"labels": [letters]}, "more": letters}
+
+
+def test_a_guarded_workflows_exception_is_never_quoted():
+    @define_workflow(output_guards=[lambda value, ctx: None], description="Raises.")
+    async def leaking(flow: Flow) -> None:
+        raise ExceptionGroup("both", [LookupError("4111"), CallFailed("no", step="t0_1")])
+
+    start = Entry("user", "{}", at=1, seed="a")
+    issue = Entry("assistant", calls=(ToolCall("a", {}),), issue=Issue(1, 1, ("t0_1",), ("#1",)))
+
+    assert running.check_history(leaking, None, [start], 0)[1].words == "LookupError"
+    with pytest.raises(Diverged, match=r"It raised LookupError$"):
+        running.check_history(leaking, None, [start, issue], 0)

@@ -47,12 +47,16 @@ class Task(_Numbered, asyncio.Task[Any]):
 
     def __init__(self, coroutine: Any, loop: "Loop", path: str, **options: Any) -> None:
         self.number, self.path = loop.next_number(), path
-        self.children, self.calls = count(1), count(1)
+        self.children, self.calls, self.timers = count(1), count(1), count(1)
+        # The timer that last cancelled it, and the step that it last took over from an earlier run.
+        self.cancelled_by = self.took_over = ""
         self.random: tuple[str, Random] | None = None
         super().__init__(coroutine, loop=loop, **options)
 
 
 class _Callback(asyncio.TimerHandle):
+    name = ""
+
     def __init__(
         self, when: float, call: Callable[..., Any], args: Any, loop: "Loop", context: Any
     ) -> None:
@@ -66,14 +70,18 @@ class _Callback(asyncio.TimerHandle):
 
 
 class Loop(asyncio.AbstractEventLoop):
-    """`now` is in ms from its start. After a `failure`, it runs nothing more."""
+    """`now` is in ms from its start. After a `failure`, it runs nothing more.
+
+    `fired` names the timer from which whatever it is running follows, if it does from one.
+    """
 
     def __init__(self) -> None:
-        self.now = 0
+        self.now, self.fired = 0, ""
         self.failure: BaseException | None = None
         self.tasks: dict[Task, None] = {}
         self._ready: deque[_Callback] = deque()
         self._timers: list[tuple[int, int, _Callback]] = []
+        self._when_idle: list[tuple[int, _Callback]] = []
         self._numbers, self._orphans = count(), count(1)
 
     def salt(self, seed: str) -> None:
@@ -81,13 +89,19 @@ class Loop(asyncio.AbstractEventLoop):
         self._numbers = count(int.from_bytes(hashlib.sha256(seed.encode()).digest()[:6]))
 
     def run_until_idle(self, is_over: Callable[[], bool] = lambda: False) -> None:
+        self.fired = ""
         asyncio._set_running_loop(self)
         try:
             while self.failure is None and not is_over():
                 if self._ready:
                     self._run(self._ready.popleft())
                 elif self._timers and self._timers[0][0] <= self.now:
-                    self._run(heapq.heappop(self._timers)[2])
+                    timer = heapq.heappop(self._timers)[2]
+                    self.fired = timer.name
+                    self._run(timer)
+                elif self._when_idle:
+                    self.fired = ""
+                    self._run(heapq.heappop(self._when_idle)[1])
                 else:
                     return
         finally:
@@ -97,6 +111,19 @@ class Loop(asyncio.AbstractEventLoop):
         while self._timers and self._timers[0][2].cancelled():
             heapq.heappop(self._timers)
         return self._timers[0][0] if self._timers else None
+
+    def call_when_idle(self, order: int, callback: Any, *args: Any) -> None:
+        """Of these, the lowest goes first, and the next only once all that follows from it has."""
+        heapq.heappush(self._when_idle, (order, _Callback(0, callback, args, self, None)))
+
+    def hasten(self, name: str) -> bool:
+        """Make a timer due now. Return False if there is none of this name."""
+        for place, (due, number, timer) in enumerate(self._timers):
+            if timer.name == name and not timer.cancelled():
+                self._timers[place] = min(due, self.now), number, timer
+                heapq.heapify(self._timers)
+                return True
+        return False
 
     def next_number(self) -> int:
         return next(self._numbers)
@@ -129,6 +156,8 @@ class Loop(asyncio.AbstractEventLoop):
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
         handle = _Callback(when, callback, args, self, context)
+        if task := self.current_task():
+            handle.name = f"{task.path}@{next(task.timers)}"
         due = math.ceil(round(min(when, 2 * MAX_SECONDS) * 1000, 3))
         heapq.heappush(self._timers, (due, self.next_number(), handle))
         return handle

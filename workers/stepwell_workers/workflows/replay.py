@@ -20,13 +20,17 @@ from stepwell_shared.definitions.context import in_a_workflow
 from stepwell_shared.machine.history import Entry, Issue
 from stepwell_workers.workflows.earlier import Earlier
 from stepwell_workers.workflows.loop import Loop, NotInAWorkflow, Task
-from stepwell_workers.workflows.requests import Pool, Request, in_words
+from stepwell_workers.workflows.requests import HANDLING, Pool, Request, in_words
 
 _ROUNDS_OF_CANCELLING = 3
 
 
 class Diverged(Exception):
     """The code doesn't ask for the calls that its history records."""
+
+
+class Outdated(Diverged):
+    """The run has taken a change that this code never asked about."""
 
 
 class _Interrupted(BaseException):
@@ -47,14 +51,20 @@ class Replay:
         self.open: dict[str, Request] = {}
         self.to_withdraw: dict[str, None] = {}
         self.new_changes: dict[str, None] = {}
+        self.timeouts: dict[str, str] = {}
+        # The steps of an earlier run's doubts that must be settled though the code is over.
+        self.doubts: set[str] = set()
         self._changes: dict[str, bool] = {}
+        self._known_changes: set[str] = set()
+        self._is_outdated = False
         self._unread: deque[Entry] = deque()
         self._asked_by = [0]
-        self._earlier = Earlier()
+        self.earlier = Earlier()
+        self._timeouts_before: dict[str, str] = {}
         self._fed_before = self._epoch = 0
         self._seed = ""
         self._thread: int | None = None
-        self._is_closed = False
+        self._is_closed = self._has_doubts_alone = False
 
     @property
     def is_over(self) -> bool:
@@ -72,12 +82,15 @@ class Replay:
     def add(self, entries: Sequence[Entry], fed_before: int) -> None:
         """Queue the next entries. Some code has been given the history's first `fed_before`."""
         if not self.position:
-            self._earlier = Earlier(entries)
+            self.earlier = Earlier(entries)
+            self.doubts = {one.step for one in self.earlier.unasked if one.is_in_doubt}
         self._unread += entries
         self._fed_before = fed_before
         for entry in entries:
-            for name in entry.restart.unchanged if entry.restart else ():
-                self._changes.setdefault(name, False)
+            if entry.restart:
+                self._timeouts_before |= entry.restart.timeouts
+                for name in entry.restart.unchanged:
+                    self._changes.setdefault(name, False)
             for name in entry.issue.changes if entry.issue else ():
                 self._changes.setdefault(name, True)
                 self.new_changes.pop(name, None)
@@ -95,10 +108,7 @@ class Replay:
     def next_requests(self, most: int) -> list[Request]:
         requests = list(islice(self.unissued, most))
         for request in requests:
-            rival = self._earlier.unasked.at(request.path)
-            is_alike = rival and rival.name == request.name and not request.unfinished
-            if rival and is_alike and rival.last and rival.last.took_effect:
-                # It may be the same write, with a time or a count that now comes out otherwise.
+            if not request.unfinished and (rival := self.earlier.rival_of(request)):
                 raise Diverged(_both(in_words(rival.name, rival.arguments), rival.step, request))
         return requests
 
@@ -134,6 +144,7 @@ class Replay:
         return task.random[1]
 
     def changed(self, name: str) -> bool:
+        self._known_changes.add(name)
         if name not in self._changes:
             self._changes[name] = self.position >= self._fed_before
             if self._changes[name]:
@@ -146,7 +157,7 @@ class Replay:
         if self._is_closed:
             raise asyncio.CancelledError
         self.asked += 1
-        self._register(request)
+        self._register(request, task)
         while request.result is None:
             request.waiter = self.loop.create_future()
             try:
@@ -155,9 +166,12 @@ class Replay:
                 if self._is_closed:
                     raise
                 request.is_cancelled = True
+                task.cancelled_by = self.loop.fired or task.cancelled_by
                 if self.open.get(request.step) is request:
                     self.to_withdraw[request.step] = None
         if request.result.status == "withdrawn":
+            if task.cancelled_by:
+                self.timeouts[request.step] = task.cancelled_by
             raise asyncio.CancelledError
         if request.is_cancelled:
             self.loop.call_soon(_cancel_again, task, task.cancelling())
@@ -166,15 +180,34 @@ class Replay:
     # What the history tells it.
 
     def _take(self, entry: Entry) -> None:
+        is_recent = self.position >= self.earlier.length
+        if is_recent:
+            self.doubts.discard(entry.step)
         if entry.issue:
-            if self.position >= self._earlier.length:
+            self._is_outdated |= not self._known_changes.issuperset(entry.issue.changes)
+            if is_recent:
                 self._match(entry, entry.issue)
         elif not self.is_over:
             self._feed(entry)
             self.loop.run_until_idle(lambda: self.is_over)
             self.fed = self.position + 1
+        if is_recent and self.doubts and self.is_over and not self._has_doubts_alone:
+            self._keep_to_doubts()
         self.position += 1
         self._asked_by.append(self.asked)
+
+    def _keep_to_doubts(self) -> None:
+        """The code has ended without some call that was in doubt. Ask about that all the same."""
+        self._has_doubts_alone, self.unissued = True, Pool()
+        for call in self.earlier.by_step.values():
+            if call.step in self.doubts and call.step not in self.open:
+                request = Request(call.name, call.arguments, call.path, step=call.step)
+                self._go_on_with(request, call.last)
+        if self.unissued:
+            self.to_withdraw |= {step: None for step in self.open if step not in self.doubts}
+        else:
+            # They are in the pending queue, and the run's end says so.
+            self.doubts.clear()
 
     def _feed(self, entry: Entry) -> None:
         self._seed = entry.seed or self._seed
@@ -194,8 +227,8 @@ class Replay:
             self._deliver(entry)
 
     def _deliver(self, entry: Entry) -> None:
-        if self.position < self._earlier.length:
-            earlier = self._earlier.by_step.get(entry.step)
+        if self.position < self.earlier.length:
+            earlier = self.earlier.by_step.get(entry.step)
             if earlier is None or earlier.index != self.position:
                 return
         if request := self.open.pop(entry.step, None):
@@ -204,8 +237,13 @@ class Replay:
 
     def _settle(self, request: Request, entry: Entry) -> None:
         if entry.status == "withdrawn" and not request.is_cancelled:
-            # What had it withdrawn no longer stands.
-            self._go_on_with(request, entry)
+            timer = self._timeouts_before.get(entry.step)
+            if timer and self.loop.hasten(timer):
+                # It is reached later than it was, but the code has gone on from its timeout.
+                self.loop.call_later(0, self._settle, request, entry)
+            else:
+                # What had it withdrawn no longer stands.
+                self._go_on_with(request, entry)
         elif entry.status != "unfinished" or not entry.unfinished:
             request.result = entry
             if request.waiter and not request.waiter.done():
@@ -215,24 +253,29 @@ class Replay:
         request.unfinished = last.unfinished if last else None
         self.unissued.add(request)
 
-    def _register(self, request: Request) -> None:
-        earlier = self._earlier.unasked.take(request.name, request.arguments, request.path)
+    def _register(self, request: Request, task: Task) -> None:
+        request.follows = task.took_over
+        earlier = self.earlier.unasked.take(request.name, request.arguments, request.path)
         if earlier is None:
             self.unissued.add(request)
             return
         request.step = earlier.step
+        if not request.path.endswith(HANDLING):
+            task.took_over = earlier.step
         if earlier.index is None:
             self._go_on_with(request, earlier.last)
         elif earlier.index < self.position:
-            self.loop.call_soon(self._settle, request, earlier.last)
+            # In their old order, so that a race has its old winner.
+            self.loop.call_when_idle(earlier.index, self._settle, request, earlier.last)
         else:
             self.open[request.step] = request
 
     def _match(self, entry: Entry, issue: Issue) -> None:
+        kind = Outdated if self._is_outdated else Diverged
         for call, step, path in zip(entry.calls, issue.steps, issue.paths, strict=True):
             if (request := self.unissued.take(call.name, call.arguments, path)) is None:
                 instead = self.unissued.at(path) or next(iter(self.unissued), None)
-                raise Diverged(_both(in_words(call.name, call.arguments), step, instead))
+                raise kind(_both(in_words(call.name, call.arguments), step, instead))
             request.step, self.open[step] = step, request
             if request.is_cancelled:
                 self.to_withdraw[step] = None
@@ -242,7 +285,7 @@ class Replay:
             extra = next(iter(self.unissued), None) if asked > issue.asked else None
             also = f", such as {in_words(extra.name, extra.arguments)}," if extra else ""
             last = in_words(entry.calls[-1].name, entry.calls[-1].arguments) if entry.calls else ""
-            raise Diverged(
+            raise kind(
                 f"the code asks for {asked:,} calls{also} where the run asked for "
                 f"{issue.asked:,}{last and ', up to ' + last}."
             )

@@ -14,6 +14,8 @@ from stepwell_shared.records.waits import WaitRequest
 from stepwell_shared.values import to_json
 
 _SHOWN = 200
+# Ends the path of a call that was asked for while an exception was being handled.
+HANDLING = "!"
 
 
 @dataclass(eq=False)
@@ -21,6 +23,7 @@ class Request:
     """`path` is its task's and its place in that. It has a `step` once it is issued.
 
     One that has `unfinished` was issued in an earlier run, and is to go on under that step.
+    `follows` is the step of an earlier run that its task last took over.
     """
 
     name: str
@@ -29,6 +32,7 @@ class Request:
     wait: WaitRequest | None = None
     files: Sequence[File] = ()
     step: str = ""
+    follows: str = ""
     unfinished: Unfinished | None = None
     is_cancelled: bool = False
     result: Entry | None = None
@@ -57,6 +61,9 @@ class Pool(Generic[C]):
 
     def __len__(self) -> int:
         return len(self._digests)
+
+    def __contains__(self, call: C) -> bool:
+        return call in self._digests
 
     def add(self, call: C) -> None:
         digest = self._digests[call] = _digest(call.name, call.arguments)

@@ -21,10 +21,11 @@ _OWN_MODULES = ("stepwell_workers.", "stepwell_shared.")
 
 
 class Failure(NamedTuple):
-    """`uncaught` are the steps whose `CallFailed` it is, or holds."""
+    """`uncaught` are the steps whose `CallFailed` it is, or holds. `words` may be shown."""
 
     raised: Raised
     uncaught: tuple[str, ...]
+    words: str
 
 
 def feed(
@@ -39,10 +40,10 @@ def feed(
         try:
             is_read = replay.read(_SLICE)
         except Diverged as diverged:
-            if failure := _failure(replay):
-                raise Diverged(f"{diverged} It raised {failure.raised.words}") from None
+            if failure := _failure(workflow, replay):
+                raise type(diverged)(f"{diverged} It raised {failure.words}") from None
             raise
-        return is_read, _failure(replay) if is_read else None
+        return is_read, _failure(workflow, replay) if is_read else None
 
     while True:
         try:
@@ -84,7 +85,7 @@ def _what(workflow: Agent[Any, Any]) -> str:
     return f"workflow {workflow.name!r}"
 
 
-def _failure(replay: Replay) -> Failure | None:
+def _failure(workflow: Agent[Any, Any], replay: Replay) -> Failure | None:
     error = replay.loop.failure
     if error is None and replay.main and replay.main.done():
         try:
@@ -101,7 +102,11 @@ def _failure(replay: Replay) -> Failure | None:
     raised = describe(error)
     if leaves != [error]:
         raised = Raised(describe(leaves[0]).words, False, raised.trace, raised.frames)
-    return Failure(raised, tuple(one.step for one in leaves if isinstance(one, CallFailed)))
+    uncaught = tuple(one.step for one in leaves if isinstance(one, CallFailed))
+    # Its words may quote the input or a result, in a form that no output guard has passed.
+    may_be_quoted = not workflow.output_guards or isinstance(leaves[0], CallFailed)
+    words = raised.words if may_be_quoted else raised.words.partition(":")[0]
+    return Failure(raised, uncaught, words)
 
 
 def _users_frames(trace: TracebackType | None) -> TracebackType | None:

@@ -1,13 +1,17 @@
 """What stands behind a `Flow`: arguments go out as JSON, and results come back typed."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from datetime import datetime
 from functools import partial
 from random import Random
 from typing import Any
+from uuid import UUID
 
 import msgspec
+from pydantic import BaseModel
 
 from stepwell_shared.checks import check_name
 from stepwell_shared.definitions.agents import Agent
@@ -20,10 +24,10 @@ from stepwell_shared.files.file import File, FileSource, file_source, noting_fil
 from stepwell_shared.machine.history import WAIT
 from stepwell_shared.records.outcomes import moment
 from stepwell_shared.records.waits import WaitRequest
-from stepwell_shared.values import BadValue, Shape, plain
+from stepwell_shared.values import BadValue, Shape, plain, to_json
 from stepwell_workers.user_code.wait_requests import request_for
 from stepwell_workers.workflows.replay import Diverged, Replay
-from stepwell_workers.workflows.requests import Request
+from stepwell_workers.workflows.requests import HANDLING, Request
 
 
 def new_replay(workflow: Agent[Any, Any], user_id: str | None) -> Replay:
@@ -77,10 +81,17 @@ class _Runtime:
         return await self._result("the wait", WAIT, plain(given), (), output, request_for(wait))
 
     def now(self) -> datetime:
+        self._replay.earlier.has_told_the_time = True
         return moment(self._replay.now)
 
     def random(self) -> Random:
         return self._replay.random()
+
+    def uuid(self) -> UUID:
+        drawn = UUID(int=self.random().getrandbits(128), version=4)
+        if self._replay.earlier.unasked:
+            self._replay.earlier.uuids_drawn.add(drawn.hex)
+        return drawn
 
     def changed(self, name: str) -> bool:
         check_name("flow.changed", name)
@@ -96,7 +107,7 @@ class _Runtime:
         wait: WaitRequest | None = None,
     ) -> Any:
         task = self._replay.task()
-        path = f"{task.path}#{next(task.calls)}"
+        path = f"{task.path}#{next(task.calls)}{HANDLING if sys.exception() else ''}"
         result = await self._replay.ask(Request(name, arguments, path, wait, files))
         if (status := result.status) != "ok":
             status = status if status == "rejected" or status == "expired" else "error"
@@ -129,7 +140,24 @@ def _as_json(name: str, value: object) -> tuple[dict[str, Any], list[File]]:
         with noting_files() as noted:
             arguments = plain(value)
         if isinstance(arguments, dict):
-            return arguments, list(noted.values())
+            return _with_sets_sorted(value, arguments), list(noted.values())
         raise BadValue("give its model, or its fields by name.")
     except BadValue as problem:
         raise invalid_input(f"the arguments for {name!r}", str(problem)) from None
+
+
+def _with_sets_sorted(value: Any, stored: Any) -> Any:
+    """A set of text has another order in each process, which a replay would take for a change."""
+    if isinstance(value, BaseModel):
+        with noting_files():
+            value = value.model_dump(round_trip=True, warnings=False)
+    elif is_dataclass(value):
+        value = {one.name: getattr(value, one.name) for one in fields(value)}
+    if isinstance(value, set | frozenset) and isinstance(stored, list):
+        return sorted(stored, key=to_json)
+    if isinstance(value, dict) and isinstance(stored, dict) and len(value) == len(stored):
+        members = map(_with_sets_sorted, value.values(), stored.values())
+        return dict(zip(stored, members, strict=True))
+    if isinstance(value, list | tuple) and isinstance(stored, list) and len(value) == len(stored):
+        return [*map(_with_sets_sorted, value, stored)]
+    return stored

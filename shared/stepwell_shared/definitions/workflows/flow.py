@@ -59,6 +59,7 @@ class Runtime(Protocol):
     async def wait(self, wait: Wait) -> Any: ...
     def now(self) -> datetime: ...
     def random(self) -> Random: ...
+    def uuid(self) -> UUID: ...
     def changed(self, name: str) -> bool: ...
 
 
@@ -121,7 +122,7 @@ class Flow:
 
     def uuid(self) -> UUID:
         """Return a random UUID that is the same in every replay."""
-        return UUID(int=self.random.getrandbits(128), version=4)
+        return self._runtime.uuid()
 
     def changed(self, name: str) -> bool:
         """Return True, except in a run that passed this point before the change was deployed."""

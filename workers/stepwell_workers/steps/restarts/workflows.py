@@ -33,9 +33,25 @@ def restart(
         seed, restart = secrets.token_hex(16), Restart(is_fork=True)
         fact = replace(fact, tool_calls=branches)
     with explained():
+        for length in _earlier_ends(history):
+            earlier, _ = running.check_history(work.agent, work.spec.user_id, history[:length], fed)
+            running.discard(work.agent, earlier)
         replay, _ = running.check_history(work.agent, work.spec.user_id, history, fed)
-    restart = replace(restart, unchanged=replay.unchanged)
+    restart = replace(restart, unchanged=replay.unchanged, timeouts=replay.timeouts)
     running.discard(work.agent, replay)
     marker = Entry("assistant", at=work.store.now(), seed=seed, restart=restart)
     copied = [*stored[: len(history)], msgspec.json.encode(marker)]
     return copied, [replace(fact, read=len(copied), fed=fed, branches=branches)]
+
+
+def _earlier_ends(history: Sequence[Entry]) -> set[int]:
+    """A replay checks only the calls since the last restart. Return where to check others up to.
+
+    That is the end of the first run and of the last that made calls, however long the line is.
+    """
+    ends, has_calls = [], False
+    for index, entry in enumerate(history):
+        if entry.restart and has_calls:
+            ends.append(index)
+        has_calls = not entry.restart and (has_calls or bool(entry.calls))
+    return {*ends[:1], *ends[-1:]}

@@ -36,7 +36,7 @@ def issue(work: Work, replay: Replay, fact: f.FlowAdvanced) -> f.FlowAdvanced:
     named = list(zip(steps, requests, strict=True))
     record = Issue(
         replay.position,
-        replay.asked,
+        0 if replay.is_over else replay.asked,
         tuple(steps),
         tuple(one.path for one in requests),
         (*withdrawn, *(step for step, one in named if one.is_cancelled)),

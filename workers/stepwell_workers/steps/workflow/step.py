@@ -1,6 +1,7 @@
 """A workflow's step: give its code what is new, and report what the code asks for."""
 
 import logging
+import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -26,7 +27,7 @@ from stepwell_workers.user_code import threads
 from stepwell_workers.user_code.tool_calls import bounded
 from stepwell_workers.workflows import running
 from stepwell_workers.workflows.cache import Suspended, WorkflowCache
-from stepwell_workers.workflows.replay import Diverged, Replay
+from stepwell_workers.workflows.replay import Diverged, Outdated, Replay
 from stepwell_workers.workflows.runtime import new_replay
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,16 @@ def do_flow_step(work: Work, cache: WorkflowCache) -> None:
         work.finish(*halts, fact)
         return
     with explained():
-        suspended, failure = _catch_up(work, cached, start, news.entries, flow.fed)
+        try:
+            suspended, failure = _catch_up(work, cached, start, news.entries, flow.fed)
+        except Outdated:
+            # In a deploy, another worker has the code that took the change.
+            now, grace = work.store.now(), work.store.settings.timing.deploy_grace
+            since = work.lease.step.unserved_since or now
+            if now - since >= grace * 1000:
+                raise
+            work.finish(f.Deferred(work.name, random.uniform(0.5, 1), unserved_since=since))
+            return
         try:
             facts = _decided(work, suspended, failure, fact)
         finally:
@@ -123,10 +133,15 @@ def _decided(
     work: Work, suspended: Suspended, failure: running.Failure | None, fact: f.FlowAdvanced
 ) -> list[f.Fact]:
     replay = suspended.replay
+    if replay.is_over and replay.doubts:
+        fed = fact.fed if failure else replay.fed
+        return [issue(work, replay, replace(fact, fed=fed, wake_at=None))]
     if failure:
         return _failed(work, replay, failure, fact)
     fact = replace(fact, fed=replay.fed, wake_at=replay.wake_at)
     if replay.is_over:
+        if changes := tuple(replay.new_changes):
+            fact = replace(fact, entry=Entry("assistant", issue=Issue(fact.fed, changes=changes)))
         return [replace(fact, has_returned=True, output=_output(work, replay))]
     if not (replay.unissued or fact.branches.open or fact.wake_at):
         problem = "the workflow waits for something that can never come: it has no call under way."
@@ -138,11 +153,9 @@ def _failed(
     work: Work, replay: Replay, failure: running.Failure, fact: f.FlowAdvanced
 ) -> list[f.Fact]:
     raised, is_guarded = failure.raised, bool(work.agent.output_guards)
-    # Its words may quote the input or a result, in a form that no output guard has passed.
-    words = raised.words.partition(":")[0] if is_guarded and not failure.uncaught else raised.words
     trace = scrub(raised.frames if is_guarded else raised.trace or raised.frames)[-_LONGEST_TRACE:]
     log.error("Workflow %s raised:\n%s", work.agent.name, trace)
-    problem = f"the workflow raised {scrub(words)[:_LONGEST_ERROR].rstrip('.')}."
+    problem = f"the workflow raised {scrub(failure.words)[:_LONGEST_ERROR].rstrip('.')}."
     entry = Entry("assistant", issue=Issue(replay.fed, uncaught=failure.uncaught))
     # `fed` stays, so that mended code may take a new path from where this step began.
     return [f.Halt("WORKFLOW_FAILED", problem), replace(fact, entry=entry, trace=trace)]
