@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator
 from io import TextIOWrapper
 from typing import IO, Any
 
@@ -72,7 +72,9 @@ def input_for(agent: AgentInfo | None, text: str) -> Any:
     return value
 
 
-def read_lines(file: IO[bytes], name: str, agent: AgentInfo | None) -> Iterator[tuple[int, Any]]:
+def read_lines(
+    file: IO[bytes], name: str, agent: AgentInfo | None, key_field: str | None = None
+) -> Generator[tuple[int, Any], None, None]:
     """Yield the number and value of each line of JSON Lines. Bad lines are raised together."""
     schema = agent.input_schema if agent else {}
     check = InputCheck(schema)
@@ -92,7 +94,7 @@ def read_lines(file: IO[bytes], name: str, agent: AgentInfo | None) -> Iterator[
             try:
                 # Files that were joined with `cat` have a BOM in the middle.
                 if line := line.removeprefix("\ufeff").rstrip():
-                    yield number, _checked_line(place, line, schema, check)
+                    yield number, _checked_line(place, line, schema, check, key_field)
             except StepwellError as problem:
                 problems.append(problem)
                 if len(problems) == MAX_BAD_LINES or line == "[":
@@ -105,13 +107,25 @@ def read_lines(file: IO[bytes], name: str, agent: AgentInfo | None) -> Iterator[
         raise StepwellError(problems[0].code, "\n".join(lines))
 
 
-def _checked_line(place: str, line: str, schema: dict[str, Any], check: InputCheck) -> Any:
+def _checked_line(
+    place: str, line: str, schema: dict[str, Any], check: InputCheck, key_field: str | None
+) -> Any:
     is_text = schema.get("type") == "string" and line[0] not in "{["
     cure = 'Put text in "double quotes".' if is_text else "Write one whole JSON value on each line."
     value = checked_value(place, parse_json(place, line, cure), MAX_VALUE_BYTES)
-    if problem := check.problem(value):
+    if problem := check.problem(input_in(value, schema, key_field)):
         raise invalid_input(place, f"{problem} {_takes(schema)}")
     return value
+
+
+def input_in(line: Any, schema: dict[str, Any], key_field: str | None) -> Any:
+    """Return a line without its key, if the agent would refuse that field."""
+    if key_field is None or not isinstance(line, dict):
+        return line
+    whole = _resolved(schema, schema)
+    if whole.get("additionalProperties") is not False or key_field in whole.get("properties", ()):
+        return line
+    return {name: value for name, value in line.items() if name != key_field}
 
 
 def _takes(schema: dict[str, Any]) -> str:

@@ -158,3 +158,12 @@ def test_a_batch_is_cancelled_and_a_resume_that_is_refused_fails_the_command(des
     assert as_json(desk.folder, "batches", "show", name)["counts"]["cancelled"] == 2
     refused = stepwell(desk.folder, "batches", "resume", name, "--budget=unset", status=1)
     assert "2 could not be" in refused.stdout and f"{run_ids[0]}: budget 'unset'" in refused.stderr
+
+
+def test_a_key_that_the_workflow_has_no_parameter_for_is_kept_out_of_its_input(
+    desk, file, name, tmp_path
+):
+    command = ("mailer", "--file", file({"id": name, "texts": ["a"]}), f"--results={tmp_path}/out")
+    submitted(desk, *command, "--key-field=id")
+    result = json.loads((tmp_path / "out").read_text())
+    assert (result["key"], result["output"]) == (name, 1)

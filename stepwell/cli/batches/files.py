@@ -6,7 +6,7 @@ import secrets
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import msgspec
 
 from stepwell.cli.display.progress import progress_bar
 from stepwell.cli.display.terminal import brief, counted, note
-from stepwell.cli.inputs import read_lines
+from stepwell.cli.inputs import input_in, read_lines
 from stepwell_broker.batches.totals import find_batch
 from stepwell_broker.batches.unfinished import FileSubmit, begin_submit, end_submit
 from stepwell_broker.redis.store import Store
@@ -27,10 +27,13 @@ from stepwell_shared.errors import StepwellError, invalid_input, suggest
 class InputFile:
     """A file of inputs, read and checked. `lines` are by their number."""
 
-    def __init__(self, store: Store, agent: str, path: str, options: dict[str, Any]) -> None:
+    def __init__(
+        self, store: Store, agent: str, path: str, key_field: str | None, options: dict[str, Any]
+    ) -> None:
         self._store, self._catalogue = store, Catalogue(store)
         self._agent, self._path, self._options = agent, path, options
         self._name = "standard input" if path == "-" else path
+        self._key_field, self._info = key_field, self._catalogue.find(agent)
         self.lines = self._read()
         self._digests = [*map(_digest, self.lines.values())]
         # Options such as limits are left out: to change one is no wish to have it all done twice.
@@ -38,11 +41,11 @@ class InputFile:
         self._added = 0
         self.plan = FileSubmit("", None)
 
-    def submit(self, key_field: str | None) -> list[str]:
+    def submit(self) -> list[str]:
         """Queue the runs that are missing, and return those of all lines."""
         if (batch := self._options["batch"]) is not None:
             check_label("--batch", batch)
-        wanted = FileSubmit(batch or self._new_name(), key_field)
+        wanted = FileSubmit(batch or self._new_name(), self._key_field)
         self.plan = self._begin(wanted, is_named=batch is not None)
         try:
             run_ids = self._queue()
@@ -79,7 +82,7 @@ class InputFile:
             raise StepwellError(
                 "CONFLICT",
                 f"a submit of these inputs, as batch {found.batch!r}, has not come to its end. "
-                "Finish it first: run this without --batch and --key-field.",
+                "Finish it first: run that command again.",
             )
         note(f"Going on with batch {brief(found.batch, 512)}, whose submit did not end.")
         return found
@@ -87,7 +90,11 @@ class InputFile:
     def _queue(self) -> list[str]:
         field = self.plan.key_field
         keys = [*(self._own_keys() if field is None else self._keys_in(field))]
-        inputs = ((self._place(number), value) for number, value in self.lines.items())
+        schema = self._info.input_schema if self._info else {}
+        inputs = (
+            (self._place(number), input_in(value, schema, field))
+            for number, value in self.lines.items()
+        )
         options: dict[str, Any] = self._options | {
             "batch": self.plan.batch,
             "idempotency_keys": keys,
@@ -138,15 +145,16 @@ class InputFile:
 
     def _read(self) -> dict[int, Any]:
         name, most = self._name, self._store.settings.max_queued_runs
-        agent, lines = self._catalogue.find(self._agent), dict[int, Any]()
+        lines: dict[int, Any] = {}
         try:
             with (
                 nullcontext(sys.stdin.buffer)
                 if self._path == "-"
                 else open(self._path, "rb") as file,
+                closing(read_lines(file, name, self._info, self._key_field)) as checked,
                 progress_bar("Checking") as bar,
             ):
-                for number, value in bar.track(read_lines(file, name, agent), description=""):
+                for number, value in bar.track(checked, description=""):
                     if len(lines) == most:
                         problem = f"{name}: it has more inputs than max_queued_runs, {most:,}."
                         raise StepwellError("LIMIT_EXCEEDED", f"{problem} Split it.")

@@ -62,8 +62,8 @@ def submit(
                 value = input_for(Catalogue(store).find(agent), typed_text(input or ""))
                 run_ids = [client.submit(agent, value, **options).id]
             else:
-                lines = InputFile(store, agent, file, options)
-                run_ids = lines.submit(key_field)
+                lines = InputFile(store, agent, file, key_field, options)
+                run_ids = lines.submit()
             if wait:
                 batch = lines.plan.batch if lines else None
                 outcomes = Outcomes(client, run_ids, batch, worker.when_quiet)
