@@ -100,8 +100,8 @@ def test_a_conflict_in_the_last_script_refuses_the_first_too(roomy):
 
 
 def test_submits_that_both_found_the_keys_missing_add_each_run_once(roomy, monkeypatch):
-    both, look = Barrier(2, timeout=30), submissions._earlier_runs
-    monkeypatch.setattr(submissions, "_earlier_runs", lambda *a: (look(*a), both.wait())[0])
+    both, look = Barrier(2, timeout=30), submissions.earlier_runs
+    monkeypatch.setattr(submissions, "earlier_runs", lambda *a: (look(*a), both.wait())[0])
     keys = [str(number) for number in range(41)]
     with ThreadPoolExecutor() as pool:
         forth, back = pool.map(lambda order: submit(roomy, order), (keys, keys[::-1]))
