@@ -1,6 +1,7 @@
 """The faults, one after another in a seeded order, while a supervisor replaces dead workers."""
 
 import random
+import signal
 import threading
 import time
 from collections import Counter, deque
@@ -52,9 +53,14 @@ class Monkey:
         for worker in self._leaving:
             worker.process.wait()
         spared = [one for one in self._fleet.workers if one not in self._killed]
-        return [
-            one for one in spared if one.process.poll() != (0 if one in self._leaving else None)
-        ]
+        return [one for one in spared if one.process.poll() not in self._statuses_for(one)]
+
+    def _statuses_for(self, worker):
+        if worker not in self._leaving:
+            return [None]
+        # A hostile tool may wedge it as it stops. Whom its supervisor blames is audited apart.
+        last_error = worker.log.rpartition(" ERROR ")[2]
+        return [0, 128 + signal.SIGKILL] if "The worker is killed, because" in last_error else [0]
 
     def _serving(self):
         return [one for one in self._fleet.workers if one.alive and one not in self._leaving]

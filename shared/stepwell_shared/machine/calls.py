@@ -42,7 +42,7 @@ def open_call(draft: Draft, new: f.NewCall) -> None:
     elif vetted.wait:
         waits.park(draft, f.WaitReturned(name, vetted.wait, is_checked=vetted.wait_is_checked))
     elif vetted.needs_approval:
-        approvals.ask(draft, name, "approval")
+        approvals.ask(draft, name, "approval", vetted.warning)
 
 
 def enqueue(draft: Draft, name: str) -> None:

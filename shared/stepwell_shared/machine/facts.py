@@ -126,11 +126,12 @@ class AnswerInvalid(Struct, frozen=True):
 
 
 class VettedCall(Struct, frozen=True):
-    """A call with `wait` begins there. The rest is what a resumed call brings with it."""
+    """`warning` is for its approver. A call with `wait` begins there. A resume gives the rest."""
 
     call: Call
     needs_approval: bool = False
     error: RunError | None = None
+    warning: str | None = None
     wait: WaitRequest | None = None
     wait_is_checked: bool = False
     edit: Any = None

@@ -91,7 +91,7 @@ class Approval(Struct, frozen=True):
     input: Any = None
     """The call's arguments, as plain JSON."""
     error: str | None = None
-    """Why the call is in doubt, or why it is listed again. Otherwise None."""
+    """Why the call is in doubt, is listed again, or may be a repeat. Otherwise None."""
     late_result: str | None = None
     """What a call in doubt returned after all, if it did. It settles nothing by itself."""
     user_id: str | None = None

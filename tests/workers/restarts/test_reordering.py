@@ -179,6 +179,20 @@ def test_a_loop_that_now_draws_otherwise_makes_no_second_write(fleet, name, how)
     assert len(payments(fleet, name)) == 1
 
 
+def test_a_write_that_only_looks_like_an_earlier_one_waits_for_a_person(fleet, name):
+    given = {"vendors": [f"refused-{name}0", name], "memo": "number", "in_tasks": True}
+    old = failed(fleet.submit("collecting", given))
+
+    new = old.resume()
+
+    [request] = fleet.approvals(new)
+    assert (
+        f'It may repeat a call that was made before the resume: pay({{"vendor":"{name}"'
+        in request.error
+    )
+    assert (len(payments(fleet, f"{name}0")), len(payments(fleet, name))) == (1, 1)
+
+
 def test_a_write_that_another_task_now_asks_for_otherwise_is_not_made_again(fleet, name):
     vendors = [f"refused-{name}", f"slow-{name}", name]
     given = {"vendors": vendors, "lanes": 2, "checks": False, "memo": "number"}

@@ -86,6 +86,23 @@ class Earlier:
                 return one
         return None
 
+    def lookalike_of(self, request: Request) -> EarlierCall | None:
+        """Return a write, not yet asked for again, that alone has a value of a new call's."""
+        for value in _values(request.arguments, request.name) if self.unasked else ():
+            match self._writes_by_value.get(value):
+                case [call] if call in self.unasked:
+                    return call
+        return None
+
+    @cached_property
+    def _writes_by_value(self) -> dict[tuple[str, object], list[EarlierCall]]:
+        found: dict[tuple[str, object], list[EarlierCall]] = {}
+        for call in self.by_step.values():
+            if call.last and call.last.took_effect and not call.path.endswith(HANDLING):
+                for value in {*_values(call.arguments, call.name)}:
+                    found.setdefault(value, []).append(call)
+        return found
+
     def _alike_but_for_draws(self, request: Request) -> Iterator[EarlierCall]:
         if not self.unasked:
             return
@@ -137,6 +154,18 @@ class Earlier:
             if call.is_before_a_fork and not is_over:
                 # The original goes on with it. In the fork it is a new call.
                 self.unasked.remove(self.by_step.pop(call.step))
+
+
+def _values(value: object, place: str) -> Iterator[tuple[str, object]]:
+    """Yield the texts and numbers in some arguments, each with its field."""
+    if isinstance(value, dict):
+        for name, member in value.items():
+            yield from _values(member, f"{place}.{name}")
+    elif isinstance(value, list):
+        for member in value:
+            yield from _values(member, place)
+    elif value and value is not True:
+        yield place, value
 
 
 def _likeness(call: EarlierCall | Request) -> str:

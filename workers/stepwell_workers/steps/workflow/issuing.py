@@ -18,7 +18,7 @@ from stepwell_workers.steps.files import keep_files
 from stepwell_workers.steps.work import Halted, Work
 from stepwell_workers.steps.workflow.news import BRANCHES_AT_ONCE
 from stepwell_workers.workflows.replay import Replay
-from stepwell_workers.workflows.requests import Request
+from stepwell_workers.workflows.requests import Request, in_words
 
 _BYTES_AT_ONCE = 512 * 1024
 
@@ -43,7 +43,7 @@ def issue(work: Work, replay: Replay, fact: f.FlowAdvanced) -> f.FlowAdvanced:
         tuple(replay.new_changes),
     )
     asked = tuple(ToolCall(one.name, one.arguments, work.spec.call_id(step)) for step, one in named)
-    calls = tuple(_new_call(work, step, one) for step, one in named)
+    calls = tuple(_new_call(work, replay, step, one) for step, one in named)
     entry = Entry("assistant", calls=asked, issue=record)
     return replace(fact, entry=entry, calls=calls, has_more=has_more)
 
@@ -70,7 +70,7 @@ def _that_fit(work: Work, requests: list[Request]) -> list[Request]:
     return requests
 
 
-def _new_call(work: Work, step: str, request: Request) -> f.NewCall:
+def _new_call(work: Work, replay: Replay, step: str, request: Request) -> f.NewCall:
     try:
         keep_files(work, request.files)
     except BadValue as problem:
@@ -92,5 +92,9 @@ def _new_call(work: Work, step: str, request: Request) -> f.NewCall:
         vetted = vet_unfinished(work, step, asked, request.unfinished)
     else:
         vetted = vet(work, asked)
+        if earlier := replay.earlier.lookalike_of(request):
+            made = f"{in_words(earlier.name, earlier.arguments)} in step {earlier.step}"
+            warning = f"It may repeat a call that was made before the resume: {made}."
+            vetted = replace(vetted, needs_approval=True, warning=warning)
     call = replace(vetted.call, is_withdrawn=request.is_cancelled)
     return f.NewCall(step, arguments, replace(vetted, call=call))
