@@ -185,7 +185,10 @@ def test_a_write_that_only_looks_like_an_earlier_one_waits_for_a_person(fleet, n
 
     new = old.resume()
 
+    # The first has the number that was drawn for the earlier write, and the second its vendor.
+    fleet.client.approvals.approve(fleet.approvals(new)[0].id, actor="ana")
     [request] = fleet.approvals(new)
+    assert request.input["vendor"] == name
     assert (
         f'It may repeat a call that was made before the resume: pay({{"vendor":"{name}"'
         in request.error
