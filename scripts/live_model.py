@@ -51,6 +51,13 @@ def write_weights(writer, config, weights):
         writer.add_tensor(names.get_name(name, [".weight"]), tensor.astype("float32"))
 
 
+def save(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 def main(destination):
     files = ["config.json", "tokenizer.json", "model.safetensors"]
     folder = Path(snapshot_download(REPOSITORY, allow_patterns=files))
@@ -59,10 +66,7 @@ def main(destination):
     write_shape(writer, config)
     write_tokenizer(writer, json.loads((folder / "tokenizer.json").read_bytes()))
     write_weights(writer, config, load_file(folder / "model.safetensors"))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    save(writer)
 
 
 if __name__ == "__main__":
