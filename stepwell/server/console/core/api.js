@@ -31,6 +31,10 @@ export class Api {
     return this.#json(route, { signal: signal ? AbortSignal.any([signal, patience]) : patience });
   }
 
+  async bytes(route, signal) {
+    return (await this.#request(route, { signal })).arrayBuffer().catch(() => Promise.reject(unreachable()));
+  }
+
   /** Whether there is something at `route`. */
   has(route) {
     return this.get(route).then(() => true, (error) => (expected(error).status === 404 ? false : Promise.reject(error)));

@@ -3,12 +3,14 @@
 import { address } from "../core/route.js";
 import { html } from "../core/view.js";
 import { callOf, statusOf, stepOf, verdict } from "./calls.js";
+import { Files, ofRun } from "./files.js";
 import { Icon } from "./icons.js";
 import { Content, Prose, spelt, Value } from "./values.js";
 import { Badge, RunLink, When } from "./widgets.js";
 
 /** `run` adds what only a run knows. `asked` is the id of a call that is shown in full elsewhere. */
-export function Transcript({ messages, agent, user, run, draft, asked }) {
+export function Transcript({ messages, agent, user, run, draft, asked, routeOf = ofRun(run?.id) }) {
+  const filesOf = (message) => message && html`<${Files} files=${message.files} routeOf=${routeOf} />`;
   const results = new Map(messages.map((message) => [message.call_id, message]));
   const calls = new Set(messages.flatMap((message) => message.calls.map((call) => call.id)));
   const asker = run?.parent_run_id ? "Parent run" : (run?.user_id ?? user ?? "User");
@@ -18,7 +20,7 @@ export function Transcript({ messages, agent, user, run, draft, asked }) {
     decisions: Map.groupBy(run.decisions, (decision) => callOf(decision.approval_id)),
   };
   const toolCall = (call) => html`
-    <${ToolCall} key=${call.id} call=${call} result=${results.get(call.id)} isAsked=${call.id === asked}
+    <${ToolCall} key=${call.id} call=${call} result=${results.get(call.id)} files=${filesOf(results.get(call.id))} isAsked=${call.id === asked}
       step=${known?.steps.get(stepOf(call.id))} pending=${known?.pending.get(call.id)}
       decisions=${known?.decisions.get(call.id) ?? []} />`;
 
@@ -30,9 +32,9 @@ export function Transcript({ messages, agent, user, run, draft, asked }) {
   for (const message of messages) {
     const text = message.content && html`<${Content} text=${message.content} />`;
     if (message.role === "assistant") say("model", agent, text, message.calls.map(toolCall));
-    else if (message.role === "user") say("user", message.is_error ? "Stepwell" : asker, text);
+    else if (message.role === "user") say("user", message.is_error ? "Stepwell" : asker, text, filesOf(message));
     // A page of a session may begin between a call and its result.
-    else if (!calls.has(message.call_id)) say("tool", message.name, text);
+    else if (!calls.has(message.call_id)) say("tool", message.name, text, filesOf(message));
   }
   if (draft != null) say("model", agent, html`<div class="draft"><${Prose} text=${draft} whole /></div>`);
   return html`
@@ -45,7 +47,7 @@ export function Transcript({ messages, agent, user, run, draft, asked }) {
     </ol>`;
 }
 
-function ToolCall({ call, result, step, pending, decisions, isAsked }) {
+function ToolCall({ call, result, files, step, pending, decisions, isAsked }) {
   const status = step ? statusOf(step) : result ? (result.is_error ? "error" : "ok") : "queued";
   const waits = html`<${Badge} status="waiting">${isAsked ? "This request" : step?.awaited ? "Needs an answer" : "Needs a decision"}<//>`;
   const hasInput = !(isAsked && pending) && JSON.stringify(call.arguments) !== "{}";
@@ -65,6 +67,7 @@ function ToolCall({ call, result, step, pending, decisions, isAsked }) {
           ${decision.input && html`<${Value} of=${decision.input} />`}
         </div>`)}
       ${result && html`<${Part} title=${result.is_error ? "Error" : "Result"} text=${result.content} />`}
+      ${result?.files.length > 0 && html`<div class="part">${files}</div>`}
       ${step?.late_result != null && html`<${Part} title="Result that came late" text=${step.late_result} />`}
       ${step?.traceback && html`
         <details class="part fold"><summary>Traceback</summary><${Prose} text=${step.traceback} code whole /></details>`}

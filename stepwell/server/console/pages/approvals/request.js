@@ -11,6 +11,7 @@ import { REFRESH_MS, useRead } from "../../core/reading.js";
 import { readRoute } from "../../core/route.js";
 import { html, useEffect, useState } from "../../core/view.js";
 import { callOf, verdict } from "../../parts/calls.js";
+import { FilesIn } from "../../parts/files.js";
 import { Transcript } from "../../parts/transcript.js";
 import { spelt, Value } from "../../parts/values.js";
 import { Button, Card, Facts, RunLink, SessionLink, Unread, When } from "../../parts/widgets.js";
@@ -96,6 +97,7 @@ export function Request({ id, linkAfter, onChange }) {
         ${kind.Subject
           ? html`<${kind.Subject} request=${request} />`
           : html`<div class="input"><${Value} of=${input} before=${asked || request.input} whole /></div>`}
+        <${FilesIn} value=${input} run=${request.run_id} />
         ${!decision && kind.Rule && html`<${kind.Rule} request=${request} />`}
         <${Facts} pairs=${facts} />
       </div>

@@ -8,6 +8,7 @@ import { address, go, usePage } from "../../core/route.js";
 import { html, useEffect, useState } from "../../core/view.js";
 import { Dialog } from "../../forms/dialog.js";
 import { toast } from "../../parts/toasts.js";
+import { FilesIn } from "../../parts/files.js";
 import { Transcript } from "../../parts/transcript.js";
 import { Prose, spelt, Value } from "../../parts/values.js";
 import {
@@ -48,7 +49,8 @@ export function RunPage({ id }) {
     ["Parent", run.parent_run_id && html`<${RunLink} id=${run.parent_run_id} />`],
     ["Root", run.root_run_id !== (run.parent_run_id ?? run.id) && html`<${RunLink} id=${run.root_run_id} />`],
   ];
-  const valueCard = (title, value) => html`<${Card} title=${title}><div class="body"><${Value} of=${value} /></div><//>`;
+  const valueCard = (title, value) => html`
+    <${Card} title=${title}><div class="body stack"><${Value} of=${value} /><${FilesIn} value=${value} run=${run.id} /></div><//>`;
   return html`
     <div class="run stack">
       <${Heading} title=${run.agent} back=${back} badge=${html`<${RunStatus} run=${run} />`}>

@@ -7,6 +7,7 @@ import { html } from "../../core/view.js";
 import { Delete } from "../../forms/delete.js";
 import { Pager } from "../../parts/lists.js";
 import { toast } from "../../parts/toasts.js";
+import { ofSession } from "../../parts/files.js";
 import { Transcript } from "../../parts/transcript.js";
 import { spelt, Value } from "../../parts/values.js";
 import { BackLink, Card, Empty, Heading, RunLink, Unread } from "../../parts/widgets.js";
@@ -43,7 +44,7 @@ export function SessionPage({ query: { id = "", agent, user_id, cursor } }) {
       <div class="stack">
         <div class="card">
           ${items.length
-            ? html`<${Transcript} messages=${items} agent=${agent} user=${owner} />`
+            ? html`<${Transcript} messages=${items} agent=${agent} user=${owner} routeOf=${ofSession(agent, id, owner)} />`
             : html`<${Empty} icon="sessions" title="No finished turns">A turn joins its session when its run ends.<//>`}
         </div>
         ${live.slice(0, MOST_LIVE_TURNS).map((run) => html`<${LiveTurn} key=${run} id=${run} />`)}
