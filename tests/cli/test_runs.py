@@ -33,6 +33,13 @@ def test_input_is_read_from_a_pipe_without_its_bom(desk):
     assert stepwell(desk.folder, "run", "echo", "-", input=piped).stdout == "Zoë\nsays hi\n"
 
 
+def test_an_attached_file_reaches_the_model(desk, tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("Order 7")
+    outcome = as_json(desk.folder, "run", "echo", "Read.", "--attach", str(notes))
+    assert "notes.txt" in outcome["output"] and "Order 7" in outcome["output"]
+    assert "No such file" in refusal(desk.folder, "run", "echo", "Read.", "--attach", "missing")
+
+
 def test_a_run_that_fails_fails_the_command(desk):
     assert "MODEL_FAILED" in refusal(desk.folder, "run", "broken", "go")
     outcome = as_json(desk.folder, "run", "broken", "go", status=1)

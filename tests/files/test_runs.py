@@ -335,3 +335,13 @@ def test_an_idempotency_key_compares_the_files_too(fleet):
     assert fleet.submit("looker", files=[photo()], idempotency_key="once").id == first.id
     other = refused(fleet.submit, "looker", files=[photo("blue")], idempotency_key="once")
     assert other[0] == "CONFLICT"
+
+
+def test_a_message_that_steers_a_live_turn_brings_its_files(fleet):
+    asked, late = plan(call("publish", picture=photo().id)), photo("blue", "late.png")
+    run = fleet.submit("looker", asked, files=[photo()], session_id="busy")
+    [approval] = fleet.approvals(run)
+    steered = fleet.submit("looker", "This too.", files=[late], session_id="busy", if_busy="steer")
+    fleet.client.approvals.approve(approval.id, actor="ann")
+    assert (steered.id, run.result(PATIENCE).output) == (run.id, seen(photo(), late))
+    assert fleet.client.sessions.file("looker", "busy", late.id).data == late.data

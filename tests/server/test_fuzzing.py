@@ -17,6 +17,7 @@ from schemathesis.specs.openapi.checks import (
 from tests.server.agents import WIRE, refund_of
 from tests.server.deployment import by
 from tests.server.test_access import ROUTES
+from tests.server.test_files import upload
 from tests.support.agents import call, plan
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 10))
@@ -33,6 +34,10 @@ def things_that_exist(api, path, ended):
     """Values that get a request past the 404 which a random name would meet."""
     if path == "/v1/runs/{id}/resume":
         return {"id": api.finished("broken").id, "budgets": []}
+    if "{file_id}" in path:
+        file = upload(api, b"text")["id"]
+        run = api.finished("manager", files=[file], session_id="attached")
+        return {"id": run.id, "file_id": file, "agent": "manager", "session_id": "attached"}
     if path.startswith(("/v1/runs/", "/v1/short-ids/")):
         return {"id": ended.id, "at": "m1", "budgets": []}
     if path.startswith("/v1/schedules/"):
@@ -43,7 +48,7 @@ def things_that_exist(api, path, ended):
         return {"id": asked, "answer": "Because."}
     if path.startswith("/v1/approvals/"):
         return {"id": api.waiting("clerk", WIRE if "resolve" in path else refund_of(80))[1]}
-    return {"agent": "manager", "id": "fuzzed", "name": "manager"}
+    return {"files": [], "agent": "manager", "id": "fuzzed", "name": "manager"}
 
 
 @pytest.mark.timeout(180 + 10 * EXAMPLES)

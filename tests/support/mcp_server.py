@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+from base64 import b64decode
 from pathlib import Path
 
 import anyio
@@ -12,6 +13,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel
 
+PIXEL = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 server = MCPServer("shop", log_level="CRITICAL")
 
 
@@ -53,6 +55,11 @@ def variable(name: str) -> str:
 @server.tool()
 def picture() -> Image:
     return Image(data=b"png", format="png")
+
+
+@server.tool()
+def screenshot():
+    return ["The page.", Image(data=b64decode(PIXEL), format="jpeg")]
 
 
 def serve_http(descriptor):

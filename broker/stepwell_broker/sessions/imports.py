@@ -14,7 +14,7 @@ from stepwell_shared.values import BadValue, plain, size_of
 
 MOST_MESSAGES, MOST_BYTES = 1000, 2 * 1024 * 1024
 # What a message that was read from a session says of the place that it had there.
-_NOT_IMPORTED = ("opaque", "fitted", "is_steering", "agent", "summary")
+_NOT_IMPORTED = ("files", "opaque", "fitted", "is_steering", "agent", "summary")
 
 
 class _Call(Struct, forbid_unknown_fields=True):

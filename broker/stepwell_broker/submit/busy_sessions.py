@@ -10,10 +10,12 @@ import msgspec
 from stepwell_broker.commit.commits import deliver
 from stepwell_broker.commit.write_batch import SignalId
 from stepwell_broker.commit.writes import RememberKey
+from stepwell_broker.files.owners import Stored
 from stepwell_broker.redis.batch import Write
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import read_run
 from stepwell_broker.sessions.turns import live_turns
+from stepwell_broker.submit.attachments import give_files
 from stepwell_broker.submit.steering import steer
 from stepwell_broker.submit.submissions import (
     INTERRUPT,
@@ -38,7 +40,13 @@ _WROTE_INSTEAD = "The user wrote a message instead, which follows."
 
 
 def submit_turn(
-    store: Store, spec: RunSpec, input: str, key: str | None, if_busy: IfBusy, submit: Submit
+    store: Store,
+    spec: RunSpec,
+    input: str,
+    key: str | None,
+    if_busy: IfBusy,
+    submit: Submit,
+    files: Sequence[Stored] = (),
 ) -> str:
     """`input` is JSON. Return the new run, or the one that was steered."""
     if if_busy not in get_args(IfBusy):
@@ -64,6 +72,7 @@ def submit_turn(
         own = _own_turns(store, spec)
         try:
             if own:
+                give_files(store, own[-1:], [files])
                 _tell(store, own[-1], spec, msgspec.json.decode(input), once)
                 return own[-1]
             return submit((), not _has_a_turn(store, spec))[0]
@@ -92,7 +101,9 @@ def _tell(store: Store, run_id: str, spec: RunSpec, text: str, once: Idempotency
         writes.append(RememberKey(once.key, f"{run_id}:{once.digest}", for_how_long))
     actor = spec.submitter or spec.user_id or "user"
     questions = list_pending(store, Wanted(run_id, kind="question"), None, 1).items
-    for question in questions:
+    # A file goes with the message that names it, and that is then no answer.
+    text = "\n".join([text, *spec.files])
+    for question in () if spec.files else questions:
         for answer in _readings_that_fit(question, text)[:1]:
             decide(store, question.id, "answer", actor, None, writes, result=answer)
             return

@@ -97,9 +97,10 @@ def submit_runs(
         submit = partial(
             submissions.submit, store, spec, stored, headers, keys, on_added, files=owned
         )
-        if if_busy == "queue" or (if_busy == "steer" and spec.files):
+        if if_busy == "queue":
             return submit()
-        return [submit_turn(store, spec, stored[0], idempotency_key, if_busy, submit)]
+        own = owned[0] if owned else ()
+        return [submit_turn(store, spec, stored[0], idempotency_key, if_busy, submit, own)]
 
 
 def _checked_keys(given: object, count: int) -> list[str]:

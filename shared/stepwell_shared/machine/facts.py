@@ -57,6 +57,7 @@ class SteeringVetted(Struct, frozen=True):
 
     id: str
     text: str | None
+    files: tuple[FileInfo, ...] = ()
 
 
 class SummaryDue(Struct, frozen=True):

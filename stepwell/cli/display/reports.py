@@ -76,6 +76,8 @@ def message_lines(messages: Iterable[Message]) -> Iterator[Text]:
             yield field("result", f"{message.name}: {message.content}", style)
         elif message.content or not message.calls:
             yield field(message.role, message.content, "bold" if message.opens_turn else "")
+        for file in message.files:
+            yield field("file", f"{file.id} {file.media_type} {file.name or ''}", "dim")
         for call in message.calls:
             yield field("call", f"{call.name} {to_json(call.arguments)}", "cyan")
 

@@ -127,7 +127,12 @@ def test_a_command_sees_only_the_variables_named_and_cannot_echo_them(stdio):
     assert call(variable, name="SHOP_TOKEN") == "[SHOP_TOKEN]"
 
 
-def test_an_image_is_left_out_and_said_to_be(stdio):
+def test_an_image_is_a_file_of_the_type_that_its_bytes_show(stdio):
+    result = call(stdio.tool("screenshot", effects="read"))
+    assert (result["text"], result["files"][0].media_type) == ("The page.", "image/gif")
+
+
+def test_a_broken_image_is_left_out_and_said_to_be(stdio):
     assert call(stdio.tool("picture", effects="read")) == "[image left out]"
 
 

@@ -53,7 +53,9 @@ def files_in(result: types.CallToolResult) -> dict[int, File]:
                 | types.EmbeddedResource(resource=types.BlobResourceContents(blob=data))
             ):
                 with suppress(ValueError, StepwellError):
-                    files[place] = File(b64decode(data))
+                    file = File(b64decode(data))
+                    if block.type != "image" or file.info.kind == "images":
+                        files[place] = file
     return files
 
 

@@ -59,8 +59,13 @@ def pdf_fields(file: FileInfo, data: str) -> Json:
 
 
 def input_files(messages: Sequence[Message]) -> Sequence[FileInfo]:
-    """Return the files of the newest turn's input."""
-    return next((one.files for one in reversed(messages) if one.opens_turn), ())
+    """Return the files that the user sent in the newest turn."""
+    files: list[FileInfo] = []
+    for message in reversed(messages):
+        files += message.files if message.role == "user" else ()
+        if message.opens_turn:
+            break
+    return files
 
 
 def after_refusal(sent: ModelRequest, error: ModelError) -> ModelRequest | None:

@@ -45,7 +45,7 @@ def take_steering(draft: Draft, fact: f.SteeringVetted) -> None:
     draft.do(e.Keep("steering", fact.id, None))
     draft.set(steering=tuple(one for one in draft.run.steering if one != fact.id))
     if fact.text is not None:
-        _append(draft, Message("user", fact.text, is_steering=True))
+        _append(draft, Message("user", fact.text, is_steering=True, files=fact.files))
 
 
 def accept_input(draft: Draft, fact: f.InputAccepted) -> None:

@@ -80,13 +80,14 @@ def take_steering(work: Work) -> list[Message]:
         try:
             _check_size(work, given)
             text = guard(work, work.agent.input_guards, given, _TEXT, "input")
-            messages.append(Message("user", text, is_steering=True))
+            text, attached = _screened(work, text, work.files_in(text))
+            messages.append(Message("user", text, is_steering=True, files=attached))
             check_storable(work, messages[-1])
         except Halted as halted:
             if halted.code != "GUARD_UNAVAILABLE":
                 work.note(SteeringVetted(id, None))
             raise
-        work.note(SteeringVetted(id, text))
+        work.note(SteeringVetted(id, text, attached))
     return messages
 
 
@@ -97,13 +98,23 @@ def _with_files(work: Work, stored: Any) -> tuple[Any, tuple[FileInfo, ...]]:
     for file_id in set(work.spec.files) - work.files.find(work.spec.files).keys():
         raise BadValue(no_such_file(file_id).message)
     attached = work.files_in(as_text(stored), work.spec.files)
-    if not (attached and work.agent.input_guards and work.submitted.agent.input.is_text):
-        return stored, attached
+    is_text = work.submitted.agent.input.is_text
+    return _screened(work, stored, attached) if is_text else (stored, attached)
+
+
+def _screened(
+    work: Work, text: str, attached: tuple[FileInfo, ...]
+) -> tuple[str, tuple[FileInfo, ...]]:
+    if not (attached and work.agent.input_guards):
+        return text, attached
     passed = [files.screened(work, reference(one.id, work.files), "input") for one in attached]
-    files.keep_files(work, passed)
+    try:
+        files.keep_files(work, passed)
+    except BadValue as problem:
+        raise Halted("INVALID_INPUT", f"what a guard wrote can't be stored: {problem}") from None
     for before, after in zip(attached, passed, strict=True):
-        stored = stored.replace(before.id, after.id)
-    return stored, tuple(file.info for file in passed)
+        text = text.replace(before.id, after.id)
+    return text, tuple(file.info for file in passed)
 
 
 def _check_size(work: Work, value: object) -> None:

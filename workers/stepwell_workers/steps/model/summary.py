@@ -88,4 +88,5 @@ def _line(message: Message) -> str:
         kind = "error from" if message.is_error else "result of"
         return to_json({f"{kind} {message.name}": message.content})
     calls = {"calls": [{call.name: call.arguments} for call in message.calls]}
-    return to_json({message.role: message.content} | (calls if message.calls else {}))
+    files = {"files": {file.id: file.name for file in message.files}} if message.files else {}
+    return to_json({message.role: message.content} | (calls if message.calls else {}) | files)
