@@ -17,7 +17,7 @@ demo: ## Run the example agent on real Redis and a real worker; needs no key
 	@$(BIN)/stepwell demo
 
 test: lint ## Lint, then run the tests; ARGS go to pytest
-	@$(SETUP) redis postgres chromium firefox compose
+	@$(SETUP) redis postgres chromium firefox compose chat-clients
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 quick: lint ## Lint, then test the state machine, the definitions and each Redis script
@@ -34,7 +34,7 @@ lint: ## Check style, types and the layering of imports, and the console's JavaS
 	biome lint --error-on-warnings
 
 test-lowest: ## Run the tests on the lowest versions that pyproject.toml allows
-	@$(SETUP) python redis postgres biome chromium firefox compose
+	@$(SETUP) python redis postgres biome chromium firefox compose chat-clients
 	bash scripts/lowest.sh $(ARGS)
 
 test-live: ## Run the tests that need a real model, on llama.cpp

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Sets up what is named and missing: python, python-test, redis, postgres, biome, chromium, firefox,
-# compose.
+# compose, chat-clients.
 # Python packages go to .venv and programs from conda-forge to .tools. The system's package
 # manager is the last resort, since it needs root and changes more than this folder.
 set -euo pipefail
@@ -165,11 +165,35 @@ setup_compose() {
         || say "Docker Compose is not here, so the tests of docker-compose.yml will be skipped."
 }
 
+# The tests of the chat routes run these. They are pinned, since each release changes its protocol.
+setup_chat_clients() {
+    local wanted='ai@7.1.5 @ag-ui/client@1.0.5' folder=$TOOLS/chat-clients
+    { have node && have npm && node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)'; } \
+        || from_conda_forge 'nodejs=24' node npm \
+        || fail "the tests of the chat routes need Node 22 or later on PATH." \
+            "Install it, or install micromamba so that this script can."
+    if [ "$(cat "$folder/.installed" 2> /dev/null)" != "$wanted" ]; then
+        say "installing $wanted from npm into .tools/"
+        rm -rf "$folder"
+        mkdir -p "$folder"
+        # shellcheck disable=SC2086
+        quietly npm install --prefix "$folder" --no-package-lock --ignore-scripts --no-audit \
+            --no-fund --save-exact $wanted
+        echo "$wanted" > "$folder/.installed"
+    fi
+    # Node, finding those packages.
+    mkdir -p "$TOOLS/bin"
+    printf '#!/bin/sh\nNODE_PATH="%s" exec "%s" "$@"\n' "$folder/node_modules" "$(command -v node)" \
+        > "$TOOLS/bin/node-with-chat-clients"
+    chmod +x "$TOOLS/bin/node-with-chat-clients"
+}
+
 for need; do
     case $need in
         python) setup_python ;;
         python-test) setup_python '[test]' ;;
         redis | postgres | biome | chromium | firefox | compose) "setup_$need" ;;
+        chat-clients) setup_chat_clients ;;
         *) fail "nothing is known of '$need'." ;;
     esac
 done

@@ -13,6 +13,7 @@ from stepwell.server.routes import (
     approvals,
     batches,
     budgets,
+    chat,
     events,
     files,
     fleet,
@@ -53,6 +54,7 @@ def make_app(backend: Backend, keyring: Keyring, settings: Server) -> FastAPI:
         schedules,
         sessions,
         budgets,
+        chat,
         agents,
         fleet,
     )

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from stepwell.client.awaiting import AsyncClient
+from stepwell.client.blocking import Client
 from stepwell_broker.redis.health import ping
 from stepwell_broker.redis.store import Store
 from stepwell_shared.settings import Settings
@@ -21,12 +22,12 @@ class Backend:
         self.store = Store(settings, retry_for=0)
         try:
             ping(self.store)
-            self.client = AsyncClient(self.store.url)
+            self.blocking_client = client = Client(self.store.url)
         except BaseException:
             self.store.close()
             raise
-        self.patient_store = self.client._client._store
-        self.locate_session = self.client._client.sessions._locate
+        self.client = AsyncClient.from_client(client)
+        self.patient_store, self.locate_session = client._store, client.sessions._locate
         self.flower_url = flower_url
         self.stopping = asyncio.Event()
 

@@ -29,7 +29,8 @@ _SAFEGUARDS = {
 # All else needs a token, so a route can't be left open by an oversight.
 _OPEN_PATHS = ("/", "/healthz", "/openapi.json")
 _OPEN_FOLDER = "/console/"
-_UPLOADS = "/v1/files"
+_UPLOADS, _CHATS = "/v1/files", "/v1/chat/"
+_LEAST_BYTES_FOR_A_VALUE = 8
 # Anyone may be able to sign up, and a stream holds its connection for as long as its run waits.
 MOST_FOR_AN_END_USER = 32
 
@@ -123,6 +124,8 @@ class RequestChecks:
     async def _read_body(self, request: Request) -> bytes:
         is_upload = request.scope["path"] == _UPLOADS
         check_size = self._check_file_size if is_upload else self._check_size
+        if request.scope["path"].startswith(_CHATS):
+            check_size = self._check_chat_size
         check_size(int(request.headers.get("content-length", 0)))
         body = bytearray()
         async for chunk in request.stream():
@@ -130,12 +133,21 @@ class RequestChecks:
             check_size(len(body))
         if body and not is_upload and _media_type(request.headers) != "application/json":
             raise Refused(415, "send JSON, with the header `Content-Type: application/json`.")
+        if not is_upload and len(body) > self._max_body_bytes:
+            # Parsing takes its time by the values in a body, of which a file is only one.
+            self._check_size(_LEAST_BYTES_FOR_A_VALUE * sum(map(body.count, (b",", b"[", b"{"))))
         return bytes(body)
 
     def _check_file_size(self, size: int) -> None:
         if size > self._max_file_bytes:
             problem = f"the file is over {self._max_file_bytes:,} bytes."
             raise Refused(413, f"{problem} Shrink it, or raise files.max_bytes.")
+
+    def _check_chat_size(self, size: int) -> None:
+        """Front ends put files in the message, as base64."""
+        if size > (most := self._max_body_bytes + self._max_file_bytes * 4 // 3):
+            cure = "Send only the newest messages, or upload their files to /v1/files first."
+            raise Refused(413, f"the body is over {most:,} bytes. {cure}")
 
     def _check_size(self, size: int) -> None:
         if size > self._max_body_bytes:

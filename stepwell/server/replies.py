@@ -291,6 +291,11 @@ class Added(BaseModel):
     added: int
 
 
+class ChatHistory(BaseModel):
+    messages: list[dict[str, Any]] = Field(description="The AI SDK's UIMessages, oldest first.")
+    run_id: str | None = Field(description="The live turn, whose reply follows. Null if none.")
+
+
 class Deleted(BaseModel):
     deleted: bool = Field(description="False if there was none.")
 

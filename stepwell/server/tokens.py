@@ -82,7 +82,12 @@ def _digest(secret: str) -> str:
 
 
 # It only describes the scheme in the OpenAPI document: the middleware has checked the token.
-_bearer = HTTPBearer(scheme_name="token", auto_error=False)
+_bearer = HTTPBearer(
+    scheme_name="token",
+    auto_error=False,
+    description="A static token or a JWT. An end user's JWT has no role: it gets the replies named "
+    "`Own...`, 404 for whatever is not its own, and 429 for too many requests at once.",
+)
 
 
 async def _caller(
@@ -125,3 +130,4 @@ ReaderOrUser = Annotated[Caller, Security(_caller_or_end_user, scopes=["read"])]
 SubmitterOrUser = Annotated[Caller, Security(_caller_or_end_user, scopes=["submit"])]
 ApproverOrUser = Annotated[Caller, Security(_caller_or_end_user, scopes=["approve"])]
 AdminOrUser = Annotated[Caller, Security(_caller_or_end_user, scopes=["admin"])]
+ChatterOrUser = Annotated[Caller, Security(_caller_or_end_user, scopes=["submit", "read"])]

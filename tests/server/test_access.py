@@ -51,6 +51,12 @@ ROUTES = {
     ("GET", "/v1/sessions/{id}"): "read",
     ("POST", "/v1/sessions/{id}"): "admin",
     ("DELETE", "/v1/sessions/{id}"): "admin",
+    ("POST", "/v1/chat/ag-ui/{agent}"): "submit and read",
+    ("DELETE", "/v1/chat/ag-ui/{agent}/{thread}/stream"): "submit",
+    ("POST", "/v1/chat/vercel/{agent}"): "submit and read",
+    ("GET", "/v1/chat/vercel/{agent}/{thread}/messages"): "read",
+    ("GET", "/v1/chat/vercel/{agent}/{thread}/stream"): "read",
+    ("DELETE", "/v1/chat/vercel/{agent}/{thread}/stream"): "submit",
     ("GET", "/v1/budgets"): "read",
     ("GET", "/v1/budgets/{name}"): "read",
     ("PUT", "/v1/budgets/{name}"): "admin",
@@ -79,7 +85,7 @@ def test_the_table_above_is_every_route_with_its_documented_role(stranger):
     }
     assert documented.pop(("GET", "/healthz")) is None
     assert documented == {
-        route: [{"token": [role] if role else []}] for route, role in ROUTES.items()
+        route: [{"token": role.split(" and ") if role else []}] for route, role in ROUTES.items()
     }
 
 
@@ -104,7 +110,7 @@ def test_a_route_answers_401_without_a_known_token(stranger, method, path):
         {"headers": {"Cookie": f"token={secret}; stepwell-token={secret}"}},
         {"params": {"token": secret, "access_token": secret}},
     ):
-        reply = stranger.request(method, path.format(id="x", name="x", file_id="x"), **attempt)
+        reply = stranger.request(method, re.sub(r"{\w+}", "x", path), **attempt)
         assert refusal(reply)[:2] == (401, "PERMISSION_DENIED")
         assert reply.headers["www-authenticate"] == "Bearer"
 
@@ -113,15 +119,14 @@ def test_a_route_answers_401_without_a_known_token(stranger, method, path):
 def test_a_route_admits_exactly_the_tokens_with_its_role(stranger, method, path):
     needed = ROUTES[method, path]
     for name, roles in ROLES.items():
-        reply = stranger.request(
-            method, path.format(id="x", name="x", file_id="x"), headers=by(name)
-        )
-        if needed is None or {needed, "admin"} & set(roles):
+        reply = stranger.request(method, re.sub(r"{\w+}", "x", path), headers=by(name))
+        lacking = [one for one in needed.split(" and ") if one not in roles] if needed else []
+        if not lacking or "admin" in roles:
             assert reply.status_code in (200, 404, 422), name
         else:
             status, code, message = refusal(reply)
             assert (status, code) == (403, "PERMISSION_DENIED")
-            assert f"{name!r} lacks the role {needed!r}" in message
+            assert f"{name!r} lacks the role {lacking[0]!r}" in message
 
 
 def test_a_refused_caller_changes_nothing(api):

@@ -40,6 +40,14 @@ def things_that_exist(api, path, ended):
         return {"id": run.id, "file_id": file, "agent": "manager", "session_id": "attached"}
     if path.startswith(("/v1/runs/", "/v1/short-ids/")):
         return {"id": ended.id, "at": "m1", "budgets": []}
+    if path.startswith("/v1/chat/"):
+        said = {
+            "id": "m",
+            "role": "user",
+            "content": "hi",
+            "parts": [{"type": "text", "text": "hi"}],
+        }
+        return {"agent": "parrot", "messages": [said], "run_id": None, "user_id": "fuzzer"}
     if path.startswith("/v1/schedules/"):
         api.fleet.client.schedules.set("manager", "manager", "go", every=86_400)
         return {"agent": "manager", "name": "manager", "every": 86_400, "cron": None}

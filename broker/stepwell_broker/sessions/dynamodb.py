@@ -71,7 +71,8 @@ class DynamoSessions:
 
     def tail(self, session: Session, count: int, run_id: str) -> Sequence[Message]:
         # Idleness ends when the turn is submitted, however long it then lives.
-        head = self._current(self._head(session), created_at(self._store, run_id))
+        at = created_at(self._store, run_id) if run_id else self._store.read_clock()
+        head = self._current(self._head(session), at)
         return self._range(session, head, max(0, _count(head) - count), _count(head))
 
     def page(self, session: Session, cursor: str | None, limit: int) -> Page[Message]:

@@ -36,7 +36,7 @@ class SessionStore(Protocol):
     """An expired session reads as one that never was."""
 
     def tail(self, session: Session, count: int, run_id: str) -> Sequence[Message]:
-        """Return the newest `count` messages, for the live turn `run_id`."""
+        """Return the newest `count` messages, for the live turn `run_id` if there is one."""
 
     def page(self, session: Session, cursor: str | None, limit: int) -> Page[Message]:
         """Return messages from the oldest on."""

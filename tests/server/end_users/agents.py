@@ -6,8 +6,11 @@ from pydantic import BaseModel
 
 from stepwell import (
     Approvers,
+    Compact,
     Context,
     File,
+    Limits,
+    Memory,
     ModelError,
     ModelReply,
     Rewrite,
@@ -163,6 +166,7 @@ def priced():
 TOOLS = [track, score, crash, refund, transfer, ship, locate, photograph, scan, ask_user]
 helper = agent("helper", model=priced(), tools=TOOLS, agents=["backoffice"])
 streaming = agent("team/helper", model=priced(), tools=TOOLS, agents=["backoffice"], stream=True)
+cashier = agent("cashier", model=priced(), tools=TOOLS, limits=Limits(max_cost_micros=10**6))
 backoffice = agent("backoffice", model=priced(), tools=TOOLS)
 echo = agent("echo", model=Echo(), stream=True)
 flaky = agent("flaky", model=Flaky(), stream=True)
@@ -174,4 +178,9 @@ typed = agent(
     output_retries=1,
     stream=Stream(field="city"),
 )
+brief = Memory(
+    compact=Compact(at_tokens=300, keep_turns=1, model=scripted_model(["SECRET summary"] * 9))
+)
+triage = agent("triage", [ToolCall("transfer_to_veteran", {})], handoffs=["veteran"], memory=brief)
+veteran = agent("veteran", ["Welcome."] * 9, stream=True)
 broken = agent("broken", [ModelError("rejected", "SECRET provider", billed=False)])

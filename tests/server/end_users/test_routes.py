@@ -12,6 +12,7 @@ from tests.support.fleet import REPOSITORY
 from tests.support.sample_files import photo
 from tests.support.waiting import wait_for
 
+RED = {"id": "m", "role": "user", "parts": [{"type": "text", "text": "red"}]}
 SESSION = {"params": {"agent": "helper"}}
 # Routes that name something of a user's, with what else they need.
 BY_ID = {
@@ -37,6 +38,12 @@ BY_USER = {
     "GET /v1/sessions/{id}": SESSION,
     "DELETE /v1/sessions/{id}": SESSION,
     "GET /v1/me": {},
+    "POST /v1/chat/ag-ui/{agent}": {"json": {"threadId": "mine", "runId": "r", "messages": []}},
+    "POST /v1/chat/vercel/{agent}": {"json": {"id": "mine", "messages": [RED]}},
+    "GET /v1/chat/vercel/{agent}/{thread}/messages": {},
+    "GET /v1/chat/vercel/{agent}/{thread}/stream": {},
+    "DELETE /v1/chat/vercel/{agent}/{thread}/stream": {},
+    "DELETE /v1/chat/ag-ui/{agent}/{thread}/stream": {},
 }
 HIDDEN = {
     "GET /v1/short-ids/{id}",
@@ -206,6 +213,9 @@ def test_an_agent_that_is_not_listed_does_not_exist_nor_do_its_runs(shop):
     )
     assert unlisted == misspelt == unpublished and unlisted[0] == 404
     assert refusal(user.ask("GET", "/v1/sessions", params={"agent": "backoffice"})) == unlisted
+    for route in (one for one in BY_USER if "{agent}" in one):
+        method, path = route.format(agent="backoffice", thread="t").split()
+        assert refusal(user.ask(method, path, **BY_USER[route])) == unlisted, route
     about_them, question = shop.waiting("backoffice", "ask", user_id=user.id, budgets=[BUDGET])
     assert refusal(user.ask("GET", f"/v1/runs/{about_them.id}")) == unlisted
     assert refusal(user.ask("GET", f"/v1/approvals/{question}")) == unlisted

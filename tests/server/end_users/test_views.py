@@ -21,6 +21,9 @@ FORBIDDEN = re.compile(r"SECRET|Traceback|cost|micros|usage|\b7919\b|actor|finan
 def all_that_is_shown(user, run, agent):
     paths = [f"/v1/runs/{run.id}{rest}" for rest in ("", "/wait", "/events")]
     paths += ["/v1/runs", "/v1/approvals", f"/v1/sessions/s?agent={agent}"]
+    paths += [
+        f"/v1/chat/vercel/{agent}/s/{rest}" for rest in ("messages", f"stream?run_id={run.id}")
+    ]
     replies = [user.ask("GET", path) for path in paths]
     assert [one.status_code for one in replies] == [200] * len(paths)
     return "\n".join(one.text for one in replies)

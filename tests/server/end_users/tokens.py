@@ -17,7 +17,8 @@ cors_origins = ["{ORIGIN}"]
 secret_env = "SHOP_JWT_SECRET"
 audience = "stepwell"
 issuer = "shop"
-agents = ["helper", "team/helper", "echo", "guarded", "flaky", "typed", "broken", "unpublished"]
+agents = ["helper", "team/helper", "echo", "guarded", "flaky", "typed", "broken", "triage",
+    "unpublished"]
 visible_tools = ["track", "crash", "photograph"]
 budgets = ["{BUDGET}"]
 file_bytes_per_hour = 6_000_000

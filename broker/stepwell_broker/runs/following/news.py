@@ -1,0 +1,47 @@
+"""What a run has gained since its reader last looked: messages and events, as of one instant."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from stepwell_broker.redis.formats import check_format
+from stepwell_broker.redis.store import Store
+from stepwell_broker.runs import events
+from stepwell_broker.runs.records import decode_message, decode_run, no_such_run, stored_transcript
+from stepwell_shared.machine.state import Run
+from stepwell_shared.records.messages import Message
+from stepwell_shared.records.outcomes import Event, Outcome
+
+_EVENTS_AT_ONCE = 1000
+
+
+class News(Struct, frozen=True):
+    run: Run
+    messages: list[Message]
+    events: list[Event]
+    outcome: Outcome[Any] | None
+
+
+def read_news(store: Store, run_id: str, messages_seen: int, events_seen: int | None) -> News:
+    """With `events_seen` None, no event is read. The lists only grow, so are read in parts."""
+    keys, store = store.keys, store.replicated()
+    stream = keys.events(run_id)
+    (format, state), message_count, entry_count = store.transaction(
+        [
+            ("HMGET", keys.run(run_id), "v", "state"),
+            ("LLEN", keys.transcript(run_id)),
+            ("XLEN", stream),
+        ]
+    )
+    if state is None:
+        raise no_such_run(run_id)
+    check_format(format, f"run {run_id}")
+    stored = stored_transcript(store, run_id, messages_seen, message_count)
+    entries: list[Any] = []
+    while events_seen is not None and (left := entry_count - events_seen - len(entries)) > 0:
+        after = entries[-1][0].decode() if entries else f"0-{events_seen}"
+        more = store.call("XRANGE", stream, f"({after}", "+", "COUNT", min(left, _EVENTS_AT_ONCE))
+        if not more:
+            raise no_such_run(run_id)
+        entries += more
+    return News(decode_run(state), [*map(decode_message, stored)], *events.parse(entries))
