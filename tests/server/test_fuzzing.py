@@ -34,6 +34,11 @@ def things_that_exist(api, path, ended):
     """Values that get a request past the 404 which a random name would meet."""
     if path == "/v1/runs/{id}/resume":
         return {"id": api.finished("broken").id, "budgets": []}
+    if path.endswith("/steer"):
+        return {"id": api.waiting("clerk", refund_of(80))[0].id, "text": "No, wait."}
+    if path == "/v1/sessions/{id}":
+        turn = [{"role": role, "content": "Hi."} for role in ("user", "assistant")]
+        return {"agent": "manager", "id": "imported", "messages": turn}
     if "{file_id}" in path:
         file = upload(api, b"text")["id"]
         run = api.finished("manager", files=[file], session_id="attached")
