@@ -1,5 +1,6 @@
 """Starting and stopping `stepwell serve`, its settings, and Redis going away under it."""
 
+import asyncio
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -94,7 +95,7 @@ def project(tmp_path, monkeypatch):
             {"OPS_TOKEN": SECRET, "STEPWELL_SERVER__TOKEN": SECRET + "2"},
             "has this name",
         ),
-        (FROM_A_VARIABLE.replace("read", "write"), {}, "'read', 'submit', 'approve' or 'admin'"),
+        (FROM_A_VARIABLE.replace("read", "write"), {}, "'read', 'submit', 'approve', 'notify' or"),
         (FROM_A_VARIABLE.replace("secret_env", "secret"), {}, "Did you mean 'secret_env'?"),
         ("[server.tokens.ops]\nroles = []", {}, "exactly one of secret_env and sha256"),
         (f'[server.tokens.ops]\nroles = []\nsha256 = "{SECRET}"', {}, "server.tokens.ops.sha256"),
@@ -116,7 +117,7 @@ def test_a_bad_token_stops_the_server_without_showing_its_secret(
 def test_a_secret_is_read_from_its_variable_without_its_files_newline(project, monkeypatch):
     project.write_text(FROM_A_VARIABLE)
     monkeypatch.setenv("OPS_TOKEN", f"{SECRET}\r\n")
-    caller = Keyring(load_settings().server).identify(f"bearer {SECRET}")
+    caller = asyncio.run(Keyring(load_settings().server).identify(f"bearer {SECRET}"))
     assert (caller.name, caller.roles) == ("ops", ("read",))
 
 
