@@ -18,6 +18,7 @@ from stepwell.server.routes import (
     files,
     fleet,
     notifications,
+    overview,
     runs,
     schedules,
     sessions,
@@ -46,6 +47,7 @@ def make_app(backend: Backend, keyring: Keyring, settings: Server) -> FastAPI:
     answer_errors(app)
     parts = (
         runs,
+        overview,
         events,
         files,
         batches,

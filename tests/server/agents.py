@@ -10,6 +10,7 @@ from stepwell import (
     Allow,
     Approvers,
     Block,
+    Compact,
     Context,
     Flow,
     Memory,
@@ -246,3 +247,26 @@ async def settler(lines: list[str], flow: Flow) -> list[int]:
         return (await flow.call(pay, amount=80, line=await flow.delegate(parrot, line))).number
 
     return await asyncio.gather(*map(settle, lines))
+
+
+@define_workflow(tools=[echo])
+async def sweeper(rows: int, flow: Flow, topic: str = "", note: str = "") -> int:
+    """Check rows side by side, of which every 40th is bad. Then wait for the topic, if any."""
+    checks = (flow.call(echo, f"row {row}", flow.context, row % 40 == 39) for row in range(rows))
+    results = await asyncio.gather(*checks, return_exceptions=True)
+    if topic:
+        await flow.wait(Wait(topic=topic, timeout=3600))
+    return sum(isinstance(one, str) for one in results)
+
+
+def heed(request):
+    if any(message.is_steering for message in request.messages):
+        return "As you say."
+    return [call("ask_user", question="Which?")]
+
+
+_GIST = scripted_model(["They said much."] * 9, id="summarizer")
+_BRIEF = Memory(compact=Compact(at_tokens=1000, keep_turns=1, model=_GIST))
+historian = agent("historian", ["Noted."] * 9, memory=_BRIEF)
+specialist = agent("specialist", [heed] * 9, tools=[ask_user])
+greeter = agent("greeter", [call("transfer_to_specialist")], handoffs=["specialist"])

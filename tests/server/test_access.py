@@ -17,6 +17,7 @@ ROUTES = {
     ("GET", "/v1/runs"): "read",
     ("GET", "/v1/short-ids/{id}"): "read",
     ("GET", RUN): "read",
+    ("GET", f"{RUN}/overview"): "read",
     ("GET", f"{RUN}/wait"): "read",
     ("GET", f"{RUN}/events"): "read",
     ("POST", f"{RUN}/cancel"): "submit",

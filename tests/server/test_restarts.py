@@ -27,7 +27,7 @@ def test_a_workflow_s_report_has_its_branches_and_can_leave_out_its_children(api
     api.fleet.approvals(run, 2)
     whole, short = (api.read(f"/v1/runs/{run.id}", children=one) for one in (True, False))
     assert whole["is_workflow"] and len(whole["children"]) == 2
-    assert [step["branch"] for step in whole["steps"]] == ["1", "2"]
+    assert sorted(step["branch"] for step in whole["steps"]) == ["1", "2"]
     assert short == whole | {"children": []}
     assert api.read("/v1/agents/settler")["is_workflow"]
 

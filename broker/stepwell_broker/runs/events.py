@@ -1,6 +1,7 @@
 """A run's stream: its events in order, and last its outcome. Readers block, and don't poll."""
 
 import time
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -89,6 +90,14 @@ def found(run_id: str, reply: Any, exists: int) -> Entries:
     if not reply and not exists:
         raise no_such_run(run_id)
     return parse(reply[0][1] if reply else [])
+
+
+def read_end(store: Store, run_id: str) -> datetime | None:
+    """Return when a run ended: its last event stands just before its outcome."""
+    happened, outcome = parse(
+        store.call("XREVRANGE", store.keys.events(run_id), "+", "-", "COUNT", 2)
+    )
+    return happened[0].at if outcome and happened else None
 
 
 def read_outcome(store: Store, run_id: str) -> Outcome[Any]:

@@ -18,7 +18,7 @@ from stepwell_shared.records.outcomes import STATUSES
 from stepwell_shared.values import to_json
 
 # None is no label of that kind.
-Labels = Mapping[Literal["user", "batch"], str | None]
+Labels = Mapping[Literal["user", "batch", "fork"], str | None]
 
 RUNS_AT_ONCE = 250
 
@@ -27,7 +27,8 @@ _LABEL_EARLIER = Script("runs/label_earlier")
 
 
 def labels_of(spec: RunSpec) -> Labels:
-    return {"user": spec.user_id, "batch": None if spec.ancestors else spec.batch}
+    source = spec.forks.run_id if spec.forks and not spec.resumes else None
+    return {"user": spec.user_id, "batch": None if spec.ancestors else spec.batch, "fork": source}
 
 
 def label_indexes(keys: Keys, labels: Labels) -> list[str]:
@@ -39,8 +40,8 @@ def read_labelled(
 ) -> Page[str]:
     """Return the runs that have every label, and are in one of `among` if it names any indexes."""
     start = check_cursor(cursor) or ""
-    # No run of format 1 is in a batch.
-    if not labels.get("batch"):
+    # No run of format 1 is in a batch, or is a fork.
+    if not (labels.get("batch") or labels.get("fork")):
         _label_earlier_runs(store)
     unions = [[index] for index in label_indexes(store.keys, labels)]
     asked = to_json([*unions, among] if among else unions)

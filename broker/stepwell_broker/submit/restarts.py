@@ -72,7 +72,10 @@ def resume_run(store: Store, run_id: str, options: RestartOptions) -> str:
     raise submissions.refusal_in(store, spec, reply)
 
 
-def fork_run(store: Store, run_id: str, step: object, options: RestartOptions) -> str:
+def fork_run(
+    store: Store, run_id: str, step: object, options: RestartOptions, key: str | None = None
+) -> str:
+    """The same `key`, for one run and step, gives the same fork."""
     run = read_snapshot(store, run_id)[0].run
     spec, headers = _with_options(run.spec, options, "fork")
     if not isinstance(step, str):
@@ -88,7 +91,10 @@ def fork_run(store: Store, run_id: str, step: object, options: RestartOptions) -
         spec = replace(spec, forks=ForkPoint(source.spec.id, step), files=run.spec.files)
         # It is in no session, and is sent its source's earlier turns.
         files = [*reachable_files(store, run.spec.root_id).values()]
-        return submissions.submit(store, spec, [_input_of(store, run)], headers, files=[files])[0]
+        keys = [f"fork:{run_id}:{step}:{key}"] if key else []
+        return submissions.submit(
+            store, spec, [_input_of(store, run)], headers, keys, files=[files]
+        )[0]
 
 
 def checked_options(options: RestartOptions, place: str) -> RestartOptions:

@@ -1,6 +1,7 @@
 """Submitting, reading, cancelling, resuming and forking runs."""
 
 import asyncio
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -28,6 +29,7 @@ from stepwell.server.requests import (
 from stepwell.server.tokens import Reader, ReaderOrUser, Submitter, SubmitterOrUser
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.short_ids import find_runs
+from stepwell_broker.submit import restarts, steering
 from stepwell_broker.waits.approvals import listing_number, read_approvals
 from stepwell_shared.records.outcomes import Status
 
@@ -96,7 +98,7 @@ async def get_run(
     report = await backend.client.run(id).inspect(children=children)
     # Thousands of steps would hold up the loop.
     run = await asyncio.to_thread(replies.Run.model_validate, report, from_attributes=True)
-    await asyncio.to_thread(_mark_refusals, backend.store, run)
+    await asyncio.to_thread(mark_refusals, backend.store, run)
     return run
 
 
@@ -107,12 +109,22 @@ async def get_run(
     responses=documented(400, 404, 409, 413, 415),
 )
 async def steer_run(
-    caller: SubmitterOrUser, client: TheClient, store: TheStore, id: str, body: Steering
+    caller: SubmitterOrUser,
+    client: TheClient,
+    store: TheStore,
+    id: str,
+    body: Steering,
+    idempotency_key: IdempotencyKey = None,
 ) -> object:
-    """Add a user's message before the run's next model call. On an ended run, 409."""
+    """Add a user's message before the run's next model call. On an ended run, 409.
+
+    The same text with the same `Idempotency-Key` is added once.
+    """
     await caller.check_run(store, id)
-    await (run := client.run(id)).steer(body.text)
-    return run
+    asked = repr((caller.name, idempotency_key, body.text)).encode()
+    message_id = hashlib.sha256(asked).hexdigest()[:16] if idempotency_key else ""
+    await asyncio.to_thread(steering.steer, store, client.run(id).id, body.text, message_id)
+    return {"id": id}
 
 
 @router.post("/{id}/cancel", response_model=replies.Cancelled, responses=documented(404))
@@ -149,17 +161,28 @@ async def resume_run(
     "/{id}/fork", status_code=202, response_model=replies.Accepted, responses=SUBMIT_ERRORS
 )
 async def fork_run(
-    caller: Submitter, client: TheClient, id: str, body: Fork, request: Request, response: Response
+    caller: Submitter,
+    client: TheClient,
+    store: TheStore,
+    id: str,
+    body: Fork,
+    request: Request,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
 ) -> object:
-    """Start a new run from the history before a step. Each of its writes needs approval."""
+    """Start a new run from the history before a step. Each of its writes needs approval.
+
+    The same `Idempotency-Key`, for one run and step, gives the same fork.
+    """
+    asked = (client.run(id).id, body.at, body.options(), idempotency_key)
     with callers_trace(request), caller.submitting():
-        run = await client.run(id).fork(body.at, **body.options())
+        run = client.run(await asyncio.to_thread(restarts.fork_run, store, *asked))
     caller.did(f"forked {id} as {run.id}")
     response.headers["Location"] = f"/v1/runs/{run.id}"
     return run
 
 
-def _mark_refusals(store: Store, run: replies.Run) -> None:
+def mark_refusals(store: Store, run: replies.Run) -> None:
     """Only a call's next listing tells a refusal from a doubt, or from a need for more votes."""
     decided = {
         f"{one.approval_id.rpartition('_')[0]}_{listing_number(one.approval_id) + 1}": one
@@ -172,7 +195,7 @@ def _mark_refusals(store: Store, run: replies.Run) -> None:
             is_a_new_doubt = listing.kind == "doubt" and decision.action != "result"
             decision.is_refused = listing.error is not None and not is_a_new_doubt
     for child in run.children:
-        _mark_refusals(store, child)
+        mark_refusals(store, child)
 
 
 @contextmanager
