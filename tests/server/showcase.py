@@ -3,6 +3,7 @@
 The runs are real ones, on a real worker. Their models are scripted.
 """
 
+import asyncio
 import re
 import shutil
 import sys
@@ -15,14 +16,17 @@ from playwright.sync_api import sync_playwright
 
 from stepwell import (
     Approvers,
+    Flow,
     Limits,
     Memory,
     ModelReply,
     ToolCall,
+    ToolError,
     Usage,
     ask_user,
     define_agent,
     define_tool,
+    define_workflow,
     usd,
 )
 from stepwell.testing import scripted_model
@@ -137,6 +141,32 @@ invoicing = desk(
 )
 
 
+@define_tool(effects="write", needs_approval=lambda call: call.cents > 100_000)
+def pay_vendor(vendor: str, cents: int) -> int:
+    """Pay a vendor."""
+    time.sleep(0.2)
+    if vendor == "Cedar Print":
+        raise ToolError("The account is closed.")
+    return cents
+
+
+@define_workflow(tools=[pay_vendor], agents=[researcher])
+async def payables(bills: dict[str, int], flow: Flow) -> int:
+    """Check each bill against the policies, and pay it."""
+
+    async def settle(vendor, cents):
+        await flow.delegate(researcher, f"May we pay {vendor}?")
+        return await flow.call(pay_vendor, vendor=vendor, cents=cents)
+
+    paid = await asyncio.gather(*map(settle, bills, bills.values()), return_exceptions=True)
+    return sum(one for one in paid if isinstance(one, int))
+
+
+def pay_bills(api):
+    bills = {"Alder Paper": 12_000, "Birch Freight": 240_000, "Cedar Print": 8_950, "Elm": 31_000}
+    return api.waiting("payables", {"bills": bills})[0].id
+
+
 def fill(api):
     """Return the id of a finished run, and of an approval."""
     for name, limit, period in [
@@ -186,10 +216,12 @@ def staged():
 def take_pictures(folder):
     with staged() as (api, browser):
         run, approval = fill(api)
+        workflow = pay_bills(api)
         for name, token, route, ready, width, height in [
             ("console-schedules", "root", "schedules", ":enabled:text('Pause')", 1280, 560),
             ("console", "finance", f"approvals/{approval}", DECIDABLE, 1280, 860),
             ("console-run", "finance", f"runs/{run}", ".figures:not(:has-text('…'))", 1360, 900),
+            ("console-workflow", "root", f"runs/{workflow}", ".tabs :text('Done6')", 1280, 860),
             ("console-phone", "finance", f"approvals/{approval}", DECIDABLE, 390, 780),
         ]:
             size = {"width": width, "height": height}

@@ -4,6 +4,8 @@ import { count } from "./core/format.js";
 import { html } from "./core/view.js";
 import { Agents } from "./pages/agents.js";
 import { Inbox } from "./pages/approvals/inbox.js";
+import { BatchPage } from "./pages/batches/batch.js";
+import { Batches } from "./pages/batches/list.js";
 import { Budgets } from "./pages/budgets.js";
 import { Fleet } from "./pages/fleet.js";
 import { Runs } from "./pages/runs/list.js";
@@ -20,7 +22,9 @@ const trouble = ({ workers, queues }) => (!workers.length || queues.some((queue)
   && html`<span class="counter bad" title="A worker is missing">!</span>`;
 
 // The key makes another run's page a new one, with nothing left of the last.
-const RunOrRuns = ({ id, query }) => (id ? html`<${RunPage} key=${id} id=${id} />` : html`<${Runs} query=${query} />`);
+const RunOrRuns = ({ id, query }) => (id ? html`<${RunPage} key=${id} id=${id} query=${query} />` : html`<${Runs} query=${query} />`);
+
+const Batch = ({ query }) => html`<${BatchPage} key=${query.name} query=${query} />`;
 
 const Session = ({ query }) =>
   html`<${SessionPage} key=${JSON.stringify([query.agent, query.id, query.user_id])} query=${query} />`;
@@ -29,6 +33,7 @@ const Session = ({ query }) =>
 export const SECTIONS = [
   { name: "approvals", label: "Approvals", Page: Inbox, mark: pending },
   { name: "runs", label: "Runs", Page: RunOrRuns },
+  { name: "batches", label: "Batches", Page: Batches },
   { name: "sessions", label: "Sessions", Page: Sessions },
   { name: "schedules", label: "Schedules", Page: Schedules },
   { name: "budgets", label: "Budgets", Page: Budgets },
@@ -36,6 +41,6 @@ export const SECTIONS = [
   { name: "fleet", label: "Fleet", Page: Fleet, mark: trouble },
 ];
 
-const UNLISTED = [{ name: "session", under: "sessions", Page: Session }];
+const UNLISTED = [{ name: "session", under: "sessions", Page: Session }, { name: "batch", under: "batches", Page: Batch }];
 
 export const PAGES = new Map([...SECTIONS, ...UNLISTED].map((page) => [page.name, page]));

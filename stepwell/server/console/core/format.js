@@ -14,7 +14,8 @@ export const shortId = (id) => id.slice(0, 12);
 
 export const sum = (numbers) => numbers.reduce((total, one) => total + one, 0);
 
-export const tokens = (usage) => sum(Object.values(usage));
+/** `long_cache_write_tokens` is left out, since it is a part of `cache_write_tokens`. */
+export const tokens = (usage) => usage.input_tokens + usage.output_tokens + usage.cache_read_tokens + usage.cache_write_tokens;
 
 const inDollars = (micros, least, most) =>
   `$${(micros / 1e6).toLocaleString("en-US", { minimumFractionDigits: least, maximumFractionDigits: most })}`;

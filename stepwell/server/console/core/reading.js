@@ -17,7 +17,8 @@ export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
  * Read `route` again and again. It returns { data, problem, refresh }. `data` is only ever a reply
  * to this very route and query: when they change, it is undefined until the new reply is in.
  *
- * A null `route` reads nothing. `every` gives the pause after a reply, or null if it can't change.
+ * A null `route` reads nothing. `every`, given a reply and the ms that it took, gives the pause after
+ * it, or null if it can't change.
  * A tab that is out of sight reads nothing, unless `evenIfHidden`.
  */
 export function useRead(route, query, { every = () => REFRESH_MS, evenIfHidden = false } = {}) {
@@ -33,6 +34,7 @@ export function useRead(route, query, { every = () => REFRESH_MS, evenIfHidden =
       const woken = new Promise((resolve) => {
         wake.current = resolve;
       });
+      const began = performance.now();
       let problem;
       try {
         data = await api.get(asked, signal);
@@ -42,7 +44,7 @@ export function useRead(route, query, { every = () => REFRESH_MS, evenIfHidden =
       }
       if (signal.aborted) return;
       setRead({ asked, data, problem });
-      const pause = problem ? REFRESH_MS : every(data);
+      const pause = problem ? REFRESH_MS : every(data, performance.now() - began);
       const isPaused = pause === null || (document.hidden && !evenIfHidden);
       await Promise.all([sleep(LEAST_GAP_MS), isPaused ? woken : Promise.race([woken, sleep(pause)])]);
     }

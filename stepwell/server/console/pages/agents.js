@@ -45,13 +45,15 @@ function Agent({ agent }) {
     <li class="agent" data-key=${agent.name}>
       <div class="line">
         <h2>${agent.name}</h2><span class="lead">version ${agent.version}</span>
+        ${agent.is_workflow && html`<${Badge} tone="accent">Workflow<//>`}
         ${!isServed && html`<${Badge} tone="bad">No worker<//>`}
       </div>
       <div class="lead"><${Prose} text=${agent.description} /></div>
       <${Facts} pairs=${[
         [agent.models.length > 1 ? "Model, then fallbacks" : "Model", chips(agent.models)],
         ["Delegates to", chips(agent.delegates)],
-        ["Sessions", agent.session_scope === "user" ? "One user's" : "Shared"],
+        ["Hands off to", chips(agent.handoffs)],
+        ["Sessions", !agent.is_workflow && (agent.session_scope === "user" ? "One user's" : "Shared")],
       ]} />
       ${agent.tools.length > 0 && html`<ul class="tools" aria-label="Tools">${agent.tools.map(tool)}</ul>`}
       <details class="fold">

@@ -1,6 +1,7 @@
 // What a run waits for, in words.
 
 import { html } from "../core/view.js";
+import { FLOW_WAIT } from "./calls.js";
 import { spelt } from "./values.js";
 import { When } from "./widgets.js";
 
@@ -10,7 +11,7 @@ const KINDS = {
   doubt: (tool) => [`a decision on ${tool}, which is in doubt`, "expires"],
   question: (question) => [`an answer to “${question}”`, "expires"],
   notification: (topic) => [`a notification on ${topic}`, "times out"],
-  sleep: (tool) => [`the time that ${tool} set`, "goes on"],
+  sleep: (tool) => [`the time that ${tool === FLOW_WAIT ? "the workflow" : tool} set`, "goes on"],
   budget: (name) => [`the budget ${name}, which is spent`, "gives up"],
   start: () => ["its start", "starts"],
   delegate: (agent) => [`its delegate ${agent}`],

@@ -1,10 +1,18 @@
 // How calls, their steps and their requests name one another, and what a decision is called.
 //
-// The call call_RUN_2_1 is the step t2_1 of run_RUN, and is listed as apr_RUN_2_1_1, apr_RUN_2_1_2...
+// The step t2_1 of run_RUN is listed as apr_RUN_2_1_1, apr_RUN_2_1_2... Its call is call_FIRST_2_1, named
+// after the first run of a line of resumes. So a request and a call are matched by their step.
 
-export const callOf = (approvalId) => approvalId.replace(/^apr_(.*)_\d+$/, "call_$1");
+/** What all the listings of one call in one run share. */
+export const requestOf = (approvalId) => approvalId.replace(/_\d+$/, "");
 
-export const stepOf = (callId) => `t${callId.split("_").slice(2).join("_")}`;
+/** The step of a call's id, or of an approval's. */
+export const stepOf = (id) => `t${id.split("_").slice(2, 4).join("_")}`;
+
+/** The name of a workflow's call that is only a wait. */
+export const FLOW_WAIT = "flow:wait";
+
+export const isSummary = (step) => /^s\d/.test(step.id);
 
 export const statusOf = (step) => (step.kind === "wait" && !step.ended_at ? "waiting" : step.status);
 

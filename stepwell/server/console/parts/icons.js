@@ -6,6 +6,7 @@ const CIRCLE = "M12 3a9 9 0 1 0 0 18a9 9 0 0 0 0-18z";
 const PATHS = {
   approvals: "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5",
   runs: "M4 6h9M8 12h12M6 18h8",
+  batches: "M12 4l9 4.5l-9 4.5l-9-4.5zM3 12.5l9 4.5l9-4.5M3 16.5l9 4.5l9-4.5",
   sessions: "M4 5h16v11H10l-4 4v-4H4zM8 9h8M8 12.5h5",
   schedules: "M4 6h16v14H4zM4 10.5h16M8 3.5V7M16 3.5V7",
   budgets: `${CIRCLE}M14.5 9.5c-.5-1.7-5-1.8-5 .4c0 2.6 5.2 1.2 5.2 4c0 2.4-4.9 2.3-5.4.3M12 6.5v1.5M12 16v1.5`,
@@ -16,6 +17,8 @@ const PATHS = {
   tool: "M5 7l5 5l-5 5M13 18h6",
   delegate: "M6 4v7a4 4 0 0 0 4 4h9M15 11l4 4l-4 4",
   wait: `${CIRCLE}M12 7.5V12l3 2`,
+  resume: "M8 5l11 7l-11 7z",
+  fork: "M7 4v16M7 14c0-4 10-2 10-7V4",
   check: "M5 12.5l4.5 4.5L19 7.5",
   cross: "M6 6l12 12M18 6L6 18",
   edit: "M4 20l1-4.5L16 4.5l3.5 3.5L8.5 19z",

@@ -1,5 +1,6 @@
 // Tables, filters and pages of a list. Filters and pages are links: the address holds them.
 
+import { count, words } from "../core/format.js";
 import { useVisit } from "../core/identity.js";
 import { address, go, route } from "../core/route.js";
 import { html, useEffect, useRef, useState } from "../core/view.js";
@@ -31,6 +32,15 @@ export function AgentFilter() {
   const options = [["", "All agents"], ...[...names].map((name) => [name, name])];
   return html`<${ChoiceFilter} name="agent" label="Agent" options=${options} />`;
 }
+
+/** `counts` are [status, number], and `all` is their whole. A number that is 0 or null is not shown. */
+export const StatusTabs = ({ counts, all, chosen, linkTo }) => html`
+  <nav class="tabs" aria-label="Status">
+    ${[[undefined, all], ...counts].map(([status, number]) => html`
+      <a href=${linkTo(status)} aria-current=${status === chosen ? "true" : undefined}>
+        ${words(status ?? "all")}${number > 0 && html`<span>${count(number)}</span>`}
+      </a>`)}
+  </nav>`;
 
 /** It applies once the typing pauses. */
 export function TextFilter({ name, label }) {

@@ -7,7 +7,7 @@ import { html } from "../core/view.js";
 import { Icon } from "./icons.js";
 
 const TONES = {
-  good: ["succeeded", "ok"],
+  good: ["succeeded", "ok", "done"],
   busy: ["running", "retrying"],
   warn: ["waiting", "write", "host"],
   bad: ["failed", "blocked", "error", "rejected"],
@@ -22,6 +22,8 @@ export const Badge = ({ status, tone = toneOf(status), children }) =>
 export const When = ({ at }) => html`<time datetime=${at} title=${new Date(at).toLocaleString()}>${relative(at)}</time>`;
 
 export const runAddress = (id) => path`#/runs/${id}`;
+
+export const batchAddress = (name) => address("batch", { name });
 
 export const RunLink = ({ id, children }) =>
   html`<a href=${runAddress(id)}>${children ?? html`<code>${shortId(id)}</code>`}</a>`;
@@ -47,9 +49,9 @@ export const Card = ({ title, aside, children }) => html`
 export const Empty = ({ icon, title, children }) => html`
   <div class="empty"><span class="emblem"><${Icon} name=${icon} /></span><h2>${title}</h2><p>${children}</p></div>`;
 
-export const Notice = ({ tone, title, action, children }) => html`
+export const Notice = ({ tone, icon, title, action, children }) => html`
   <div class="notice ${tone}">
-    <${Icon} name=${["warn", "busy"].includes(tone) ? "wait" : "alert"} />
+    <${Icon} name=${icon ?? (["warn", "busy"].includes(tone) ? "wait" : "alert")} />
     <div><strong>${title}</strong>${children}</div>
     ${action}
   </div>`;

@@ -3,7 +3,7 @@
 import { useRead } from "../../core/reading.js";
 import { address, go, usePage } from "../../core/route.js";
 import { html, useEffect, useListener } from "../../core/view.js";
-import { callOf } from "../../parts/calls.js";
+import { requestOf } from "../../parts/calls.js";
 import { Icon } from "../../parts/icons.js";
 import { AgentFilter, ChoiceFilter, Filters, filtered, listQuery, Pager, TextFilter } from "../../parts/lists.js";
 import { gist, spelt } from "../../parts/values.js";
@@ -18,7 +18,7 @@ export function Inbox({ id, query }) {
   const list = useRead("approvals", listQuery(query, ...FILTERS));
   const items = list.data?.items ?? [];
   const linkTo = (one) => address(`approvals/${one.id}`, query);
-  const isOpen = (one) => id !== undefined && one.call_id === callOf(id);
+  const isOpen = (one) => id !== undefined && requestOf(one.id) === requestOf(id);
   usePage("Approvals", Boolean(id || list.data));
 
   useEffect(() => {
@@ -66,7 +66,7 @@ export function Inbox({ id, query }) {
       ${id && html`
         <div class="detail stack">
           <${BackLink} href=${address("approvals", query)}>All requests<//>
-          <${Request} key=${callOf(id)} id=${id} linkAfter=${linkAfter} onChange=${list.refresh} />
+          <${Request} key=${requestOf(id)} id=${id} linkAfter=${linkAfter} onChange=${list.refresh} />
         </div>`}
     </div>`;
 }

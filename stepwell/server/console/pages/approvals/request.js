@@ -10,12 +10,13 @@ import { Problem } from "../../core/problem.js";
 import { REFRESH_MS, useRead } from "../../core/reading.js";
 import { readRoute } from "../../core/route.js";
 import { html, useEffect, useState } from "../../core/view.js";
-import { callOf, verdict } from "../../parts/calls.js";
+import { FLOW_WAIT, requestOf, stepOf, verdict } from "../../parts/calls.js";
 import { FilesIn } from "../../parts/files.js";
 import { Transcript } from "../../parts/transcript.js";
 import { spelt, Value } from "../../parts/values.js";
 import { Button, Card, Facts, RunLink, SessionLink, Unread, When } from "../../parts/widgets.js";
 import { MissingWorkers } from "../../parts/workers.js";
+import { useOverview } from "../runs/overview.js";
 import { kindOf } from "./kinds.js";
 import { Outcome, Voted } from "./outcome.js";
 import { hasVoted } from "./votes.js";
@@ -49,7 +50,7 @@ export function Request({ id, linkAfter, onChange }) {
   const { api, agents, me } = useVisit();
   const read = useRead(path`approvals/${id}/progress`, {}, { every: pauseAfter });
   const runId = read.data?.request.run_id;
-  const run = useRead(runId && path`runs/${runId}`, {}, { every: ({ outcome }) => (outcome ? null : REFRESH_MS) });
+  const run = useOverview(runId, { step: stepOf(id) });
   const [sent, setSent] = useState(null);
   const progress = caughtUp(read.data, sent, me);
   useEffect(() => {
@@ -61,7 +62,7 @@ export function Request({ id, linkAfter, onChange }) {
 
   /** Decide on `shown`, which is what the person read. The server refuses if that has changed. */
   async function decide(shown, verb, body) {
-    if (callOf(readRoute().id ?? "") !== shown.call_id) throw new Problem("Another request was opened, so nothing was sent.");
+    if (requestOf(readRoute().id ?? "") !== requestOf(shown.id)) throw new Problem("Another request was opened, so nothing was sent.");
     try {
       const seen = shown.fingerprint;
       setSent({ seen, decision: await api.send("POST", path`approvals/${shown.id}/${verb}`, { ...body, seen }) });
@@ -89,7 +90,7 @@ export function Request({ id, linkAfter, onChange }) {
       <header>
         <p class="lead">${request.agent} ${decision ? kind.asked : kind.asks}</p>
         ${!decision && kind.badge}
-        <h2><code>${request.tool}</code></h2>
+        <h2>${request.tool === FLOW_WAIT ? "A question" : html`<code>${request.tool}</code>`}</h2>
         ${!kind.Subject && html`<p class="lead purpose">${tool?.description.split("\n")[0]}</p>`}
       </header>
       <div class="body stack">
@@ -108,7 +109,7 @@ export function Request({ id, linkAfter, onChange }) {
     </section>
     ${["queued", "running"].includes(progress.stage) && run.data && html`<${MissingWorkers} runs=${[run.data]} />`}
     ${run.data ? html`
-      <${Card} title="Conversation" aside=${html`<${SessionLink} run=${run.data} />`}>
+      <${Card} title=${run.data.is_workflow ? "The workflow's call" : "Conversation"} aside=${html`<${SessionLink} run=${run.data} />`}>
         <${Transcript} messages=${run.data.messages} agent=${run.data.agent} run=${run.data} asked=${request.call_id} />
       <//>` : html`<${Unread} read=${run} />`}`;
 }

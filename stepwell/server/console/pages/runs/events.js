@@ -15,7 +15,7 @@ function after(heard, { number, type, data, at }) {
   return { ...heard, number, pauses, endedAt: type === "run.completed" ? at : null };
 }
 
-/** Follow a run, and return { draft, endedAt, pauses }. `onChange` is called when more than text has come. */
+/** Follow a run, and return { draft, pauses }. `onChange` is called when more than text has come. */
 export function useEvents(runId, onChange) {
   const { api } = useVisit();
   const heard = useRef({ number: 0, draft: "", endedAt: null, pauses: [] });

@@ -1,11 +1,11 @@
 import { path } from "../../core/api.js";
-import { count, dollars, shortId, sum, tokens, words } from "../../core/format.js";
+import { count, dollars, shortId, sum, tokens } from "../../core/format.js";
 import { useVisit } from "../../core/identity.js";
 import { useRead } from "../../core/reading.js";
 import { address, usePage } from "../../core/route.js";
 import { html } from "../../core/view.js";
 import { Awaiting } from "../../parts/awaited.js";
-import { AgentFilter, Filters, filtered, listQuery, Pager, Table, TextFilter } from "../../parts/lists.js";
+import { AgentFilter, Filters, filtered, listQuery, Pager, StatusTabs, Table, TextFilter } from "../../parts/lists.js";
 import { spelt } from "../../parts/values.js";
 import { Badge, Empty, Heading, RunLink, runAddress, Unread, When } from "../../parts/widgets.js";
 import { isStranded, MissingWorkers } from "../../parts/workers.js";
@@ -23,7 +23,10 @@ export function RunStatus({ run }) {
 const Name = ({ run, waits: [first, ...others] }) => html`
   <${RunLink} id=${run.id}>${run.agent}<//>
   ${run.parent_run_id && html`<small class="child">delegate</small>`}
-  ${first && html`<small class="awaited"><${Awaiting} one=${first} />${others.length > 0 && ` · and ${count(others.length)} more`}</small>`}`;
+  ${run.resumed_from ? html`<small class="child">resume</small>` : run.forked_from && html`<small class="child">fork</small>`}
+  ${run.resumed_as && html`<small class="child">resumed</small>`}
+  ${run.current_agent !== run.agent && html`<small class="child">handed to ${run.current_agent}</small>`}
+  ${first && html`<small class="awaited"><${Awaiting} one=${first} />${others.length > 0 && ` · and ${run.is_workflow ? "" : `${count(others.length)} `}more`}</small>`}`;
 
 const COLUMNS = [
   ["Agent", "main", (run) => html`<${Name} run=${run} waits=${run.waiting_for} />`],
@@ -35,7 +38,7 @@ const COLUMNS = [
   ["Submitted", "when number dim", (run) => html`<${When} at=${run.created_at} />`],
 ];
 
-const RunTable = ({ runs }) => html`
+export const RunTable = ({ runs }) => html`
   <div class="card rows"><${Table} columns=${COLUMNS} rows=${runs} keyOf=${(run) => run.id} link=${(run) => runAddress(run.id)} /></div>`;
 
 export function Runs({ query }) {
@@ -77,11 +80,8 @@ function Statuses({ query }) {
   const { runs } = useVisit().fleet;
   // The counts are the whole fleet's, so they would mislead under a filter.
   const isCounted = !query.agent && !query.user_id;
+  const counts = Object.entries(runs).map(([status, number]) => [status, isCounted ? number : null]);
   return html`
-    <nav class="tabs" aria-label="Status">
-      ${[[undefined, sum(Object.values(runs))], ...Object.entries(runs)].map(([status, number]) => html`
-        <a href=${filtered({ status })} aria-current=${status === query.status ? "true" : undefined}>
-          ${words(status ?? "all")}${isCounted && number > 0 && html`<span>${count(number)}</span>`}
-        </a>`)}
-    </nav>`;
+    <${StatusTabs} counts=${counts} all=${sum(counts.map(([, number]) => number))} chosen=${query.status}
+      linkTo=${(status) => filtered({ status })} />`;
 }

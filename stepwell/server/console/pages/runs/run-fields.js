@@ -26,7 +26,7 @@ export function readRun(values, agents, fixed) {
     agent: values.agent,
     input: readDraft(draftFor(values, agent), "input"),
     user_id: fixed?.user_id ?? (values.user_id.trim() || null),
-    session_id: fixed?.session_id ?? (values.session_id.trim() || null),
+    session_id: fixed?.session_id ?? ((!agent.is_workflow && values.session_id.trim()) || null),
     budgets: values.budgets.split(",").map((one) => one.trim()).filter(Boolean),
     limits: cap ? { max_cost_micros: about("cap", () => parseDollars(cap)) } : null,
   };
@@ -50,7 +50,7 @@ export function RunFields({ values, onValues, fixed }) {
       onDraft=${(changed) => onValues({ ...values, inputs: { ...values.inputs, [shapeOf(agent)]: changed } })} />
     <div class="columns">
       ${fieldFor("user_id", "User id")}
-      ${fieldFor("session_id", "Session id")}
+      ${!agent.is_workflow && fieldFor("session_id", "Session id")}
       ${fieldFor("budgets", "Budgets", { placeholder: "one, another" })}
       ${fieldFor("cap", "Cost limit, in $", { inputmode: "decimal" })}
     </div>`;

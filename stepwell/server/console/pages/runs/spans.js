@@ -1,7 +1,7 @@
 // Where a run's time went: its steps, its waits and pauses, and the time in which it had none.
 
 import { awaitedThing } from "../../parts/awaited.js";
-import { callOf, statusOf, stepOf, verdict } from "../../parts/calls.js";
+import { isSummary, statusOf, stepOf, verdict } from "../../parts/calls.js";
 
 // Anything shorter is only a step's way to a worker.
 const LEAST_IDLE_MS = 300;
@@ -12,17 +12,17 @@ const byStart = (one, other) => one.start - other.start;
 function waitsForPeople(run, steps, now) {
   const tries = Map.groupBy(steps, (step) => step.id);
   const replies = steps.filter((step) => step.kind === "model");
-  const tools = new Map(run.messages.flatMap((message) => message.calls.map((call) => [call.id, call.name])));
+  const tools = new Map(run.messages.flatMap((message) => message.calls.map((call) => [stepOf(call.id), call.name])));
   const lastDecided = new Map();
   // A question is a step already.
-  const asked = new Map(steps.filter((step) => step.kind === "wait").map((step) => [step.call_id, step.start]));
-  const isQuestion = (one) => asked.get(callOf(one.approval_id)) <= (one.at ? Date.parse(one.at) : Infinity);
+  const asked = new Map(steps.filter((step) => step.kind === "wait").map((step) => [step.id, step.start]));
+  const isQuestion = (one) => asked.get(stepOf(one.approval_id)) <= (one.at ? Date.parse(one.at) : Infinity);
   const requests = [...run.decisions, ...run.pending_approvals.map((id) => ({ approval_id: id }))];
   return requests.filter((one) => !isQuestion(one)).map((one) => {
-    const [call, end] = [callOf(one.approval_id), one.at ? Date.parse(one.at) : now];
+    const [call, end] = [stepOf(one.approval_id), one.at ? Date.parse(one.at) : now];
     // A call that is refused ends with its decision, without having started.
     const hasEnded = (step) => !step.isLive && step.end <= end && step.start < end;
-    const earlier = [replies.findLast(hasEnded), tries.get(stepOf(call))?.findLast(hasEnded)];
+    const earlier = [replies.findLast(hasEnded), tries.get(call)?.findLast(hasEnded)];
     const start = Math.max(Date.parse(run.created_at), lastDecided.get(call) ?? 0, ...earlier.map((step) => step?.end ?? 0));
     lastDecided.set(call, end);
     const name = one.at ? verdict(one) : `Waiting on ${tools.get(call) ?? "a person"}`;
@@ -42,6 +42,7 @@ function pausesForMoney(pauses, now) {
 function spanOf(step, now) {
   const start = Date.parse(step.started_at);
   const span = { ...step, start, end: Math.max(start, step.ended_at ? Date.parse(step.ended_at) : now), isLive: !step.ended_at };
+  if (isSummary(step)) return { ...span, name: `Summary by ${step.name}` };
   if (!step.awaited) return span;
   const name = `${span.isLive ? "Waiting" : "Waited"} for ${awaitedThing(step.awaited)}`;
   // The error is that of a refusal, and is old news once the wait is over.
@@ -73,7 +74,9 @@ export function spansOf(run, now, pauses, depth = 0) {
   const children = new Map(run.children.map((child) => [child.id, child]));
   return [...busy, ...idleTimes(run, busy, now)].sort(byStart).flatMap((span) => {
     const child = children.get(span.child_run_id);
-    return child ? [{ ...span, depth, cost_micros: child.cost_micros }, ...spansOf(child, now, [], depth + 1)] : [{ ...span, depth }];
+    // A workflow's calls are on its own page.
+    const within = child && !child.is_workflow ? spansOf(child, now, [], depth + 1) : [];
+    return child ? [{ ...span, depth, cost_micros: child.cost_micros }, ...within] : [{ ...span, depth }];
   });
 }
 

@@ -2,14 +2,17 @@
 
 import { count, dollars, duration, tokens, words } from "../../core/format.js";
 import { html, useMemo, useState } from "../../core/view.js";
+import { isSummary } from "../../parts/calls.js";
 import { Icon } from "../../parts/icons.js";
 import { spelt } from "../../parts/values.js";
 import { Button, RunLink, toneOf } from "../../parts/widgets.js";
+import { ForkHere } from "./restarts.js";
 import { scaleFor, spansOf } from "./spans.js";
 
 const ROWS_AT_ONCE = 200;
 
-export function Timeline({ run, pauses }) {
+/** With `onFork`, one of the run's own steps is being picked. */
+export function Timeline({ run, pauses, onFork }) {
   const [most, setMost] = useState(ROWS_AT_ONCE);
   const [spans, { place, isCut }] = useMemo(() => {
     const all = spansOf(run, Date.now(), pauses);
@@ -18,7 +21,7 @@ export function Timeline({ run, pauses }) {
   if (!spans.length) return html`<p class="quiet">${run.outcome ? "It ended before its first step." : "No step has started yet."}</p>`;
   return html`
     <ol class="timeline">
-      ${spans.slice(0, most).map((span) => html`<${Row} span=${span} from=${place(span.start)} to=${place(span.end)} />`)}
+      ${spans.slice(0, most).map((span) => html`<${Row} span=${span} from=${place(span.start)} to=${place(span.end)} onFork=${onFork} />`)}
     </ol>
     ${spans.length > most && html`
       <p class="footnote">
@@ -27,7 +30,7 @@ export function Timeline({ run, pauses }) {
     ${isCut && html`<p class="footnote">Long waits are drawn shorter than they were.</p>`}`;
 }
 
-function Row({ span, from, to }) {
+function Row({ span, from, to, onFork }) {
   const isRemarkable = !span.isLive && !["ok", "succeeded", "waiting"].includes(span.status);
   const remark = span.error ?? (isRemarkable && words(span.status));
   const used = span.usage && tokens(span.usage);
@@ -45,5 +48,6 @@ function Row({ span, from, to }) {
         ${span.cost_micros > 0 && `${span.unconfirmed ? "≤ " : ""}${dollars(span.cost_micros)}`}
       </span>
       ${remark && html`<p class="remark">${spelt(remark)}</p>`}
+      ${onFork && span.id && span.depth === 0 && !isSummary(span) && html`<${ForkHere} step=${span.id} name=${span.name} onFork=${onFork} />`}
     </li>`;
 }

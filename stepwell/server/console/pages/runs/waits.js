@@ -14,6 +14,8 @@ import { Prose, spelt } from "../../parts/values.js";
 import { Button, Notice, RunLink } from "../../parts/widgets.js";
 
 const MOST_SHOWN = 8;
+// Each of a workflow's waits is in its timeline too, with the same buttons.
+const MOST_OF_A_WORKFLOW = 2;
 // In seconds. If no wait takes it, it must not lie there for the next one on the topic.
 const NOT_KEPT = 0.001;
 
@@ -22,6 +24,9 @@ export function Waits({ run, tree, onChange }) {
   const [notified, setNotified] = useState(null);
   const waits = tree.flatMap((owner) => owner.waiting_for.filter(({ kind }) => kind !== "delegate")
     .map((one) => ({ ...one, owner, key: `${owner.id} ${one.step}` })));
+  const most = run.is_workflow ? MOST_OF_A_WORKFLOW : MOST_SHOWN;
+  // Only some of a workflow's waits come with it.
+  const others = run.is_workflow ? "others" : `${count(waits.length - most)} more`;
 
   function actionFor(one) {
     if (one.id) {
@@ -32,15 +37,15 @@ export function Waits({ run, tree, onChange }) {
     return one.kind === "notification" && can("notify") && html`<${Button} onClick=${() => setNotified(one)}>Notify<//>`;
   }
   return html`
-    ${waits.slice(0, MOST_SHOWN).map((one) => html`<${Wait} key=${one.key} one=${one} isOwn=${one.owner === run} action=${actionFor(one)} />`)}
-    ${waits.length > MOST_SHOWN && html`<p class="lead">And ${count(waits.length - MOST_SHOWN)} more, which the timeline has.</p>`}
+    ${waits.slice(0, most).map((one) => html`<${Wait} key=${one.key} one=${one} isOwn=${one.owner === run} action=${actionFor(one)} />`)}
+    ${waits.length > most && html`<p class="lead">And ${others}, which the timeline has.</p>`}
     ${notified && html`
       <${Notify} wait=${notified} isOver=${!waits.some(({ key }) => key === notified.key)} onSent=${onChange}
         onClose=${() => setNotified(null)} />`}`;
 }
 
 function Wait({ one, isOwn, action }) {
-  const step = one.owner.steps.findLast(({ id, kind }) => id === one.step && kind === "wait");
+  const step = one.owner.steps?.findLast(({ id, kind }) => id === one.step && kind === "wait");
   return html`
     <${Notice} tone="warn" title=${["Waiting for ", spelt(awaitedThing(one))]} action=${action}>
       <p>

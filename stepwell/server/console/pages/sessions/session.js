@@ -13,6 +13,7 @@ import { spelt, Value } from "../../parts/values.js";
 import { BackLink, Card, Empty, Heading, RunLink, Unread } from "../../parts/widgets.js";
 import { RunStatus } from "../runs/list.js";
 import { NewRunButton } from "../runs/new-run.js";
+import { useOverview } from "../runs/overview.js";
 
 const MESSAGES_A_PAGE = 200;
 const MOST_LIVE_TURNS = 3;
@@ -61,7 +62,7 @@ export function SessionPage({ query: { id = "", agent, user_id, cursor } }) {
 }
 
 function LiveTurn({ id }) {
-  const { data: run } = useRead(path`runs/${id}`);
+  const { data: run } = useOverview(id);
   return run && html`
     <${Card} title="Turn under way" aside=${html`<div class="line"><${RunLink} id=${id} /><${RunStatus} run=${run} /></div>`}>
       ${run.messages.length
