@@ -28,6 +28,7 @@ class Backend:
             raise
         self.client = AsyncClient.from_client(client)
         self.patient_store, self.locate_session = client._store, client.sessions._locate
+        self.catalogue = client._catalogue
         self.flower_url = flower_url
         self.stopping = asyncio.Event()
 

@@ -57,3 +57,5 @@ class AgentInfo(Struct, frozen=True):
     """Whether code drives it, and not a model."""
     handoffs: tuple[str, ...] = ()
     """The names of the agents that it may hand a run over to."""
+    streams_unguarded: bool = False
+    """Whether it streams all that its model writes, with no output guard and no stream guard."""

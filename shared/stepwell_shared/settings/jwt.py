@@ -44,7 +44,10 @@ class Jwt(Table):
     visible_tools: tuple[_Name, ...] = ()
     """The tools whose arguments and results end users see. Of others they see the name."""
     show_interim_text: bool = False
-    """Whether end users see what a model writes beside its calls, which no output guard checks."""
+    """Whether end users see what any model writes beside its calls, which no output guard checks.
+
+    Without it they see that of the agents that stream their text and have no guards on it.
+    """
     file_bytes_per_hour: int = Field(100 * 1024 * 1024, ge=0)
     """How many bytes of files each end user may send in an hour. 0 takes none."""
     budgets: tuple[_Name, ...] = Field((), max_length=16)

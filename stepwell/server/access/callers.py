@@ -1,9 +1,10 @@
 """Who is asking, and what exists for them. Every route that takes a name or an id asks here."""
 
 import asyncio
+import hashlib
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from stepwell.server.errors import Refused
 from stepwell_broker.files.allowances import use_allowance
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
+from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.records import read_run
 from stepwell_broker.runs.reports import RunSummary
 from stepwell_broker.submit.requests import keyed_by_user, submitter
@@ -43,6 +45,10 @@ class Caller:
     def view(self) -> View:
         return View()
 
+    def view_of(self, catalogue: Catalogue, agent: str) -> View:
+        """Return the view for the messages of an agent's runs and sessions. It blocks."""
+        return self.view
+
     @contextmanager
     def asking(self) -> Iterator[None]:
         """Hold while its request is served.
@@ -71,8 +77,15 @@ class Caller:
         """Return the user whose records are meant by a request that names `user_id`."""
         return user_id
 
-    def narrowed(self, wanted: Wanted) -> Wanted:
+    def narrowed(self, wanted: Wanted) -> Wanted | None:
+        """Return None if nothing of that kind exists for the caller."""
         return wanted
+
+    def check_choices(self, **given: object) -> None:
+        """Refuse these, unless they are None, to a caller who could learn something by them."""
+
+    def own_key(self, idempotency_key: str | None) -> str | None:
+        return idempotency_key
 
     def submit_options(self, agent: str, asked: Mapping[str, Any]) -> dict[str, Any]:
         return dict(asked)
@@ -106,6 +119,9 @@ class EndUser(Caller):
     def view(self) -> View:
         return EndUserView(self.settings)
 
+    def view_of(self, catalogue: Catalogue, agent: str) -> View:
+        return EndUserView(self.settings, _streamers(catalogue, agent))
+
     @contextmanager
     def submitting(self) -> Iterator[None]:
         try:
@@ -126,11 +142,25 @@ class EndUser(Caller):
             raise Refused(403, "user_id: it is that of the token. Leave it out.")
         return self.user_id
 
-    def narrowed(self, wanted: Wanted) -> Wanted:
-        if wanted.search is not None:
-            # It looks through tools' arguments, which could be guessed at word by word.
-            raise Refused(403, "search: an end user can't choose it. Leave it out.")
-        return replace(wanted, kind=wanted.kind or "question", user_id=self.whose(wanted.user_id))
+    def narrowed(self, wanted: Wanted) -> Wanted | None:
+        # It looks through tools' arguments, which could be guessed at word by word.
+        self.check_choices(search=wanted.search)
+        # Even an empty page has cursors, which tell whether anything matched.
+        if wanted.agent:
+            self.check_agent(wanted.agent)
+        own = replace(wanted, kind="question", user_id=self.whose(wanted.user_id))
+        return own if wanted.kind in (None, "question") else None
+
+    def check_choices(self, **given: object) -> None:
+        for name, value in given.items():
+            if value is not None:
+                raise _not_theirs_to_choose(name)
+
+    def own_key(self, idempotency_key: str | None) -> str | None:
+        """Or they could use up a key before the backend submits with it on their behalf."""
+        if idempotency_key is None:
+            return None
+        return END_USER_PREFIX + hashlib.sha256(idempotency_key.encode()).hexdigest()
 
     def submit_options(self, agent: str, asked: Mapping[str, Any]) -> dict[str, Any]:
         self.check_agent(agent)
@@ -142,7 +172,7 @@ class EndUser(Caller):
                 and name not in _THEIR_OPTIONS
                 and (name, value) != ("user_id", self.user_id)
             ):
-                raise Refused(403, f"{name}: an end user can't choose it. Leave it out.")
+                raise _not_theirs_to_choose(name)
         settings = self.settings
         return {name: asked[name] for name in _THEIR_OPTIONS & asked.keys()} | {
             "user_id": self.user_id,
@@ -195,6 +225,22 @@ class EndUser(Caller):
     def _owns(self, agent: str, user_id: str | None, is_derived: object) -> bool:
         """A delegate's run holds a call's arguments, and a fork is an operator's experiment."""
         return user_id == self.user_id and agent in self.settings.agents and not is_derived
+
+
+def _streamers(catalogue: Catalogue, agent: str) -> set[str]:
+    """Of an agent and those that it hands over to, named as in messages: itself as ""."""
+    names, found = [agent], set()
+    for name in names:
+        with suppress(StepwellError):
+            info = catalogue.require(name)
+            names += [one for one in info.handoffs if one not in names]
+            if info.streams_unguarded:
+                found.add("" if name == agent else name)
+    return found
+
+
+def _not_theirs_to_choose(name: str) -> Refused:
+    return Refused(403, f"{name}: an end user can't choose it. Leave it out.")
 
 
 def _hidden() -> StepwellError:

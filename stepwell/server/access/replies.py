@@ -80,7 +80,6 @@ class OwnQuestion(_Own):
     error: str | None
     requested_at: datetime
     expires_at: datetime
-    fingerprint: str
 
 
 class OwnQuestionPage(_Own):

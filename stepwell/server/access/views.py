@@ -4,7 +4,7 @@ It lists what passes. A new field, event or error is hidden until it is added he
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -69,7 +69,8 @@ class View:
     def message(self, message: Message) -> Message:
         return message
 
-    def messages(self, messages: Sequence[Message]) -> list[Message]:
+    def messages(self, messages: Sequence[Message], later: Sequence[Message] = ()) -> list[Message]:
+        """`later` are those that follow a page, and are not returned."""
         return list(messages)
 
     def shows_tool(self, name: str) -> bool:
@@ -101,19 +102,21 @@ class View:
 
 
 class EndUserView(View):
-    def __init__(self, settings: Jwt) -> None:
-        self._settings = settings
+    def __init__(self, settings: Jwt, streamers: Container[str] = ()) -> None:
+        """`streamers` are the agents whose every word goes out as it is written."""
+        self._settings, self._streamers = settings, streamers
 
     def shows_tool(self, name: str) -> bool:
         # Its arguments are a question to this user, and its result their answer.
         return name == ask_user.name or name in self._settings.visible_tools
 
     def message(self, message: Message) -> Message:
+        shows_interim_text = self._settings.show_interim_text or message.agent in self._streamers
         # A failed call's result may be an exception's text, or an approver's reason.
         is_hidden = message.is_error or (
             not self.shows_tool(message.name)
             if message.role == "tool"
-            else message.calls and not self._settings.show_interim_text
+            else message.calls and not shows_interim_text
         )
         calls = tuple(
             ToolCall(call.name, call.arguments if self.shows_tool(call.name) else {}, call.id)
@@ -124,8 +127,9 @@ class EndUserView(View):
             passed |= {"content": message.content, "files": message.files}
         return Message(calls=calls, **passed)
 
-    def messages(self, messages: Sequence[Message]) -> list[Message]:
-        return [self.message(one) for _, one in without_corrections(messages)]
+    def messages(self, messages: Sequence[Message], later: Sequence[Message] = ()) -> list[Message]:
+        valid = without_corrections([*messages, *later])
+        return [self.message(one) for place, one in valid if place < len(messages)]
 
     def event(self, event: Event) -> Event | None:
         if (names := _EVENTS.get(event.type)) is None:

@@ -80,7 +80,7 @@ Part = Text | Retraction | Whole | Result | Awaited | Pause | End
 
 class Reply:
     def __init__(self, thread: Thread, position: Position, open_calls: frozenset[str]) -> None:
-        self._thread, self._view = thread, thread.caller.view
+        self._thread, self._view = thread, thread.view
         self._store, self._run_id = thread.backend.patient_store, position.run_id
         self._start, self._unread = position.start, position.unread
         self._open = set(open_calls)

@@ -55,6 +55,7 @@ class Thread:
         self.caller, self.agent, self.id = caller, agent, id
         self.backend, self._store = backend, backend.patient_store
         self._client = backend.blocking_client
+        self.view = caller.view_of(backend.catalogue, agent)
         self._user_id = caller.whose(user_id or caller.user_id)
         with self._by_user():
             self._session, self._kept = backend.locate_session(agent, id, self._user_id)
@@ -97,7 +98,7 @@ class Thread:
         shown = [
             (message, run_id)
             for messages, run_id in parts
-            for message in self.caller.view.messages(in_call_order(messages))
+            for message in self.view.messages(in_call_order(messages))
             if not is_a_closing_note(message)
         ]
         return History(shown, position)

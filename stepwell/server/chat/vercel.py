@@ -166,7 +166,7 @@ def _finish(reason: str, status: str) -> Json:
 def _result(thread: Thread, message: Message) -> tuple[str, Json]:
     if message.is_error:
         return "output-error", {"errorText": message.content or FAILED, "providerExecuted": True}
-    output: Any = message.content if thread.caller.view.shows_tool(message.name) else None
+    output: Any = message.content if thread.view.shows_tool(message.name) else None
     if message.content.startswith(("{", "[")):
         # Python reads NaN, and writes what no browser reads.
         with suppress(ValueError, RecursionError):

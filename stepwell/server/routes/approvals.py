@@ -47,6 +47,8 @@ async def list_approvals(
     `search` is words, all of which must be in a call's tool, agent, user, input or error.
     """
     wanted = caller.narrowed(Wanted(run_id, agent, kind, user_id, search))
+    if wanted is None:
+        return {"items": [], "next": None, "previous": None}
     page = await client.approvals.list(**asdict(wanted)).page(cursor, limit)
     shown = await caller.approvals_in(store, page.items)
     return {**asdict(page), "items": [*map(caller.view.approval, shown)]}
@@ -98,6 +100,7 @@ async def reject(
     """Refuse the call, or decline the question. The model is told, and goes on."""
     await caller.check_approval(store, id)
     body = body or Rejection()
+    caller.check_choices(seen=body.seen)
     decision = await client.approvals.reject(
         id, actor=caller.name, reason=body.reason, groups=caller.groups, seen=body.seen
     )
@@ -111,6 +114,8 @@ async def answer(
 ) -> object:
     """Answer a question. An answer that doesn't fit is refused, and the question stays."""
     await caller.check_approval(store, id)
+    # A fingerprint is a digest of the call's arguments, so guesses at them could be tested.
+    caller.check_choices(seen=body.seen)
     decision = await client.approvals.answer(
         id, actor=caller.name, answer=body.answer, seen=body.seen
     )

@@ -51,10 +51,9 @@ async def submit_run(
     """Queue a run. The same `Idempotency-Key`, for one agent and user, gives the same run."""
     more = body.model_dump(include={"start_at", "if_busy", "files", "headers", "batch"})
     options = caller.submit_options(body.agent, body.options() | more)
+    key = caller.own_key(idempotency_key)
     with callers_trace(request), caller.submitting():
-        run = await client.submit(
-            body.agent, body.input, idempotency_key=idempotency_key, **options
-        )
+        run = await client.submit(body.agent, body.input, idempotency_key=key, **options)
     response.headers["Location"] = f"/v1/runs/{run.id}"
     return run
 
@@ -71,6 +70,10 @@ async def list_runs(
     limit: PageSize = PAGE_SIZE,
 ) -> object:
     """List runs, children included, newest first."""
+    # Even an empty page has a cursor, which tells whether anything matched.
+    caller.check_choices(batch=batch)
+    if agent:
+        caller.check_agent(agent)
     found = client.runs.list(agent, status, user_id=caller.whose(user_id), batch=batch)
     page = await found.page(cursor, limit)
     return {"items": [*map(caller.view.summary, caller.runs_in(page))], "next": page.next}
@@ -94,7 +97,9 @@ async def get_run(
     """Read a run in full: its messages, steps, decisions, children and outcome."""
     await caller.check_run(backend.patient_store, id)
     if isinstance(caller, EndUser):
-        return caller.view.report(await backend.client.run(id).inspect(children=False))
+        report = await backend.client.run(id).inspect(children=False)
+        view = await asyncio.to_thread(caller.view_of, backend.catalogue, report.agent)
+        return view.report(report)
     report = await backend.client.run(id).inspect(children=children)
     # Thousands of steps would hold up the loop.
     run = await asyncio.to_thread(replies.Run.model_validate, report, from_attributes=True)

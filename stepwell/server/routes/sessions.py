@@ -6,6 +6,7 @@ from fastapi import APIRouter
 
 from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
+from stepwell.server.access.callers import EndUser
 from stepwell.server.backend import Backend, TheBackend, TheClient
 from stepwell.server.errors import documented
 from stepwell.server.requests import AgentName, Cursor, History, Label, LabelInPath, PageSize
@@ -59,9 +60,14 @@ async def read_session(
     """Read the messages of a session's finished turns, oldest first."""
     caller.check_agent(agent)
     user_id = caller.whose(user_id)
-    page = await backend.client.sessions.messages(agent, id, user_id).page(cursor, limit)
+    messages = backend.client.sessions.messages(agent, id, user_id)
+    page = await messages.page(cursor, limit)
+    # Only the message after an answer shows that it was invalid.
+    is_cut = page.next and isinstance(caller, EndUser)
+    later = (await messages.page(page.next, 1)).items if is_cut else []
+    view = await asyncio.to_thread(caller.view_of, backend.catalogue, agent)
     head = await asyncio.to_thread(_head, backend, agent, id, user_id)
-    return {"items": caller.view.messages(page.items), "next": page.next, **head}
+    return {"items": view.messages(page.items, later), "next": page.next, **head}
 
 
 @router.post(

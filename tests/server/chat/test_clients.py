@@ -14,7 +14,7 @@ from tests.support.waiting import wait_for
 TRACKED = 'track(1042) = {"order": "1042", "city": "Oslo"}'
 ASK = "ask_user(Which colour?, ['red', 'blue'])"
 QUESTION = "question: Which colour?"
-DONE = "assistant: Done."
+DONE, ASIDE = "assistant: Done.", f"assistant: {INTERIM}"
 PARTIAL, WHOLE = f"assistant: {FIRST_WORDS}", f"assistant: {FIRST_WORDS}{LAST_WORDS}"
 
 only_vercel = pytest.mark.parametrize("open_page", ["vercel"], indirect=True)
@@ -44,7 +44,9 @@ def test_a_new_thread_loads_as_empty(open_page):
 @pytest.mark.parametrize("agent", ["helper", "team/helper"])
 def test_calls_show_by_name_and_only_a_listed_tool_s_in_full(open_page, agent):
     page, said = open_page(agent), "track+score crash"
-    lines = [f"user: {said}", TRACKED, "score() =", "crash() failed", DONE]
+    # What has been streamed with no guard is not taken back.
+    aside = [ASIDE] if agent == "team/helper" else []
+    lines = [f"user: {said}", *aside, TRACKED, "score() =", *aside, "crash() failed", DONE]
     for tab in (page.say(said).shows(*lines), page.reloaded().shows(*lines)):
         assert "SECRET" not in json.dumps(tab.look())
 
@@ -85,7 +87,7 @@ def test_a_failure_is_an_error_in_fixed_words(open_page):
 
 
 def test_an_end_user_waits_for_an_approval_through_a_reload(open_page, shop):
-    lines = ["user: track refund", TRACKED]
+    lines = ["user: track refund", ASIDE, TRACKED, ASIDE]
     page = open_page("team/helper").say("track refund")
     page = page.shows(*lines, "refund()", "awaited: refund", busy=True).reloaded()
     page.shows(*lines, "refund()", "awaited: refund", busy=True)
@@ -96,7 +98,7 @@ def test_an_end_user_waits_for_an_approval_through_a_reload(open_page, shop):
 @pytest.mark.parametrize("is_approved", [True, False])
 def test_staff_decide_an_approval_in_the_chat_itself(open_page, shop, is_approved):
     page, refund = open_page("cashier", **LEAD), "refund(SECRET account)"
-    lines = ["user: refund", f"assistant: {INTERIM}"]
+    lines = ["user: refund", ASIDE]
     page.say("refund").shows(*lines, refund, "your approval").do("decide", is_approved)
     wait_for(lambda: page.lines[-1] == DONE and not page.look()["isBusy"], "the answer")
     assert page.lines[:2] == lines and len(page.lines) == 4
@@ -108,9 +110,9 @@ def test_staff_decide_an_approval_in_the_chat_itself(open_page, shop, is_approve
 
 def test_a_question_ends_the_reply_and_its_answer_takes_it_up(open_page):
     page = open_page("team/helper").say("track ask score")
-    asked = ["user: track ask score", TRACKED, ASK, QUESTION]
+    asked = ["user: track ask score", ASIDE, TRACKED, ASIDE, ASK, QUESTION]
     page = page.shows(*asked).reloaded().shows(*asked).do("answer", "blue")
-    lines = [*asked[:2], f"{ASK} = blue", "score() =", f"{DONE} blue"]
+    lines = [*asked[:4], f"{ASK} = blue", ASIDE, "score() =", f"{DONE} blue"]
     page.shows(*lines).reloaded().shows(*lines)
 
 

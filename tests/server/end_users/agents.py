@@ -18,6 +18,7 @@ from stepwell import (
     ToolCall,
     Wait,
     ask_user,
+    blocklist,
     define_tool,
 )
 from stepwell.testing import scripted_model
@@ -184,3 +185,12 @@ brief = Memory(
 triage = agent("triage", [ToolCall("transfer_to_veteran", {})], handoffs=["veteran"], memory=brief)
 veteran = agent("veteran", ["Welcome."] * 9, stream=True)
 broken = agent("broken", [ModelError("rejected", "SECRET provider", billed=False)])
+screened = agent(
+    "screened", model=priced(), tools=TOOLS, stream=Stream(guards=[blocklist(["Let me look"])])
+)
+usher = agent(
+    "usher",
+    [ModelReply("SECRET aside", calls=[ToolCall("transfer_to_guide", {})])],
+    handoffs=["guide"],
+)
+guide = agent("guide", model=priced(), tools=TOOLS, stream=True)

@@ -222,6 +222,35 @@ def test_an_agent_that_is_not_listed_does_not_exist_nor_do_its_runs(shop):
     assert user.read("/v1/runs")["items"] == user.read("/v1/approvals")["items"] == []
 
 
+def test_no_cursor_tells_of_a_hidden_run_or_approval(shop):
+    user = User(shop)
+    for _ in range(2):
+        shop.waiting("backoffice", "refund", user_id=user.id, budgets=[BUDGET])
+    for path in ("/v1/runs", "/v1/approvals"):
+        assert refusal(user.ask("GET", path, params={"agent": "backoffice", "limit": 1}))[0] == 404
+    assert refusal(user.ask("GET", "/v1/runs", params={"batch": "suspects"}))[0] == 403
+    nothing = {"items": [], "next": None, "previous": None}
+    assert user.read("/v1/approvals", kind="approval", limit=1) == nothing
+
+
+def test_a_question_has_no_digest_by_which_to_guess_its_tool_s_arguments(shop):
+    user = User(shop)
+    asked = shop.fleet.approvals(user.submit("helper", "locate"))[0]
+    path = f"/v1/approvals/{asked.id}"
+    assert asked.fingerprint not in str([user.read(path), user.read("/v1/approvals")])
+    for verb, body in (("answer", {"answer": {"city": "Oslo"}}), ("reject", {})):
+        for seen in (asked.fingerprint, "a guess"):
+            assert refusal(user.ask("POST", f"{path}/{verb}", json=body | {"seen": seen}))[0] == 403
+
+
+def test_an_idempotency_key_is_neither_another_user_s_nor_the_backend_s(shop):
+    ana, ben = User(shop), User(shop)
+    request = {"json": {"agent": "echo", "input": "hi"}, "headers": {"Idempotency-Key": "order-7"}}
+    first, again, other = (one.ask("POST", "/v1/runs", **request).json() for one in (ana, ana, ben))
+    ours = shop.fleet.client.submit("echo", "Bill her.", user_id=ana.id, idempotency_key="order-7")
+    assert first == again and len({first["id"], other["id"], ours.id}) == 3
+
+
 def test_an_operator_s_fork_of_a_user_s_run_is_not_theirs(shop):
     user = User(shop)
     run = user.finished("helper")

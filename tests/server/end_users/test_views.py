@@ -72,6 +72,33 @@ def test_a_provider_s_error_and_an_invalid_answer_stay_inside(shop, agent, code)
     assert FORBIDDEN.findall(all_that_is_shown(user, run, agent)) == []
 
 
+def test_an_invalid_answer_stays_inside_at_the_end_of_a_page(shop):
+    user, shown, more = User(shop), [], {}
+    user.finished("typed", session_id="s")
+    for _ in range(4):
+        page = user.read("/v1/sessions/s", agent="typed", limit=1, **more)
+        shown, more = [*shown, *page["items"]], {"cursor": page["next"]}
+    assert ([one["content"] for one in shown], page["next"]) == (["go", '{"city":"Oslo"}'], None)
+
+
+@pytest.mark.parametrize(("agent", "stays"), [("team/helper", True), ("screened", False)])
+def test_text_beside_calls_stays_if_it_was_streamed_with_no_guard(shop, agent, stays):
+    user = User(shop)
+    run = user.finished(agent, "track", session_id="s")
+    report, session = user.read(f"/v1/runs/{run.id}"), user.read("/v1/sessions/s", agent=agent)
+    texts = [report["messages"][1]["content"], session["items"][1]["content"]]
+    assert texts == [INTERIM if stays else ""] * 2
+    assert (INTERIM in all_that_is_shown(user, run, agent)) == stays
+
+
+def test_after_a_handoff_text_beside_calls_goes_by_the_agent_that_wrote_it(shop):
+    user = User(shop)
+    run = user.finished("usher", "track track", session_id="s")
+    messages = user.read(f"/v1/runs/{run.id}")["messages"]
+    assert [one["content"] for one in messages if one["calls"]] == ["", INTERIM]
+    assert FORBIDDEN.findall(all_that_is_shown(user, run, "usher")) == []
+
+
 def test_a_hidden_tool_s_file_is_not_even_named(shop):
     user = User(shop)
     run = user.finished("helper", "photograph+scan", session_id="s")

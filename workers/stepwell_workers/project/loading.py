@@ -196,6 +196,8 @@ def describe(
         session_store=settings.agent_sessions.model_dump(exclude_none=True),
         is_workflow=agent.workflow is not None,
         handoffs=agent.handoffs,
+        streams_unguarded=agent.stream is not None
+        and not (agent.output_guards or agent.stream.guards or agent.stream.field),
     )
 
 
