@@ -123,3 +123,13 @@ def test_a_workflow_needs_a_cost_limit_for_its_paid_delegate(project, limits):
     (project / "agents/studio.py").write_text(WORKFLOW.format(limits=limits))
     warnings = findings(project, "warning", env={"OPENAI_API_KEY": "not-a-real-key"})
     assert says(warnings, "studio delegates to painter", "no cost limit") == (not limits)
+
+
+def test_a_file_store_is_tried_and_nothing_is_left_in_it(project):
+    with (project / "stepwell.toml").open("a") as settings:
+        settings.write('\n[files]\nurl = "kept"\n')
+    (project / "kept").write_text("A file is where the folder should be.")
+    assert says(findings(project, "problem", status=1), "the file store", "Check files.url")
+    (project / "kept").unlink()
+    assert says(findings(project, "ok"), "kept", "read and deleted")
+    assert not [path for path in project.glob("kept/**/*") if path.is_file()]

@@ -7,6 +7,7 @@ from contextlib import closing, redirect_stdout
 from stepwell.cli.connection import is_private
 from stepwell.cli.display.terminal import counted, duration
 from stepwell.cli.local_worker import how_to_serve
+from stepwell.cli.project.checks.file_store import examine_file_store
 from stepwell.cli.project.checks.findings import Finding
 from stepwell.cli.project.checks.round_trips import round_trips
 from stepwell.cli.project.checks.server import examine_redis
@@ -46,6 +47,7 @@ def examine() -> Iterator[Finding]:
         yield from findings
     else:
         yield Finding("ok", "agents", "There is no agents/ here, so no key or price was checked.")
+    yield from examine_file_store(settings)
     try:
         with closing(Store(settings, retry_for=0)) as store:
             yield from examine_redis(store)

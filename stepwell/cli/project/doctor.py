@@ -15,7 +15,7 @@ _INDENT = 11
 @click.command()
 @json_option
 def doctor(as_json: bool) -> None:
-    """Check Redis, workers, agents, keys and prices, and give the cure for each finding.
+    """Check Redis, files, workers, agents, keys and prices, with a cure for each finding.
 
     It sends an empty step through each queue, calls no model, and leaves nothing behind.
     A problem fails the command; a warning does not.
