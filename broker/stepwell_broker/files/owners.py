@@ -24,6 +24,7 @@ FILES_AT_ONCE = 200
 
 _SHARE = Script("files/share")
 _RELEASE = Script("files/release")
+_RENEW = Script("files/renew")
 
 
 class Stored(NamedTuple):
@@ -74,6 +75,11 @@ def release_files(store: Store, owner: Owner) -> None:
     """
     names = (owner, "") if isinstance(owner, str) else ("", store.keys.session(owner))
     store.run(_RELEASE, *names)
+
+
+def renew_files(store: Store, session: Session) -> None:
+    """Keep an external session's files for as long as its messages, which were just added to."""
+    store.run(_RENEW, store.keys.session(session), round((session.ttl or 0) * 1000))
 
 
 def share_files(store: Store, gifts: Iterable[tuple[str, Iterable[Stored]]]) -> bool:

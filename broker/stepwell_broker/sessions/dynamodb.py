@@ -19,7 +19,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ProfileNotFound
 from msgspec.structs import replace
 
-from stepwell_broker.files.owners import release_files
+from stepwell_broker.files.owners import release_files, renew_files
 from stepwell_broker.redis.formats import FORMAT, check_format
 from stepwell_broker.redis.pages import Page, check_cursor
 from stepwell_broker.redis.store import Store
@@ -131,6 +131,7 @@ class DynamoSessions:
         stored = self._head(session)
         head = self._current(stored, self._store.read_clock())
         self._extend(session, stored, head, encoded, f"added_{secrets.token_hex(10)}", 0)
+        renew_files(self._store, session)
         self._store.call("DEL", self._store.keys.last_turn(self._store.keys.session(session)))
 
     def _extend(

@@ -7,7 +7,7 @@ from stepwell_broker.dispatcher.delete_blobs import delete_blobs
 from stepwell_broker.dispatcher.due_jobs import due_jobs
 from stepwell_broker.dispatcher.release_files import release_files as release_due_files
 from stepwell_broker.files import uploads
-from stepwell_broker.files.owners import GRACE_MS, Stored, release_files, share_files
+from stepwell_broker.files.owners import GRACE_MS, Stored, release_files, renew_files, share_files
 from stepwell_shared.machine.state import Session
 from tests.support.keyspace import FAR, GONE, LEASE, OTHER, RUN, Now, Scores
 from tests.support.sample_files import photo
@@ -100,3 +100,14 @@ def test_a_blob_stays_listed_until_its_store_has_deleted_it(space, tmp_path):
     with space.changing({"unowned-blobs": done | {broken: Now(3 * LEASE)}}):
         delete_blobs(space.store)
     assert not (tmp_path / "b1").exists()
+
+
+def test_an_external_session_s_files_are_kept_for_its_ttl_from_now(space):
+    key, session = space.key("session:clerk::s"), Session("clerk", "s", ttl=60)
+    space.seed({"files:session-1": OWNS, "session:clerk::s": {"files": "session-1"}})
+    space.seed({"file-owners": Scores({f"session-1 {key}": 1})})
+    with space.changing({"file-owners": {f"session-1 {key}": Now(60_001)}}):
+        renew_files(space.store, session)
+    assert 0 < space.store.call("PTTL", key) <= 60_000
+    renew_files(space.store, Session("clerk", "s"))
+    assert space.store.call("PTTL", key) == -1
