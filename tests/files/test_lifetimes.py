@@ -7,7 +7,7 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
-from stepwell import Client, File, Limits, Memory, StepwellError, define_tool
+from stepwell import Client, File, Flow, Limits, Memory, StepwellError, define_tool, define_workflow
 from stepwell_broker.files.owners import owned_files
 from stepwell_shared.machine.state import Session
 from tests.files.test_runs import draw, obeys_then, seen, sees
@@ -26,6 +26,21 @@ def ramble() -> str:
 
 keeper = agent("keeper", obeys_then(sees), tools=[draw, ramble])
 forgetter = agent("forgetter", [sees], memory=Memory(ttl=1))
+
+
+@define_tool(effects="read", needs_approval=True)
+def begin() -> str:
+    """Wait for a person."""
+    return "Go."
+
+
+@define_workflow(description="Reads a note.", tools=[begin])
+async def read_out(flow: Flow, note: File, encoding: str = "utf-8") -> str:
+    await flow.call(begin)
+    try:
+        return note.data.decode(encoding)
+    except Exception:
+        return "a path that no replay would take"
 
 
 @pytest.fixture(scope="module")
@@ -173,3 +188,19 @@ def test_a_store_that_fails_refuses_a_submit_and_repeats_no_call(redis_server, t
         assert "its file could not be stored" in run.inspect().messages[2].content
         (tmp_path / "kept").unlink()
         wait_for(lambda: not file_keys(fleet), "the deletions to be tried again")
+
+
+def test_a_workflow_that_reads_a_file_waits_for_its_store(redis_server, tmp_path):
+    with ExitStack() as stack:
+        fleet = project(stack, tmp_path, redis_server, '[files]\nurl = "kept"')
+        run = fleet.submit("read_out", {"note": File(b"Hello")})
+        [approval] = fleet.approvals(run)
+        [blob] = [path for path in tmp_path.glob("kept/**/*") if path.is_file()]
+        # A link to itself is there, and can't be read.
+        blob.rename(aside := tmp_path / "aside")
+        blob.symlink_to(blob)
+        fleet.client.approvals.approve(approval.id, actor="ann")
+        raw, key = fleet.redis.raw, fleet.store.keys.run(run.id)
+        wait_for(lambda: b"the file store" in b"".join(raw.hvals(key)), "the step to be put off")
+        aside.replace(blob)
+        assert run.result(PATIENCE).output == "Hello"

@@ -12,6 +12,7 @@ from stepwell_shared.machine.history import Entry
 from stepwell_workers.user_code import threads
 from stepwell_workers.user_code.spare_threads import on_a_thread
 from stepwell_workers.user_code.tool_calls import Raised, describe
+from stepwell_workers.workflows.files import StoreAway
 from stepwell_workers.workflows.replay import Diverged, Replay
 from stepwell_workers.workflows.runtime import new_replay
 
@@ -92,7 +93,7 @@ def _failure(workflow: Agent[Any, Any], replay: Replay) -> Failure | None:
             replay.main.result()
         except BaseException as own:
             error = own
-    if isinstance(error, Diverged):
+    if isinstance(error, Diverged | StoreAway):
         raise error
     if error is None:
         return None

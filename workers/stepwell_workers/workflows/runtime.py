@@ -26,6 +26,7 @@ from stepwell_shared.records.outcomes import moment
 from stepwell_shared.records.waits import WaitRequest
 from stepwell_shared.values import BadValue, Shape, plain, to_json
 from stepwell_workers.user_code.wait_requests import request_for
+from stepwell_workers.workflows.files import ReplayedFiles
 from stepwell_workers.workflows.replay import Diverged, Replay
 from stepwell_workers.workflows.requests import HANDLING, Request
 
@@ -42,7 +43,7 @@ async def _main(
     input: str,
 ) -> Any:
     # A stored file never changes, so a replay may read one.
-    file_source.set(files)
+    file_source.set(files and ReplayedFiles(files, replay.loop))
     code = workflow.workflow
     assert code
     try:
@@ -120,8 +121,9 @@ class _Runtime:
             # What settles a tool's wait need not be of the type that the tool itself returns.
             if wait or not result.is_from_a_wait:
                 words = f"the result of step {result.step}, {what}, no longer fits its type"
-                self._replay.loop.failure = Diverged(f"{words}: {problem}")
-                raise self._replay.loop.failure from None
+                loop = self._replay.loop
+                loop.failure = loop.failure or Diverged(f"{words}: {problem}")
+                raise loop.failure from None
         with suppress(msgspec.DecodeError):
             return msgspec.json.decode(result.content)
         return result.content

@@ -27,6 +27,7 @@ from stepwell_workers.user_code import threads
 from stepwell_workers.user_code.tool_calls import bounded
 from stepwell_workers.workflows import running
 from stepwell_workers.workflows.cache import Suspended, WorkflowCache
+from stepwell_workers.workflows.files import StoreAway
 from stepwell_workers.workflows.replay import Diverged, Outdated, Replay
 from stepwell_workers.workflows.runtime import new_replay
 
@@ -97,7 +98,7 @@ def _catch_up(
         # A failover may have taken back entries, or a commit with the code's own choices failed.
         if entries[seen - 1 : seen] == [cached.last_entry]:
             new = entries[seen:]
-            with suppress(Diverged):
+            with suppress(Diverged, StoreAway):
                 if found := _feed(work, cached, new, fed):
                     return found
         running.discard(work.agent, cached.replay)
@@ -106,7 +107,7 @@ def _catch_up(
     cold = Suspended(work.agent, new_replay(work.agent, work.spec.user_id), 0, b"")
     try:
         found = _feed(work, cold, entries, fed)
-    except Diverged:
+    except (Diverged, StoreAway):
         running.discard(work.agent, cold.replay)
         raise
     assert found
