@@ -1,11 +1,11 @@
-"""A turn that is handed over, steered and summarized, with its worker killed at those seams."""
+"""A turn with a file, handed over, steered and summarized, its worker killed at those seams."""
 
 import json
 import re
 
 import pytest
 
-from stepwell import Compact, Limits, Memory, Message
+from stepwell import Compact, File, Limits, Memory, Message, StepwellError, redact_personal_data
 from stepwell.testing import scripted_model
 from tests.faults import tripwires
 from tests.support.agents import agent, call
@@ -15,6 +15,7 @@ from tests.support.waiting import PATIENCE, wait_for
 tripwires.install()
 
 EARLIER = [Message("user", "." * 2000), Message("assistant", "Noted.")]
+NOTE, REDACTED = File(b"bo@example.com"), File(b"[email]")
 
 
 def heard(request):
@@ -27,6 +28,7 @@ triage = agent(
     "triage",
     [call("transfer_to_billing")],
     handoffs=["billing"],
+    input_guards=[redact_personal_data],
     memory=Memory(compact=compact),
     limits=Limits(max_cost_micros=100),
 )
@@ -36,12 +38,15 @@ def play(fleet, harms, tend=lambda: None):
     runs = {}
     for harm in harms:
         fleet.client.sessions.add("triage", harm, EARLIER)
-        runs[harm] = fleet.submit("triage", "Help", session_id=harm, user_id=harm)
+        runs[harm] = fleet.submit("triage", "Help", files=[NOTE], session_id=harm, user_id=harm)
         runs[harm].steer("Wait")
     wait_for(lambda: tend() or not fleet.busy_keys(), "every run to end", 2.5 * PATIENCE)
     for harm, run in runs.items():
         outcome = run.result(0)
-        assert (outcome.agent, json.loads(outcome.output)) == ("billing", ["Help", "Wait"]), harm
+        assert (outcome.agent, json.loads(outcome.output)) == ("billing", ["le.]", "Wait"]), harm
+        assert fleet.client.sessions.file("triage", harm, REDACTED.id).data == REDACTED.data, harm
+        with pytest.raises(StepwellError, match="NOT_FOUND"):
+            run.file(NOTE.id)
         # A summary whose worker died is charged its ceiling, and tried before the next call.
         assert outcome.cost_micros - outcome.unconfirmed_micros == 7, harm
 

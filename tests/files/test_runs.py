@@ -8,10 +8,15 @@ import pytest
 from pydantic import BaseModel
 
 from stepwell import (
+    Allow,
     AsyncClient,
+    Block,
+    Compact,
     File,
     Flow,
     Limits,
+    Memory,
+    ModelError,
     ModelReply,
     StepwellError,
     blocklist,
@@ -118,6 +123,33 @@ guarded = agent(
     input_guards=[blocklist(["forbidden"]), redact_personal_data],
     output_guards=[redact_personal_data],
 )
+
+
+def has_an_order(value, ctx):
+    return Allow() if value.order else Block("no order")
+
+
+def says_no_secret(value, ctx):
+    return Block("a secret") if "secret" in str(value) else Allow()
+
+
+def overflows_at_two_files(request):
+    if len(request.files) > 1:
+        return ModelError("rejected", "too long", billed=False, overflow=True)
+    return reads(request)
+
+
+typed = agent("typed", [reads], input=Claim, input_guards=[has_an_order, redact_personal_data])
+discreet = agent("discreet", [reads], input=Claim, input_guards=[says_no_secret])
+careful = agent(
+    "careful",
+    [call("publish", picture=photo().id), reads],
+    tools=[publish],
+    input_guards=[redact_personal_data],
+)
+narrow = agent("narrow", [overflows_at_two_files] * 9)
+compact = Compact(at_tokens=2000, model=scripted_model(["Pictures."]))
+brief = agent("brief", [call("export"), sees], tools=[export], memory=Memory(compact=compact))
 
 
 class Report(BaseModel):
@@ -345,3 +377,57 @@ def test_a_message_that_steers_a_live_turn_brings_its_files(fleet):
     fleet.client.approvals.approve(approval.id, actor="ann")
     assert (steered.id, run.result(PATIENCE).output) == (run.id, seen(photo(), late))
     assert fleet.client.sessions.file("looker", "busy", late.id).data == late.data
+
+
+def test_the_text_files_of_a_typed_input_pass_the_guards_in_a_field_or_beside_it(fleet):
+    note = File(b"I am bo@example.com", "note.txt")
+    run = fleet.submit("typed", Claim(order="1", photo=note))
+    assert "I am [email]" in run.result(PATIENCE).output
+    assert note.id not in run.result().output
+    beside = fleet.run("discreet", Claim(order="1", photo=photo()), files=[File(b"a secret")])
+    assert beside.error.code == "GUARD_BLOCKED"
+
+
+def test_a_file_that_a_guard_rewrote_or_blocked_is_not_kept(fleet):
+    first, late = File(b"I am bo@example.com"), File(b"Or al@example.com")
+    run = fleet.submit("careful", files=[photo(), first], session_id="private")
+    [approval] = fleet.approvals(run)
+    fleet.submit("careful", "Also.", files=[late], session_id="private", if_busy="steer")
+    fleet.client.approvals.approve(approval.id, actor="ann")
+    assert run.result(PATIENCE).output.count("[email]") == 2
+    assert fleet.approvals(run.fork("m1"))
+    for file in (first, late):
+        assert refused(run.file, file.id)[0] == "NOT_FOUND"
+        assert refused(fleet.client.sessions.file, "careful", "private", file.id)[0] == "NOT_FOUND"
+    blocked = fleet.submit("guarded", files=[word := File(b"a forbidden word")])
+    assert blocked.result(PATIENCE).status == "blocked"
+    assert refused(blocked.file, word.id)[0] == "NOT_FOUND"
+
+
+def test_more_files_than_the_worker_allows_are_refused_and_not_dropped(fleet):
+    outcome = fleet.run("looker", files=[photo(name=f"{number}.png") for number in range(4)])
+    assert "files.max_per_message" in outcome.error.message
+
+
+def test_the_turn_that_interrupts_another_sees_its_files(fleet):
+    asked, late = plan(call("publish", picture=photo().id)), photo("blue", "late.png")
+    first = fleet.submit("looker", asked, files=[photo()], session_id="hasty")
+    fleet.approvals(first)
+    outcome = fleet.run(
+        "looker", "No, wait.", files=[late], session_id="hasty", if_busy="interrupt"
+    )
+    assert outcome.output == seen(photo(), late)
+
+
+def test_an_overflow_that_images_caused_does_not_shorten_the_session_for_good(fleet):
+    for colour in ("red", "blue"):
+        assert fleet.run("narrow", "Look.", files=[photo(colour)], session_id="n").output
+    assert not any(one.fitted for one in fleet.client.sessions.messages("narrow", "n"))
+
+
+def test_files_count_towards_a_summary_but_for_those_of_the_input(fleet):
+    first, second = (File(image(size=(1200, 1000)), name) for name in ("1.png", "2.png"))
+    run = fleet.submit("brief", files=[first, second], session_id="album")
+    assert run.result(PATIENCE).output == seen(first, second)
+    assert not [step for step in run.inspect().steps if step.id.startswith("s")]
+    assert fleet.run("brief", "And now?", session_id="album").output == "[]"

@@ -98,6 +98,8 @@ class WriteBatch:
                 yield w.SetField(f"{what}:{step}", to_json(value))
             case e.Discard(what, step):
                 yield w.DeleteFields([f"{what}:{step}"])
+            case e.DropFiles(file_ids):
+                yield w.DropFiles(file_ids)
             case e.Move(what, to, step):
                 yield w.MoveField(f"{what}:{step}", f"{to}:{step}")
             case e.SendSignal(run_id, name, signal, due):

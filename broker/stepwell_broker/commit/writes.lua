@@ -1,6 +1,7 @@
 -- What a commit can write to a run itself. writes.py explains each, and gives its arguments.
 -- @include admission/waitlists
 -- @include batches/totals
+-- @include files/owners
 -- @include runs/following/notify
 -- @include runs/records
 -- @include runs/signals
@@ -8,6 +9,10 @@
 function writes.set_field(run, field, value) redis.call('HSET', keys.run(run), field, value) end
 
 function writes.delete_fields(run, fields) redis.call('HDEL', keys.run(run), unpack(fields)) end
+
+function writes.drop_files(run, ids)
+  for _, id in ipairs(ids) do disown_file(run, id) end
+end
 
 function writes.move_field(run, field, to)
   local value = redis.call('HGET', keys.run(run), field)

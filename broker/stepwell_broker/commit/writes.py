@@ -17,6 +17,12 @@ class DeleteFields(Write, frozen=True, tag="delete_fields"):
     fields: Sequence[str]
 
 
+class DropFiles(Write, frozen=True, tag="drop_files"):
+    """Let go of some of the files that the run owns."""
+
+    ids: Sequence[str]
+
+
 class MoveField(Write, frozen=True, tag="move_field"):
     field: str
     to: str

@@ -115,6 +115,11 @@ def blocklist(terms: Iterable[str]) -> Guard:
     return blocklist
 
 
+def is_built_in(guard: Guard) -> bool:
+    """Whether it is one of this module's, which take a value of any type."""
+    return getattr(guard, "__module__", None) == __name__
+
+
 def _fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).casefold().split())
 

@@ -64,6 +64,8 @@ def _record(draft: Draft, fact: f.Fact) -> None:
             summaries.begin(draft, fact.step)
         case f.Summarized():
             summaries.end(draft, fact)
+        case f.FilesRefused():
+            agent_loop.drop_files(draft, fact)
         case f.InputAccepted():
             agent_loop.accept_input(draft, fact)
         case f.ModelStarted():

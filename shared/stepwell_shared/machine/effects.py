@@ -45,6 +45,10 @@ class Keep(Struct, frozen=True):
     value: Any
 
 
+class DropFiles(Struct, frozen=True):
+    ids: tuple[str, ...]
+
+
 class Discard(Struct, frozen=True):
     what: Kept
     step: str
@@ -207,6 +211,7 @@ Effect = (
     | Emit
     | Keep
     | Discard
+    | DropFiles
     | Move
     | Enqueue
     | Sleep

@@ -73,6 +73,12 @@ class Summarized(Struct, frozen=True):
     failure: tuple[str, str] | None = None
 
 
+class FilesRefused(Struct, frozen=True):
+    """The input guards blocked these files, or wrote others in their place."""
+
+    ids: tuple[str, ...]
+
+
 class InputAccepted(Struct, frozen=True):
     """The input as the guards left it. A workflow's comes with the first entry of its history."""
 
@@ -428,6 +434,7 @@ Fact = (
     | SteeringVetted
     | SummaryDue
     | Summarized
+    | FilesRefused
     | InputAccepted
     | ModelStarted
     | ModelReplied

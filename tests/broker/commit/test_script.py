@@ -366,3 +366,8 @@ def test_calls_that_are_settled_together_each_count_on_their_own_day(space):
     settle = Settle({"a": "1", "b": "0", "c": "3"}, [AccountKey(space.key("budget:acme"))])
     budget = dict.fromkeys(held, GONE) | {"spent": "4"}
     check_writes(space, [settle], {KEY: dict.fromkeys(holds, GONE), "budget:acme": budget})
+
+
+def test_a_dropped_file_goes_and_the_run_s_others_stay(space):
+    space.seed({f"files:{RUN}": {"a": "b1:{}", "b": "b2:{}"}, "blob:b1": {"owners": 1}})
+    check_writes(space, [w.DropFiles(["a", "c"])], {f"files:{RUN}": {"a": GONE}, "blob:b1": GONE})

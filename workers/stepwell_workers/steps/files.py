@@ -48,9 +48,9 @@ def keep_files(work: Work, files: Iterable[File]) -> None:
 
 def with_files_kept(work: Work, content: str, noted: Mapping[str, File]) -> str:
     """Store the files that a result names, and return it with the ids that they then have."""
-    files = []
+    files, guards = [], work.agent.output_guards
     for file in (one for one in noted.values() if one.id in content):
-        files.append(screened(work, file, "output") if has_bytes(file) else file)
+        files.append(screened(work, file, guards, "output") if has_bytes(file) else file)
         content = content.replace(file.id, files[-1].id)
     try:
         # A workflow's results go to its code, and are no message to a model.
@@ -68,12 +68,13 @@ def with_files_kept(work: Work, content: str, noted: Mapping[str, File]) -> str:
     return content
 
 
-def screened(work: Work, file: File, side: Literal["input", "output"]) -> File:
+def screened(
+    work: Work, file: File, guards: Sequence[Guard], side: Literal["input", "output"]
+) -> File:
     """Return a text file as the guards leave it, since a model reads it as any other text."""
     if file.info.kind != "text":
         return file
-    agent, text = work.agent, file.data.decode()
-    guards: Sequence[Guard] = agent.input_guards if side == "input" else agent.output_guards
+    text = file.data.decode()
     left = guard(work, guards, text, _TEXT, side)
     left = scrub(left) if side == "output" else left
     try:

@@ -55,6 +55,12 @@ def accept_input(draft: Draft, fact: f.InputAccepted) -> None:
     _append(draft, fact.entry or Message("user", as_text(fact.value)))
 
 
+def drop_files(draft: Draft, fact: f.FilesRefused) -> None:
+    # A delegate's files are its root's, which may still use them.
+    if not draft.run.spec.ancestors:
+        draft.do(e.DropFiles(fact.ids))
+
+
 def take_over(draft: Draft, fact: f.TakenOver) -> None:
     draft.drop(ids.FIRST_STEP)
     draft.set(

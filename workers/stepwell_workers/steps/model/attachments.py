@@ -1,5 +1,6 @@
 """Which of a conversation's files a model is sent. It is told of each that is left out."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from stepwell_workers.providers.attachments import NOT_TAKEN, input_files, label
 from stepwell_workers.steps.work import Halted, Work
 
 _NO_ROOM = "to make room for newer files"
+_FAILED = re.compile(r"\[No answer: (?!the run ended as cancelled)")
 
 
 def with_newest_files(work: Work, messages: Sequence[Message]) -> Sequence[Message]:
@@ -25,7 +27,8 @@ def with_newest_files(work: Work, messages: Sequence[Message]) -> Sequence[Messa
     is_new, is_unanswered = True, False
     for index, message in reversed([*enumerate(messages)]):
         if message.role == "assistant":
-            is_new, is_unanswered = False, message.content.startswith("[No answer:")
+            # A cancel, such as an interrupt's, says nothing against a file.
+            is_new, is_unanswered = False, bool(_FAILED.match(message.content))
         notes, kept = [], []
         for file in (owned.get(one.id, one) for one in message.files):
             if file.id not in owned:

@@ -10,10 +10,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from stepwell_shared.definitions.agent_options import Compact
+from stepwell_shared.records.files import FileInfo
 from stepwell_shared.records.messages import Message
 from stepwell_shared.values import size_of
 
 BYTES_IN_A_TOKEN = 4
+# What is usual, and not a ceiling: too high a figure would have files summarized away early.
+_PIXELS_IN_A_TOKEN, _TOKENS_IN_A_PICTURE = 750, 1600
 
 
 class Covered(NamedTuple):
@@ -40,8 +43,13 @@ def next_start(
     """
     room = compact.at_tokens * BYTES_IN_A_TOKEN - fixed_bytes - len(covered.text)
     turns = [index for index, message in enumerate(messages) if message.opens_turn]
-    # The run's input is sent wherever the summary ends.
-    input_at, sizes = turns[-1], [size_of(message) for message in messages]
+    # The run's input is sent wherever the summary ends. If its files counted, large ones would
+    # call for a summary before every call.
+    input_at = turns[-1]
+    sizes = [
+        size_of(message) + (sum(map(_weight, message.files)) if at != input_at else 0)
+        for at, message in enumerate(messages)
+    ]
 
     def fits(start: int, most: int) -> bool:
         size = sum(sizes[start:]) + (sizes[input_at] if start > input_at else 0)
@@ -56,6 +64,14 @@ def next_start(
     return next(
         (start for start in starts if fits(start, cap // 2)), starts[-1] if starts else None
     )
+
+
+def _weight(file: FileInfo) -> int:
+    """Return the bytes of text that take about as many tokens as the file does."""
+    if file.kind == "text":
+        return file.size
+    image = min(file.width * file.height // _PIXELS_IN_A_TOKEN, _TOKENS_IN_A_PICTURE)
+    return (image + file.pages * _TOKENS_IN_A_PICTURE) * BYTES_IN_A_TOKEN + file.text_bytes
 
 
 def with_summary(text: str, messages: Sequence[Message]) -> Sequence[Message]:

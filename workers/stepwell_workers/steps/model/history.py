@@ -146,7 +146,10 @@ class History:
     def handed_on(self, sent: Sequence[Message]) -> dict[str, Any]:
         """Return the fields in which the reply to `sent` tells later steps and turns of it."""
         fitted = self._fitted
-        if (tried := self._work.lease.run.window_bytes) is not None:
+        # An image or a PDF takes many tokens and few bytes. The size that fitted beside one would
+        # keep the session's text far below the model's limit, for good.
+        has_files = any(message.files for message in (*self._earlier, *self._own))
+        if (tried := self._work.lease.run.window_bytes) is not None and not has_files:
             fitted = fitted | {self._model: max(tried, size_of(sent))}
         fields = {"fitted": fitted, "summary": self._new_summary}
         return {name: value for name, value in fields.items() if value}

@@ -42,7 +42,7 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
 
     opening = [] if lease.run.has_input else [open_run(work)]
     work.require([f"model:{backend.alias}"])
-    new = [*opening, *take_steering(work)]
+    new = [*opening, *take_steering(work, opening)]
     history = History(work, sessions, new, f"{backend.alias}/{backend.id}")
     if history.is_summary_due:
         work.finish(f.SummaryDue(work.name))
