@@ -49,6 +49,7 @@ HIDDEN = {
     "GET /v1/short-ids/{id}",
     "POST /v1/runs/{id}/resume",
     "POST /v1/runs/{id}/fork",
+    "GET /v1/runs/{id}/overview",
     "GET /v1/approvals/{id}/progress",
     "POST /v1/approvals/{id}/approve",
     "POST /v1/approvals/{id}/resolve",
