@@ -9,6 +9,7 @@ from stepwell import (
     Compact,
     Context,
     File,
+    Flow,
     Limits,
     Memory,
     ModelError,
@@ -20,6 +21,7 @@ from stepwell import (
     ask_user,
     blocklist,
     define_tool,
+    define_workflow,
 )
 from stepwell.testing import scripted_model
 from tests.support import ledger
@@ -194,3 +196,12 @@ usher = agent(
     handoffs=["guide"],
 )
 guide = agent("guide", model=priced(), tools=TOOLS, stream=True)
+
+
+@define_workflow(tools=[score, track], agents=[backoffice])
+async def audit(order: str, flow: Flow) -> str:
+    """Look into an order, and fail."""
+    await flow.call(track, order=order)
+    await flow.call(score, formula="SECRET formula")
+    await flow.delegate(backoffice, "SECRET prompt")
+    raise ValueError("SECRET bug")

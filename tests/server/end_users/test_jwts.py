@@ -128,6 +128,9 @@ def test_a_budget_can_be_named_after_the_user_of_any_claim(monkeypatch):
     assert (options["user_id"], options["budgets"]) == ("91", ["user:91"])
 
 
+CUT_OFF = b'{"ke'
+
+
 class Issuer(InBackground, ThreadingHTTPServer):
     """Publishes keys on loopback."""
 
@@ -157,6 +160,8 @@ class Publisher(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.fetches += 1
         self.send_response(200)
+        if self.server.garbage == CUT_OFF:
+            self.send_header("Content-Length", "100")
         self.end_headers()
         self.wfile.write(
             self.server.garbage or json.dumps({"keys": self.server.published}).encode()
@@ -211,8 +216,8 @@ def test_a_new_key_is_learnt_at_its_first_use_and_a_withdrawn_one_forgotten(issu
     asyncio.run(check())
 
 
-@pytest.mark.parametrize("garbage", [b"<html>", b"[]", b'{"keys": [7]}', b"\xff"])
-def test_known_keys_outlast_an_issuer_s_outage_for_a_while(issuer, monkeypatch, garbage):
+@pytest.mark.parametrize("garbage", [b"<html>", b"[]", b'{"keys": [7]}', b"\xff", CUT_OFF])
+def test_known_keys_outlast_an_issuer_s_outage_for_a_while(issuer, monkeypatch, caplog, garbage):
     monkeypatch.setattr(key_sets, "LEAST_PAUSE", 0)
 
     async def check():
@@ -220,6 +225,7 @@ def test_known_keys_outlast_an_issuer_s_outage_for_a_while(issuer, monkeypatch, 
         issuer.garbage = garbage
         assert await issuer.status("unknown", issuer.keys["first"]) == 401
         assert (issuer.fetches, await issuer.status("first")) == (2, 200)
+        assert "jwks_url gave no keys" in caplog.text
         monkeypatch.setattr(key_sets, "LONGEST_USE", 0)
         assert await issuer.status("first") == 503
 

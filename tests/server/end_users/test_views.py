@@ -99,6 +99,15 @@ def test_after_a_handoff_text_beside_calls_goes_by_the_agent_that_wrote_it(shop)
     assert FORBIDDEN.findall(all_that_is_shown(user, run, "usher")) == []
 
 
+def test_a_workflow_s_calls_and_its_exception_pass_the_same_filter(shop):
+    user = User(shop)
+    run = user.finished("audit", {"order": "7"})
+    assert run.result().error.code == "WORKFLOW_FAILED"
+    paths = [f"/v1/runs/{run.id}{rest}" for rest in ("", "/wait", "/events")]
+    shown = "".join(user.ask("GET", path).text for path in paths)
+    assert ("Oslo" in shown, FORBIDDEN.findall(shown)) == (True, [])
+
+
 def test_a_hidden_tool_s_file_is_not_even_named(shop):
     user = User(shop)
     run = user.finished("helper", "photograph+scan", session_id="s")

@@ -18,7 +18,7 @@ secret_env = "SHOP_JWT_SECRET"
 audience = "stepwell"
 issuer = "shop"
 agents = ["helper", "team/helper", "echo", "guarded", "flaky", "typed", "broken", "triage",
-    "unpublished", "screened", "usher"]
+    "unpublished", "screened", "usher", "audit"]
 visible_tools = ["track", "crash", "photograph"]
 budgets = ["{BUDGET}"]
 file_bytes_per_hour = 6_000_000
