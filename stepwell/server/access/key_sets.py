@@ -4,7 +4,6 @@ import asyncio
 import logging
 import math
 import time
-from http.client import HTTPException
 
 import jwt
 
@@ -17,7 +16,6 @@ REFRESH_AFTER = 300
 LONGEST_USE = 3600
 LEAST_PAUSE = 5
 TIMEOUT = 5
-_FAILURES = (jwt.PyJWTError, HTTPException, OSError, ValueError, TypeError, AttributeError)
 
 
 class KeySet:
@@ -52,7 +50,7 @@ class KeySet:
             usable = (key for key in published.keys if key.key_type != "oct")
             self._keys = [key for key in usable if key.public_key_use in (None, "sig")]
             self._fetched_at = time.monotonic()
-        except _FAILURES as error:
+        except (jwt.PyJWTError, OSError, ValueError, TypeError, AttributeError) as error:
             log.warning("server.jwt.jwks_url gave no keys: %.300s", error)
         finally:
             self._tried_at, self._fetching = time.monotonic(), None
