@@ -34,8 +34,8 @@ def attempts(run):
     return [(data["model"], data.get("reason", "completed")) for data in ended]
 
 
-def wait_until_parked(fleet, owner, count=1):
-    """Wait until `count` steps are on the waitlist of a gate or a breaker."""
+def wait_until_waitlisted(fleet, owner, count=1):
+    """Wait until `count` steps are on the waitlist of a rate limit or a breaker."""
     waitlist = f"{owner}:waiting"
     wait_for(lambda: fleet.redis.raw.zcard(waitlist) == count, f"{count} steps on {waitlist}")
 

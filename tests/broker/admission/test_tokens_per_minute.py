@@ -7,7 +7,7 @@ import pytest
 from stepwell import Hooks, Limits, Model, Usage
 from tests.support import ledger
 from tests.support.agents import agent
-from tests.support.provider_agents import attempts, provider_table, wait_until_parked
+from tests.support.provider_agents import attempts, provider_table, wait_until_waitlisted
 from tests.support.provider_server import Failure, Reply
 from tests.support.waiting import PATIENCE
 
@@ -55,7 +55,7 @@ def test_calls_wait_on_no_worker_until_a_reservation_is_corrected(fleet, provide
     provider.script("m", Reply("ok", usage=Usage(10, 5, 20, 15), wait=answer))
     more_than_the_fleets_slots = 40
     runs = fleet.client.submit_many("talker", ["go"] * more_than_the_fleets_slots)
-    wait_until_parked(fleet, minute.key, len(runs) - 2)
+    wait_until_waitlisted(fleet, minute.key, len(runs) - 2)
     provider.wait_for("m", 2)
     assert 2 * 4096 < minute.tokens <= LIMIT
     provider.script("spare", Reply("through"))
@@ -71,9 +71,9 @@ def test_used_tokens_count_for_a_minute_and_small_calls_do_not_pass_a_large_one(
     provider.script("m", Reply("ok", usage=Usage(6000, 1)))
     fleet.run("talker", "first")
     large = fleet.submit("talker", "large")
-    wait_until_parked(fleet, minute.key)
+    wait_until_waitlisted(fleet, minute.key)
     small = fleet.submit("talker", "small", limits=Limits(max_output_tokens=10))
-    wait_until_parked(fleet, minute.key, 2)
+    wait_until_waitlisted(fleet, minute.key, 2)
     assert (prompts(provider), large.status()) == (["first"], "queued")
     provider.script("m", Reply("ok"))
     minute.elapse()
@@ -96,7 +96,7 @@ def test_a_call_that_might_pass_the_limit_has_a_minute_to_itself(fleet, provider
     provider.script("m", Reply("ok"), Reply("ok", wait=answer))
     fleet.run("talker")
     run = fleet.submit("talker", "x" * LIMIT)
-    wait_until_parked(fleet, minute.key)
+    wait_until_waitlisted(fleet, minute.key)
     minute.elapse()
     provider.wait_for("m", 2)
     assert minute.tokens == LIMIT
@@ -133,7 +133,7 @@ def test_a_killed_worker_s_tokens_come_back_with_the_minute(fleet, provider, min
     provider.wait_for("m")
     # This comes last, since it leaves the module's fleet with one worker.
     fleet.worker(fleet.ledger("calling", run)[-1]["pid"]).kill()
-    wait_until_parked(fleet, minute.key)
+    wait_until_waitlisted(fleet, minute.key)
     minute.elapse()
     assert run.result(PATIENCE).output == "ok"
     assert minute.tokens == 15

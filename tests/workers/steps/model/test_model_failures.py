@@ -15,7 +15,7 @@ from tests.support.provider_agents import (
     close_breakers,
     events_of,
     provider_table,
-    wait_until_parked,
+    wait_until_waitlisted,
 )
 from tests.support.provider_server import APIS, Failure, Raw, Reply
 from tests.support.waiting import PATIENCE, wait_for
@@ -248,14 +248,14 @@ def test_runs_with_no_fallback_wait_for_one_trial_to_succeed(fleet, provider, op
     answer = threading.Event()
     provider.script("first", Reply("ok", wait=answer))
     runs = [fleet.submit("alone") for _ in range(6)]
-    wait_until_parked(fleet, open_breaker, 6)
+    wait_until_waitlisted(fleet, open_breaker, 6)
     assert {run.status() for run in runs} == {"waiting"}
     assert not provider.requests("first")
 
     end_cooldown(fleet, open_breaker)
     provider.wait_for("first")
     runs.append(fleet.submit("alone"))
-    wait_until_parked(fleet, open_breaker, 6)
+    wait_until_waitlisted(fleet, open_breaker, 6)
     assert len(provider.requests("first")) == 1
 
     answer.set()
@@ -276,7 +276,7 @@ def test_a_cancelled_trial_passes_to_the_next_run(fleet, provider, open_breaker)
     trial = fleet.submit("alone")
     provider.wait_for("first")
     waiter = fleet.submit("alone")
-    wait_until_parked(fleet, open_breaker)
+    wait_until_waitlisted(fleet, open_breaker)
     trial.cancel()
     assert waiter.result(PATIENCE).output == "ok"
 
@@ -285,4 +285,4 @@ def test_the_wait_for_a_breaker_ends_at_the_deadline_and_says_why(fleet, open_br
     error = fleet.run("alone", limits=Limits(max_duration=0.3)).error
     assert error.code == "TIMEOUT"
     assert "waiting for model 'first', whose breaker is open" in error.message
-    wait_until_parked(fleet, open_breaker, 0)
+    wait_until_waitlisted(fleet, open_breaker, 0)
