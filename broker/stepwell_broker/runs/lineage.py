@@ -56,14 +56,20 @@ def fork_index(run: Run, history: Sequence[Entry], step: str) -> int:
         for number, index in enumerate(replies, 1):
             positions = range(1, len(history[index].calls) + 1)
             places |= {ids.call_step(number, position): index for position in positions}
-            places[ids.model_step(number)] = index
+            places |= dict.fromkeys(_steps_of_reply(number), index)
         if run.status not in ("succeeded", "stopped") and _all_answered(history):
             # The step that failed, or that is under way.
-            places[ids.model_step(len(replies) + 1)] = len(history) - bool(history[-1].at)
+            end = len(history) - bool(history[-1].at)
+            places |= dict.fromkeys(_steps_of_reply(len(replies) + 1), end)
     if step not in places:
         cure = "Give the id of one that inspect() lists."
         raise invalid_input("at", f"run {run.spec.id} has no step {step!r:.80}. {cure}")
     return places[step]
+
+
+def _steps_of_reply(number: int) -> tuple[str, str]:
+    """A summary is stored with the reply that follows it."""
+    return ids.summary_step(number), ids.model_step(number)
 
 
 def _all_answered(history: Sequence[Entry]) -> bool:

@@ -146,3 +146,13 @@ def test_a_session_of_a_thousand_turns_reads_and_sends_what_one_of_a_hundred_doe
     (short, few_reads), (long, many_reads) = figures(100), figures(1000)
 
     assert short == long and many_reads <= 1.25 * few_reads
+
+
+def test_a_run_can_be_forked_at_a_summary(fleet):
+    run = fleet.submit("chat", "collect 20")
+    run.result(PATIENCE)
+    first = next(step for step in run.inspect().steps if step.id.startswith("s"))
+
+    outcome = run.fork(at=first.id).result(PATIENCE)
+
+    assert json.loads(outcome.output)["facts"] == list(range(20))
