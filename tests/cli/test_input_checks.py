@@ -93,7 +93,7 @@ def verdicts(kind, values, **config):
         yield check.problem({"type": value}) is None, is_taken
 
 
-@pytest.mark.parametrize("kind", KINDS, ids=str)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_command_takes_just_what_the_worker_would(kind):
     found = dict(zip(map(repr, VALUES), verdicts(kind, VALUES), strict=True))
     assert {value for value, (ours, theirs) in found.items() if ours != theirs} == set()
