@@ -126,7 +126,7 @@ class _Producer:
     def run(self, harming, progress):
         news, heard_at, schedules = None, time.monotonic(), self._fleet.client.schedules
         self._retrying(self._set_the_schedule)
-        while time.monotonic() - heard_at < STUCK_AFTER and not harming.done():
+        while not harming.done():
             counts = self._retrying(count_runs, self._fleet.store)
             live = counts["queued"] + counts["running"] + counts["waiting"]
             live = live or len(self._workflows)
@@ -140,6 +140,9 @@ class _Producer:
             # The schedule's runs change the counts even if all others are stuck.
             if (latest := len(self.jobs) if wanted else counts) != news:
                 news, heard_at = latest, time.monotonic()
+            # Only on fresh counts: in a string of outages, one turn of this loop can take as long.
+            elif time.monotonic() - heard_at > STUCK_AFTER:
+                return
             room = min(wanted, self._options.window - live, self._options.burst)
             self._submit_all([next(self._unsubmitted) for _ in range(room)])
             while self._monkey.hostile_jobs:
