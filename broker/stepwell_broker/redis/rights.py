@@ -21,9 +21,9 @@ _USES = """
     lrange K 0 0, lrem K 0 0, multi, persist K, pexpire K 0, pexpireat K 0, ping, psubscribe C,
     publish C 0, punsubscribe, rpop K, rpush K 0, sadd K 0, script|exists 0, script|load 0, set K 0,
     smembers K, srem K 0, time, unlink K, wait 0 0, xadd K * 0 0, xlen K, xrange K - +,
-    xread STREAMS K 0, zadd K 0 0, zcard K, zcount K 0 0, zmscore K 0, zrange K 0 0,
-    zrangebylex K - +, zrangebyscore K 0 0, zrem K 0, zremrangebyrank K 0 0, zremrangebyscore K 0 0,
-    zrevrangebyscore K 0 0, zscore K 0
+    xread STREAMS K 0, xrevrange K + -, zadd K 0 0, zcard K, zcount K 0 0, zmscore K 0,
+    zrange K 0 0, zrangebylex K - +, zrangebyscore K 0 0, zrem K 0, zremrangebyrank K 0 0,
+    zremrangebyscore K 0 0, zrevrangebyscore K 0 0, zscore K 0
 """
 USES = {use.split()[0]: use.split() for use in _USES.split(",")}
 
