@@ -97,7 +97,9 @@ def test_a_complaint_goes_from_the_view_through_the_agent_to_the_shop_s_own_task
     mailer = shop.spawn("celery", "-A", "shop", "worker", "--pool", "solo", "--without-mingle")
     shop.spawn("manage", "runserver", "--noreload", str(port))
 
-    with httpx2.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as web:
+    with httpx2.Client(
+        base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=PATIENCE
+    ) as web:
 
         def complain(order):
             with suppress(httpx2.ConnectError):
