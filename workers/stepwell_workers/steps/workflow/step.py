@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 from msgspec.structs import replace
 
+from stepwell_broker.leases.lease import LeaseLost
 from stepwell_broker.runs.branches import News, read_news
 from stepwell_broker.runs.records import decode_entry, stored_transcript
 from stepwell_shared.errors import StepwellError
@@ -56,7 +57,7 @@ def do_flow_step(work: Work, cache: WorkflowCache) -> None:
         return
     with explained():
         try:
-            suspended, failure = _catch_up(work, cached, start, news.entries, flow.fed)
+            suspended, failure = _catch_up(work, cached, start, news.entries, flow)
         except Outdated:
             # In a deploy, another worker has the code that took the change.
             now, grace = work.store.now(), work.store.settings.timing.deploy_grace
@@ -91,7 +92,7 @@ def explained() -> Iterator[None]:
 
 
 def _catch_up(
-    work: Work, cached: Suspended | None, start: int, entries: Sequence[bytes], fed: int
+    work: Work, cached: Suspended | None, start: int, entries: Sequence[bytes], flow: Workflow
 ) -> tuple[Suspended, running.Failure | None]:
     if cached:
         seen = cached.replay.position - start
@@ -99,14 +100,17 @@ def _catch_up(
         if entries[seen - 1 : seen] == [cached.last_entry]:
             new = entries[seen:]
             with suppress(Diverged, StoreAway):
-                if found := _feed(work, cached, new, fed):
+                if found := _feed(work, cached, new, flow.fed):
                     return found
         running.discard(work.agent, cached.replay)
     if start:
         entries = [*stored_transcript(work.store, work.spec.id, 0, start), *entries]
+    if len(entries) < flow.read:
+        # A failover took back history, and so this claim. A replay of the rest must not be cached.
+        raise LeaseLost
     cold = Suspended(work.agent, new_replay(work.agent, work.spec.user_id), 0, b"")
     try:
-        found = _feed(work, cold, entries, fed)
+        found = _feed(work, cold, entries, flow.fed)
     except (Diverged, StoreAway):
         running.discard(work.agent, cold.replay)
         raise
