@@ -191,6 +191,7 @@ class Play:
             return [f.Opened(rules), f.InputAccepted("hi"), *self._flow(run, name, step)]
         if not step.started:
             opening = [] if run.has_input else [f.Opened(self._rules(run)), f.InputAccepted("hi")]
+            opening += [f.FilesRefused(("file",))] * bool(run.steering)
             if run.rules and run.rules.agent != run.agent:
                 opening.append(f.HandedOver(replace(run.rules, agent=run.agent)))
             opening += [f.SteeringVetted(id, "no, wait") for id in run.steering]

@@ -175,6 +175,10 @@ def test_a_loop_that_now_draws_otherwise_makes_no_second_write(fleet, name, how)
 
     new = old.resume()
 
+    # The first vendor's write has the draw that the second's had.
+    [request] = fleet.approvals(new)
+    assert request.input["vendor"] == f"{name}0"
+    fleet.client.approvals.approve(request.id, actor="ana")
     assert failed(new).result().error.code == "DEFINITION_CHANGED"
     assert len(payments(fleet, name)) == 1
 
