@@ -131,6 +131,10 @@ def test_no_refusal_ends_a_worker_or_loses_a_write_s_result(new_fleet, tmp_path)
             "NOPERM": [f"ACL SETUSER stepwell {s}evalsha {s}blmpop {s}publish" for s in "-+"],
             "WRONGPASS": [f"ACL SETUSER stepwell {state}" for state in ("off", "on")],
         }
+
+        def reasons():
+            return re.findall(r"(?:The dispatcher is waiting|No steps can be taken).*", worker.log)
+
         runs = [start_a_refund(fleet)[0] for _ in refusals]
         for run, (code, (harm, heal)) in zip(runs, refusals.items(), strict=True):
             for command in harm.split(";"):
@@ -143,16 +147,15 @@ def test_no_refusal_ends_a_worker_or_loses_a_write_s_result(new_fleet, tmp_path)
 
             enough = refused() + 15
             wait_for(lambda enough=enough, refused=refused: refused() > enough, code)
+            words = {"WRONGPASS": "refused the password"}.get(code, code)
+            wait_for(lambda words=words: any(words in one for one in reasons()), words)
             raw.execute_command(*heal.split())
             wait_for(lambda: "blmpop" in [one["cmd"] for one in raw.client_list()], "the worker")
 
         assert {run.result(PATIENCE).output for run in runs} == {'["refunded"]'}
         assert len(fleet.ledger("refund")) == len(runs)
         assert "Traceback" not in worker.log
-        reasons = re.findall(r"(?:The dispatcher is waiting|No steps can be taken).*", worker.log)
-        assert len(reasons) == len(set(reasons))
-        for words in ("READONLY", "NOREPLICAS", "NOPERM", "refused the password"):
-            assert any(words in reason for reason in reasons)
+        assert len(reasons()) == len(set(reasons()))
 
 
 def reaches_redis_in_every_way(url):
