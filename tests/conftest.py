@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.fleet import REPOSITORY, Fleet
+from tests.support.forked_fleet import fork_workers
 from tests.support.provider_server import ProviderServer
 from tests.support.redis_server import RedisServer
 
@@ -34,7 +35,7 @@ def fleet(request, redis_server, tmp_path_factory):
         settings = settings.replace("$provider", request.getfixturevalue("provider").url)
     options = getattr(request.module, "FLEET", {})
     with Fleet(folder, redis_server, _module_of(request), settings, **options) as fleet:
-        fleet.start_workers(2)
+        fork_workers(fleet, 2)
         yield fleet
 
 

@@ -67,7 +67,7 @@ class Monkey:
 
     def _replace(self):
         for _ in range(self._options.workers - len(self._serving())):
-            self._fleet.fork(self._options.concurrency)
+            self._fleet.fork(concurrency=self._options.concurrency)
 
     def _wait_for_a_full_fleet(self):
         self._replace()

@@ -1,4 +1,4 @@
-"""A fleet for tests that kill many workers. Each is forked with its imports done, to be cheap."""
+"""Workers that are forked with their imports done, since the tests start hundreds."""
 
 import multiprocessing
 import os
@@ -71,20 +71,28 @@ class _Fork:
         self.send_signal(signal.SIGTERM)
 
 
+def _fork(fleet, concurrency=16, env=None, queues=(DEFAULT_QUEUE,)):
+    log_file = fleet.folder / f"process-{len(fleet.workers)}.log"
+    log_file.touch()
+    process = _Fork(fleet.folder, fleet.env | (env or {}), log_file, concurrency, queues)
+    fleet.workers.append(Worker(process, log_file))
+    return fleet.workers[-1]
+
+
+def fork_workers(fleet, count, **options):
+    started = [_fork(fleet, **options) for _ in range(count)]
+    for worker in started:
+        fleet.wait_until_listed(worker)
+    return started
+
+
 class ForkedFleet(Fleet):
-    def fork(self, concurrency=16, env=None, queues=(DEFAULT_QUEUE,)):
+    def fork(self, **options):
         """Start a worker, without waiting for it."""
-        log_file = self.folder / f"process-{len(self.workers)}.log"
-        log_file.touch()
-        process = _Fork(self.folder, self.env | (env or {}), log_file, concurrency, queues)
-        self.workers.append(Worker(process, log_file))
-        return self.workers[-1]
+        return _fork(self, **options)
 
     def start_workers(self, count=1, **options):
-        started = [self.fork(**options) for _ in range(count)]
-        for worker in started:
-            self.wait_until_listed(worker)
-        return started
+        return fork_workers(self, count, **options)
 
     def keep_up(self, count, **options):
         """Replace the workers that have died, as a supervisor would."""
