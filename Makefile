@@ -18,7 +18,7 @@ demo: ## Run the example agent on real Redis and a real worker; needs no key
 
 test: lint ## Lint, then run the tests; ARGS go to pytest
 	@$(SETUP) redis postgres chromium firefox compose chat-clients
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
 quick: lint ## Lint, then test the state machine, the definitions and each Redis script
 	@$(SETUP) redis

@@ -17,4 +17,4 @@ for need in sum(extras, project["dependencies"]):
     print(f"{name}=={bound}")
 PYTHON
 "$lowest/bin/pip" install --quiet --constraint "$lowest/constraints.txt" --editable '.[test]'
-PATH=$lowest/bin:$PATH pytest -n 3 --dist loadfile "$@"
+PATH=$lowest/bin:$PATH pytest -n 4 --dist loadfile "$@"

@@ -91,7 +91,9 @@ setup_python() {
     esac
     say "installing stepwell$extras into .venv, with the versions in constraints.txt"
     .venv/bin/python -m pip --version > /dev/null 2>&1 || quietly .venv/bin/python -m ensurepip
-    quietly .venv/bin/python -m pip install --constraint constraints.txt --editable ".$extras"
+    # Compiling every module of every package would take longer than the rest of the install.
+    quietly .venv/bin/python -m pip install --no-compile --constraint constraints.txt \
+        --editable ".$extras"
     echo "$wanted $extras" > .venv/.installed
 }
 
