@@ -115,6 +115,10 @@ class Keys:
         """Hash: how many of the runs with this batch's label have each status, and their cost."""
         return f"{self.label('batch', name)}:totals"
 
+    def tenant(self, name: str) -> str:
+        """Hash: a tenant's entry, if it has one. What else is a tenant's has this key before it."""
+        return f"{self.prefix}tenant:{_part(name)}"
+
     def unfinished_submit(self, digest: str) -> str:
         """String, which expires: the batch of a file whose submit has not come to its end."""
         return f"{self.prefix}unfinished:{digest}"

@@ -1,6 +1,7 @@
 """What a producer asks for, checked and turned into runs."""
 
 import math
+import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
 from datetime import datetime
@@ -20,6 +21,7 @@ from stepwell_shared.definitions.limits import Bounds, Limits, lowest, set_in
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
 from stepwell_shared.files.file import noting_files
 from stepwell_shared.machine.state import RunSpec, Session
+from stepwell_shared.records.labels import PRIORITIES, Priority
 from stepwell_shared.values import (
     MAX_VALUE_BYTES,
     BadValue,
@@ -32,6 +34,7 @@ from stepwell_shared.values import (
 
 MAX_LABEL = 512
 MAX_BUDGETS = 16
+MAX_TAGS, MAX_TAG_NAME, MAX_TAG_VALUE = 20, 64, 256
 MAX_GRANTS = 1000
 MAX_HEADER_BYTES = 16 * 1024
 
@@ -51,6 +54,9 @@ class SubmitOptions(TypedDict, total=False):
     headers: Mapping[str, str] | None
     start_at: datetime | None
     batch: str | None
+    tenant: str | None
+    tags: Mapping[str, str] | None
+    priority: Priority
 
 
 class Request(NamedTuple):
@@ -93,7 +99,8 @@ def submit_runs(
         tracing.submitting(agent) as trace,
         attachments.stored_files(store, spec, stored, noted) as owned,
     ):
-        spec = replace(spec, trace=trace, start_at=due, batch=batch)
+        bulk = secrets.token_hex(4) if len(stored) > 1 and batch is None else ""
+        spec = replace(spec, trace=trace, start_at=due, batch=batch, bulk=bulk)
         submit = partial(
             submissions.submit, store, spec, stored, headers, keys, on_added, files=owned
         )
@@ -132,8 +139,15 @@ def checked_request(
     limits: Limits | None = None,
     permissions: Iterable[str] | None = None,
     headers: Mapping[str, str] | None = None,
+    tenant: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    priority: Priority = "normal",
 ) -> Request:
     check_agent_name(agent)
+    if tenant is not None:
+        check_label("tenant", tenant)
+    if priority not in PRIORITIES:
+        raise invalid_input("priority", 'give "high", "normal" or "low".')
     if user_id is not None:
         check_label("user_id", user_id)
     if not isinstance(limits, Limits | None):
@@ -153,6 +167,7 @@ def checked_request(
     most = known.get("max_input_bytes", Bounds().max_input_bytes if info else MAX_VALUE_BYTES)
     stored = [to_json(checked_value(place, value, most)) for place, value in inputs]
     spec = RunSpec("", agent, user_id, session, accounts, set_in(limits), grants)
+    spec = replace(spec, tenant=tenant, tags=checked_tags(tags), priority=priority)
     return Request(replace(spec, submitter=submitter.get()), stored, headers)
 
 
@@ -223,6 +238,17 @@ def checked_labels(place: str, given: object, most: int) -> tuple[str, ...]:
     for label in labels:
         check_label(place, label)
     return tuple(dict.fromkeys(labels))
+
+
+def checked_tags(given: object) -> dict[str, str]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or len(given) > MAX_TAGS:
+        raise invalid_input("tags", f"give a dict of at most {MAX_TAGS} names and their text.")
+    for name, value in given.items():
+        check_label("tags", name, MAX_TAG_NAME)
+        check_label(f"tags[{name!r}]", value, MAX_TAG_VALUE)
+    return dict(given)
 
 
 def checked_headers(given: object) -> Mapping[str, str]:

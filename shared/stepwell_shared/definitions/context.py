@@ -23,6 +23,10 @@ class Context:
     """As submitted. None without a session, as in a delegate's run."""
     user_id: str | None = None
     """As submitted, also in a delegate's run. None if none was given."""
+    tenant: str | None = None
+    """As submitted, also in a delegate's run. None if none was given."""
+    tags: Mapping[str, str] = field(default_factory=dict)
+    """As submitted, also in a delegate's run."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     """As submitted, also in a delegate's run. Empty once the run has ended."""
 

@@ -42,6 +42,10 @@ def spawn(draft: Draft, fact: f.Delegated) -> None:
         resumes=fact.resumes,
         in_a_fork=spec.in_a_fork,
         batch=spec.batch,
+        tenant=spec.tenant,
+        tags=spec.tags,
+        priority=spec.priority,
+        bulk=spec.bulk,
     )
     draft.drop(fact.step)
     draft.do(e.Spawn(child, fact.input))

@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 from stepwell_shared.definitions.limits import Bounds, StopCondition
 from stepwell_shared.ids import FIRST_STEP, call_id
 from stepwell_shared.records.approvals import ApprovalRule, Vote
+from stepwell_shared.records.labels import Priority
 from stepwell_shared.records.outcomes import FinalStatus, RunError, Status
 from stepwell_shared.records.usage import Usage
 from stepwell_shared.records.waits import ToolWaitKind
@@ -116,7 +117,8 @@ class RunSpec(Record, frozen=True):
 
     `submitter` is the HTTP API's token. `start_at` is in ms. `in_schedule_line` says that the run
     is among those of its schedule that may not overlap. `in_a_fork` holds for a fork, its
-    descendants and their resumes. A descendant has its root's `batch`, to add to its cost.
+    descendants and their resumes. A descendant has its root's `batch`, to add to its cost, and its
+    other labels. `bulk` names the one `submit_many` that made runs with no `batch`.
     """
 
     id: str
@@ -139,6 +141,10 @@ class RunSpec(Record, frozen=True):
     batch: str | None = None
     # The ids of the files that are attached to its input.
     files: tuple[str, ...] = ()
+    tenant: str | None = None
+    tags: dict[str, str] = {}
+    priority: Priority = "normal"
+    bulk: str = ""
 
     def call_id(self, step: str) -> str:
         """Return a call's id, which is also its idempotency key."""

@@ -99,6 +99,8 @@ class Work:
             idempotency_key=call_id or self.lease.id,
             session_id=spec.session.id if spec.session else None,
             user_id=spec.user_id,
+            tenant=spec.tenant,
+            tags=dict(spec.tags),
             headers=self.lease.headers,
             cancellation=cancellation,
             ceiling=ceiling,
