@@ -41,9 +41,11 @@ clerk = agent("clerk", tools=[ask, skip, linger])
 
 
 def messages(fleet):
-    raw = fleet.redis.raw
-    lists = raw.scan_iter(f"{fleet.store.keys.celery}*", count=100_000, _type="list")
-    return sum(map(raw.llen, lists))
+    """Those in Celery's list, which is kept short, and the steps that will become one."""
+    keys, raw = fleet.store.keys, fleet.redis.raw
+    listed = raw.llen(keys.celery_list(DEFAULT_QUEUE))
+    assert listed <= 1
+    return listed + raw.zcard(keys.backlog(DEFAULT_QUEUE))
 
 
 def sweep_for(fleet, graces):

@@ -253,7 +253,7 @@ def test_a_paid_call_s_result_that_the_new_master_lacks_is_committed_again(count
     started = {key: raw.dump(key) for key in raw.scan_iter()}
 
     def fail_over(point, facts):
-        if point == "published" and started:
+        if point == "committed" and started:
             raw.flushdb()
             while started:
                 key, value = started.popitem()

@@ -18,7 +18,6 @@ tripwires.install()
 # Between these the engine can't know whether the export was started.
 IN_DOUBT = {
     "clerk/t1_1/committed/ToolStarted",
-    "clerk/t1_1/published/ToolStarted",
     "clerk/t1_1/called",
     "clerk/t1_1/committing/WaitReturned",
 }

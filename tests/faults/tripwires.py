@@ -12,8 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from stepwell_broker import faults
-from stepwell_broker.queue.celery_app import make_app
-from stepwell_broker.queue.messages import STEP_TASK
+from stepwell_broker.queue.celery_app import STEP_TASK, make_app
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import read_run
 from stepwell_shared.settings import DEFAULT_QUEUE, load_settings

@@ -162,7 +162,7 @@ class Fleet:
         keys, live = self.store.keys, ("queued", "running", "waiting")
         lanes = self.store.call("ZRANGE", keys.lanes, 0, -1)
         indexes = [keys.leases, keys.delayed, keys.timers, *map(keys.runs, live)]
-        indexes += [keys.lane(lane.decode()) for lane in lanes]
+        indexes += [key(lane.decode()) for lane in lanes for key in (keys.lane, keys.backlog)]
         sizes = self.store.transaction([("ZCARD", index) for index in indexes])
         return [index for index, size in zip(indexes, sizes, strict=True) if size]
 

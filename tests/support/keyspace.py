@@ -6,6 +6,7 @@ Keys are written without the namespace, and spelt out, since their spelling is a
 import json
 from contextlib import contextmanager
 
+from stepwell_broker.redis.scripts import Script
 from stepwell_shared.machine.state import RunSpec, new_run
 from stepwell_shared.values import to_json
 
@@ -74,6 +75,17 @@ class Keyspace:
         keys = map(bytes.decode, self._raw.scan_iter(f"{self._prefix}*", count=10_000))
         return {key.removeprefix(self._prefix): self._value(key) for key in keys}
 
+    def ready(self, queue="stepwell"):
+        """The steps that are published or in the backlog."""
+        indexes = (self.key(f"{kind}:{queue}") for kind in ("lane", "backlog"))
+        return [step.decode() for index in indexes for step in self._raw.zrange(index, 0, -1)]
+
+    def take(self, queue="stepwell"):
+        """Ask for one step as a worker does, and return its id."""
+        self.store.run(Script("queue/feed"), 1, queue)
+        message = self._raw.rpop(self.key(f"celery:{queue}"))
+        return message and json.loads(message)["headers"]["id"]
+
     def expires(self, name):
         return self._raw.pttl(self.key(name)) > 0
 
@@ -109,10 +121,9 @@ class Keyspace:
         return raw.get(key).decode()
 
 
-def enqueued(step_id, lane="stepwell", published=True):
-    """The changes that put a step in an empty lane."""
-    changes = {f"lane:{lane}": {step_id: Now()}, "lanes": {lane: 0}}
-    return changes | ({f"celery:{lane}": [step_id]} if published else {})
+def enqueued(step_id, lane="stepwell"):
+    """The changes that publish a step in an empty queue."""
+    return {f"lane:{lane}": {step_id: Now()}, "lanes": {lane: 0}, f"celery:{lane}": [step_id]}
 
 
 def place_kept(waitlist, step_id, score):

@@ -18,17 +18,29 @@ end
 
 local function count_woken(waitlist) return redis.call('HLEN', keys.woken(waitlist)) end
 
-local function first_waiters(waitlist, count)
-  return count > 0 and redis.call('ZRANGE', keys.waiters(waitlist), 0, count - 1) or {}
+-- Waiters that need no sum of money stand in a line. It returns the next, up to the first that
+-- `fits` refuses. Those of format 1 are in no line, and have scores below any time.
+local function waiters_in_turn(waitlist, count, fits)
+  if count <= 0 then return {} end
+  local ids = {}
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', keys.waiters(waitlist), '-inf', 1e12, 'LIMIT', 0, count)) do
+    if fits and not fits(id) then return ids end
+    ids[#ids + 1] = id
+  end
+  while #ids < count do
+    local id = next_in_line(waitlist, fits)
+    if not id then break end
+    ids[#ids + 1] = id
+  end
+  return ids
 end
 
--- Waiters for a provider go in the order in which their root runs were submitted. So runs under
--- way finish first, and a step that was woken in vain keeps its place.
-local function place_in_line(id)
-  local run, step = split(id)
-  local record = redis.call('HGET', keys.run(run), 'step:' .. step) or ''
-  local root = string.match(record, '^%S+ %S* ([^:]+)') or run
-  return redis.call('HGET', keys.run(root), 'seq') or 0
+-- Within a group they go in the order in which their root runs were submitted. So runs under way
+-- finish first, and a step that was woken in vain is still first there.
+local function join_waiters_line(waitlist, id)
+  local record = record_of(id)
+  local root = string.match(record, '^%S+ %S* ([^:]+)')
+  join_line(waitlist, id, place_of(record), redis.call('HGET', keys.run(root), 'seq') or 0)
 end
 
 local function keep_place(waitlist, id, score)
@@ -52,7 +64,8 @@ local function wake(waitlist)
 end
 
 local function join_waitlist(waitlist, id, need)
-  redis.call('ZADD', keys.waiters(waitlist), need == '0' and place_in_line(id) or need, id)
+  redis.call('ZADD', keys.waiters(waitlist), need == '0' and now or need, id)
+  if need == '0' then join_waiters_line(waitlist, id) end
   redis.call('ZADD', keys.waitlists, rests_until[kind_of(waitlist)] and 'LT' or 'NX', now, waitlist)
   -- Room may have come since the step was refused.
   wake(waitlist)
@@ -60,7 +73,9 @@ end
 
 -- If the step has not used its place, the next waiter gets it.
 local function leave_waitlist(waitlist, id)
-  redis.call('ZREM', keys.waiters(waitlist), id)
+  if redis.call('ZREM', keys.waiters(waitlist), id) == 1 then
+    leave_line(waitlist, id, place_of(record_of(id)))
+  end
   if redis.call('HDEL', keys.woken(waitlist), id) == 1 then wake(waitlist) end
   -- Or it would stay listed, though empty, until its rest is over.
   if rests_until[kind_of(waitlist)] then redis.call('ZADD', keys.waitlists, 'XX', now, waitlist) end

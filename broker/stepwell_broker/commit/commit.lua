@@ -3,7 +3,7 @@
 --           still have (a lease's token or a signal; or both empty), the new state,
 --           JSON of the checks, JSON of the writes (both are lists of [name, argument...]),
 --           the new revision, which no other commit has, and ':' and the branch's step, or ''
--- Returns   {'ok', now, sent} | {'stale', now, rev, state} | {'gone'} | {'newer'}
+-- Returns   {'ok', now} | {'stale', now, rev, state} | {'gone'} | {'newer'}
 --           | {'fenced'} | {'repeated'} | what a check refuses with: {'wait', waitlist}
 --           | {'over budget', account, limit, spent} | {'too many descendants'} | {'overtaken'}
 -- @include admission/money/accounts
@@ -20,8 +20,8 @@ local key = keys.run(run)
 local format, rev, held, last = unpack(redis.call('HMGET', key, 'v', 'rev' .. branch, fence, 'last'))
 if not rev then return {'gone'} end
 if is_newer(format) then return {'newer'} end
--- It was sent twice. The dispatcher resends the steps of the reply that was lost.
-if rev == ARGV[9] then return {'ok', now, sent} end
+-- It was sent twice.
+if rev == ARGV[9] then return {'ok', now} end
 if fence ~= '' and held ~= proof then return {last == proof and 'repeated' or 'fenced'} end
 if rev ~= ARGV[3] then
   return {'stale', now, unpack(redis.call('HMGET', key, state_fields(key, branch)))}
@@ -33,4 +33,5 @@ for _, check in ipairs(cjson.decode(ARGV[7])) do
 end
 redis.call('HSET', key, 'v', FORMAT, 'state' .. branch, ARGV[6], 'rev' .. branch, ARGV[9])
 for _, write in ipairs(cjson.decode(ARGV[8])) do writes[write[1]](run, unpack(write, 2)) end
-return {'ok', now, sent}
+free_vacated_seats()
+return {'ok', now}

@@ -21,7 +21,6 @@ from stepwell_broker.commit.script import (
 from stepwell_broker.commit.write_batch import SignalId, WriteBatch
 from stepwell_broker.commit.writes import CancelSignal
 from stepwell_broker.faults import fault_point
-from stepwell_broker.queue.messages import publish, publish_each
 from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.formats import FORMAT
 from stepwell_broker.redis.store import Store
@@ -63,8 +62,6 @@ def try_commit(
     if not isinstance(result, Written):
         return result
     fault_point("committed", facts)
-    publish(store, result.now, result.sent)
-    fault_point("published", facts)
     if signals is None:
         deliver(store, sent_signals)
     else:
@@ -112,13 +109,12 @@ def commit_together(
         elif state and needs_it(run := decode_run(state)):
             planned.append(_plan(store, Snapshot(int(revision), run), [fact], NO_FENCE, (), ()))
     results = write_runs(store, [one for one, _ in planned])
-    publish_each(store, [(one.now, one.sent) for one in results if one])
     for (one, signals), written in zip(planned, results, strict=True):
         if written:
             deliver(store, signals)
         else:
             left.append(one.run.spec.id)
-    return sum(one is not None for one in results), left
+    return sum(results), left
 
 
 def deliver(store: Store, signals: Iterable[SignalId]) -> None:
@@ -154,7 +150,7 @@ def _facts_in(signal: bytes, name: str, snapshot: Snapshot) -> list[Signal]:
 
 
 def deliver_together(store: Store, signals: Sequence[SignalId]) -> list[SignalId]:
-    """Deliver what three round trips can, and return the signals that are left for `deliver`."""
+    """Deliver what two round trips can, and return the signals that are left for `deliver`."""
     reads = [
         ("HMGET", store.keys.run(run_id), "v", *state_fields(name), f"signal:{name}")
         for run_id, name in signals
@@ -177,5 +173,4 @@ def deliver_together(store: Store, signals: Sequence[SignalId]) -> list[SignalId
     results = write_runs(store, [commit for _, commit, _ in planned])
     for (signal, _, following), written in zip(planned, results, strict=True):
         left += following if written else [signal]
-    publish_each(store, [(one.now, one.sent) for one in results if one])
     return left

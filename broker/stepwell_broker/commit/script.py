@@ -30,10 +30,7 @@ NO_FENCE = Fence()
 
 
 class Written(Struct, frozen=True):
-    """`sent` are the steps to publish."""
-
-    now: int
-    sent: Sequence[bytes]
+    """The commit is in Redis, with all its effects."""
 
 
 class Stale(Struct, frozen=True):
@@ -77,10 +74,10 @@ def write_run(store: Store, commit: Commit) -> Written | NotWritten:
     return _result(store, commit.run, store.run(COMMIT, *_arguments(commit)))
 
 
-def write_runs(store: Store, commits: Sequence[Commit]) -> list[Written | None]:
-    """Make each commit by itself, in one round trip and one sync. None is one that was not made."""
+def write_runs(store: Store, commits: Sequence[Commit]) -> list[bool]:
+    """Make each commit by itself, in one round trip and one sync, and say which were made."""
     replies = store.run_each(COMMIT, [_arguments(commit) for commit in commits])
-    return [Written(*reply[1:]) if reply[0] == b"ok" else None for reply in replies]
+    return [reply[0] == b"ok" for reply in replies]
 
 
 def _arguments(commit: Commit) -> Command:
@@ -91,8 +88,9 @@ def _arguments(commit: Commit) -> Command:
 
 def _result(store: Store, run: Run, reply: Any) -> Written | NotWritten:
     match reply:
-        case [b"ok", now, sent]:
-            return Written(now, sent)
+        case [b"ok", now]:
+            store.set_clock(now)
+            return Written()
         case [b"stale", now, fresh_revision, state]:
             store.set_clock(now)
             return Stale(Snapshot(int(fresh_revision), decode_run(state)))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, assert_never
 from stepwell_broker.admission.money.accounts import Afford, Reserve, Settle, accounts_of
 from stepwell_broker.commit import workflows as flows
 from stepwell_broker.commit import writes as w
-from stepwell_broker.queue.messages import step_record
+from stepwell_broker.queue.records import step_record
 from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.counters import count_for

@@ -55,16 +55,17 @@ end
 
 function writes.drop_step(run, step)
   local id, key = run .. ':' .. step, keys.run(run)
-  local record, token, waitlist = unpack(
-    redis.call('HMGET', key, 'step:' .. step, 'lease:' .. step, 'parked:' .. step))
+  local fields = {'step:' .. step, 'lease:' .. step, 'parked:' .. step, 'seat:' .. step, 'resent:' .. step}
+  local record, token, waitlist, seat = unpack(redis.call('HMGET', key, unpack(fields)))
   if token then
     redis.call('ZREM', keys.leases, id)
   elseif record then
-    redis.call('ZREM', keys.lane(lane_of(record)), id)
+    dequeue(id, record)
     redis.call('ZREM', keys.delayed, id)
   end
   if waitlist then leave_waitlist(waitlist, id) end
-  redis.call('HDEL', key, 'step:' .. step, 'lease:' .. step, 'parked:' .. step, 'resent:' .. step)
+  if seat then let_go_of_seat(run, place_of(record).tenant) end
+  redis.call('HDEL', key, unpack(fields))
 end
 
 function writes.send_signal(_, to, name, signal, due) send_signal(to, name, signal, due) end

@@ -64,7 +64,7 @@ class AddLabels(Write, frozen=True, tag="add_labels"):
 
 
 class EnqueueStep(Write, frozen=True, tag="enqueue_step"):
-    """Put a step on the waitlist with this key if there is one, else in its lane after `delay`."""
+    """Put a step on the waitlist with this key if there is one, else in its queue after `delay`."""
 
     step: str
     record: str

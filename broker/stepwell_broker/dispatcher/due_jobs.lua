@@ -15,6 +15,7 @@ end
 local function a_lane_needs_checking()
   if redis.call('ZCARD', keys.lanes) > LANES_AT_ONCE then return true end
   for _, lane in ipairs(redis.call('ZRANGE', keys.lanes, 0, -1)) do
+    if string.find(lane, ':') then return true end
     if redis.call('EXISTS', keys.lane(lane)) == 1 then
       local _, marked = split(redis.call('HGET', keys.resend_marks, lane) or '0:0')
       if now - marked >= grace then return true end

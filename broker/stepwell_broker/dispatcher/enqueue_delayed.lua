@@ -1,5 +1,5 @@
 -- Enqueue the steps whose delay is over.
--- Returns   {now, sent, 1 if there may be more}
+-- Returns   {now, 1 if there may be more}
 -- @include dispatcher/batches
 -- @include queue/steps
 local due, more = due_by(keys.delayed, now)
@@ -7,4 +7,4 @@ for _, id in ipairs(due) do
   redis.call('ZREM', keys.delayed, id)
   enqueue_stored(id)
 end
-return {now, sent, more}
+return {now, more}

@@ -1,9 +1,10 @@
 -- Put the steps whose messages were lost among the delayed ones, for longer at each loss.
 -- A step is lost if a later one was claimed or Celery's list is empty, and still is a grace later.
 -- ARGV[2]   resend grace in ms
--- Returns   how many will be sent again
+-- Returns   {how many will be sent again, how many of format 1 were enqueued anew}
 -- @include dispatcher/batches
-local grace, resent = tonumber(ARGV[2]), 0
+-- @include queue/steps
+local grace, resent, adopted = tonumber(ARGV[2]), 0, 0
 local LONGEST_DELAY = 30000
 local left = BATCH
 
@@ -29,6 +30,19 @@ local function check_lane(lane, served)
   end
 end
 
+-- Format 1 gave new runs a lane and a list of their own, which no worker pops any more.
+local function adopt(lane)
+  redis.call('UNLINK', keys.celery_list(lane))
+  local ids = due_by(keys.lane(lane), '+inf', left)
+  left, adopted = left - #ids, adopted + #ids
+  for _, id in ipairs(ids) do
+    redis.call('ZREM', keys.lane(lane), id)
+    enqueue_stored(id)
+  end
+  redis.call('HDEL', keys.resend_marks, lane)
+  if left > 0 then redis.call('ZREM', keys.lanes, lane) end
+end
+
 -- With more lanes than one round looks at, each round goes on from the last.
 local count, first = redis.call('ZCARD', keys.lanes), 0
 if count > LANES_AT_ONCE then
@@ -38,6 +52,6 @@ if count > LANES_AT_ONCE then
 end
 local lanes = redis.call('ZRANGE', keys.lanes, first, first + LANES_AT_ONCE - 1, 'WITHSCORES')
 for i = 1, #lanes, 2 do
-  if left > 0 then check_lane(lanes[i], tonumber(lanes[i + 1])) end
+  if left > 0 then (string.find(lanes[i], ':') and adopt or check_lane)(lanes[i], tonumber(lanes[i + 1])) end
 end
-return resent
+return {resent, adopted}

@@ -12,6 +12,7 @@ _SCRIPT = Script("dispatcher/resend_lost")
 
 def resend_lost(store: Store) -> bool:
     """Do one batch, and say whether any step was lost, which may then be due."""
-    if resent := store.run(_SCRIPT, store.resend_grace_ms, retry_for=0):
+    resent, adopted = store.run(_SCRIPT, store.resend_grace_ms, retry_for=0)
+    if resent:
         log.info("Resending %d lost steps", resent)
-    return bool(resent)
+    return bool(resent or adopted)

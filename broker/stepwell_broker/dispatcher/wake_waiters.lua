@@ -1,5 +1,6 @@
 -- Wake the steps for which time alone has made room, and forget the waitlists that are empty.
--- Returns   {now, sent, 1 if there may be more}
+-- A tenant's key is among them when its entry has changed, which may have made room.
+-- Returns   {now, 1 if there may be more}
 -- @include admission/money/accounts
 -- @include admission/providers/breakers
 -- @include admission/providers/rate_limits
@@ -8,9 +9,9 @@ local LOOK_AGAIN_AFTER = 500
 
 -- Every worker takes model steps, so while one is unclaimed another would fare no better.
 local function awaits_a_worker(id)
-  local run, step = split(id)
-  local record = string.sub(step, 1, 1) == 'm' and redis.call('HGET', keys.run(run), 'step:' .. step)
-  return record and redis.call('ZSCORE', keys.lane(lane_of(record)), id)
+  local record = string.find(id, ':m') and record_of(id)
+  local queue = record and lane_of(record)
+  return queue and (redis.call('ZSCORE', keys.lane(queue), id) or redis.call('ZSCORE', keys.backlog(queue), id))
 end
 
 -- A slow guard, or a queue with no worker, must not keep the room from others.
@@ -29,11 +30,9 @@ local function free_stale_places(waitlist)
   return #places / 2
 end
 
-local due, more = due_by(keys.waitlists, now)
-local looked_at = 0
-for _, waitlist in ipairs(due) do
-  if looked_at + woken_here >= BATCH then return {now, sent, 1} end
-  looked_at = looked_at + free_stale_places(waitlist)
+-- It returns how many places it has looked at.
+local function look_at(waitlist)
+  local places = free_stale_places(waitlist)
   wake(waitlist)
   if redis.call('EXISTS', keys.waiters(waitlist), keys.woken(waitlist)) > 0 then
     local rest = count_woken(waitlist) == 0 and rests_until[kind_of(waitlist)]
@@ -42,5 +41,19 @@ for _, waitlist in ipairs(due) do
   else
     redis.call('ZREM', keys.waitlists, waitlist)
   end
+  return places
 end
-return {now, sent, more}
+
+local due, more = due_by(keys.waitlists, now)
+local looked_at = 0
+for _, waitlist in ipairs(due) do
+  if looked_at + woken_here >= BATCH then return {now, 1} end
+  if kind_of(waitlist) == 'tenant' then
+    redis.call('ZREM', keys.waitlists, waitlist)
+    looked_at = looked_at + fill_seats(string.match(waitlist, '[^:]+$'))
+  else
+    looked_at = looked_at + look_at(waitlist)
+  end
+end
+if looked_at >= BATCH then more = 1 end
+return {now, more}

@@ -12,18 +12,19 @@ from stepwell_broker.redis.keys import Keys
 from stepwell_shared.redis_urls import split_sentinel_url
 from stepwell_shared.settings import DEFAULT_QUEUE, Settings
 
-SUBMIT_TASK = "stepwell.submit"
+# steps.lua spells the first too.
+STEP_TASK, SUBMIT_TASK = "stepwell.step", "stepwell.submit"
 
 
 def make_app(url: str, settings: Settings, **options: Any) -> Celery:
-    endpoint = endpoint_of(url)
+    endpoint, keys = endpoint_of(url), Keys(settings.namespace)
     app = GuestApp(**options)
     app.conf.update(
         broker_url=_label(url, endpoint),
         broker_transport_options={
-            "global_keyprefix": Keys(settings.namespace).celery,
-            # The list of a lane is its queue's name, and ":1" for new runs, which go last.
-            "priority_steps": [0, 1],
+            "global_keyprefix": keys.celery,
+            # A queue has one list. Priorities are admission's.
+            "priority_steps": [0],
             "sep": ":",
             # With it, a busy worker exits when Redis restarts. The dispatcher resends instead.
             "ack_emulation": False,
@@ -44,7 +45,7 @@ def make_app(url: str, settings: Settings, **options: Any) -> Celery:
         worker_pool="threads",
         worker_send_task_events=settings.task_events,
     )
-    app.amqp.Connection = connection_to(endpoint)
+    app.amqp.Connection = connection_to(endpoint, keys)
     return app
 
 

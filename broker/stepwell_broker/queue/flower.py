@@ -18,8 +18,9 @@ class _Queues:
         ]
 
     def _length(self, queue: str) -> int:
-        lists = [self._store.keys.celery_list(lane) for lane in (queue, f"{queue}:1")]
-        return sum(self._store.connections.send([("LLEN", key) for key in lists], retry_for=0))
+        keys = self._store.keys
+        counts = [("LLEN", keys.celery_list(queue)), ("ZCARD", keys.backlog(queue))]
+        return sum(self._store.connections.send(counts, retry_for=0))
 
 
 def connect_flower(store: Store) -> None:

@@ -11,22 +11,28 @@ from kombu.connection import ConnectionPool, PooledConnection
 from kombu.transport import redis
 from kombu.utils.collections import HashedSeq
 from kombu.utils.json import loads
-from redis.exceptions import NoPermissionError, OutOfMemoryError, ResponseError
+from redis.exceptions import NoPermissionError, NoScriptError, OutOfMemoryError, ResponseError
 
 from stepwell_broker.redis.endpoint import Endpoint
+from stepwell_broker.redis.keys import Keys
+from stepwell_broker.redis.scripts import Script
 
 # More gains nothing: the steps would only queue for the GIL.
 _MESSAGES_AT_ONCE = 8
 _PAUSE_BEFORE_SUBSCRIBING_AGAIN = 2.0
+
+_FEED = Script("queue/feed")
 
 
 class Channel(redis.Channel):  # type: ignore[misc]
     # The dispatcher resends what a worker held. Kombu would dump it to a pickle file.
     do_restore = False
     _subscribe_at = 0.0
+    _has_script = _is_fed = False
 
     def __init__(self, transport: Any, **options: Any) -> None:
         self._endpoint: Endpoint = transport.client.endpoint
+        self._keys: Keys = transport.client.keys
         self.connection_class = self._endpoint.connection_class
         super().__init__(transport, **options)
 
@@ -37,34 +43,52 @@ class Channel(redis.Channel):  # type: ignore[misc]
         return self._endpoint.options | {name: theirs[name] for name in kept}
 
     def _brpop_start(self, timeout: float | None = None) -> None:
-        """Ask for a few messages, where Kombu takes a turn of its event loop for each."""
-        queues = self._queue_cycle.consume(len(self.active_queues))
+        """Have the lists fed and pop a few messages, in one round trip."""
+        queues, keys = self._queue_cycle.consume(len(self.active_queues)), self._keys
         if not queues:
             return
-        keys = [
-            self.global_keyprefix + self._q_for_pri(queue, priority)
-            for priority in self.priority_steps
-            for queue in queues
-        ]
         # Never more than there are free slots, or steps would wait here and not for any worker.
         count = min(_MESSAGES_AT_ONCE, self.qos.can_consume_max_estimate() or 1)
+        script = ("EVALSHA", _FEED.sha) if self._has_script else ("EVAL", _FEED.source)
+        lists = [*map(keys.celery_list, queues), *map(keys.bell, queues)]
         wait = self.brpop_timeout if timeout is None else timeout
+        commands = [
+            (*script, 0, keys.prefix, count, *queues),
+            ("BLMPOP", wait or 0, len(lists), *lists, "RIGHT", "COUNT", count),
+        ]
         self._in_poll, self._brpop_sent_at = self.client.connection, time.monotonic()
-        self._in_poll.send_command("BLMPOP", wait or 0, len(keys), *keys, "RIGHT", "COUNT", count)
+        self._is_fed = False
+        self._in_poll.send_packed_command(self._in_poll.pack_commands(commands))
 
     def _brpop_read(self, **options: Any) -> bool:
-        try:
-            popped = self.client.connection.read_response()
-        finally:
-            self._in_poll = None
-        if not popped:
+        key, messages = self._read_popped(self.client.connection) or (b"", ())
+        if not key.decode().startswith(self._keys.celery):
             raise Empty
-        key, messages = popped
-        queue = key.decode().removeprefix(self.global_keyprefix).rsplit(self.sep, 1)[0]
+        queue = key.decode().removeprefix(self._keys.celery)
         self._queue_cycle.rotate(queue)
         for message in messages:
             self.connection._deliver(loads(message), queue)
         return True
+
+    def _read_popped(self, connection: Any) -> Any:
+        """Return None, with the poll still open, if only the script has replied so far."""
+        try:
+            if not self._is_fed:
+                self._is_fed = self._has_script = True
+                try:
+                    connection.read_response()
+                except NoScriptError:
+                    self._has_script = False
+                if not (self._closing or connection.can_read()):
+                    return None
+            popped = connection.read_response()
+        except BaseException:
+            # A reply may be left unread.
+            connection.disconnect()
+            self._in_poll = None
+            raise
+        self._in_poll = None
+        return popped
 
     # A full Redis refuses these three, and steps need none of them.
     def _size(self, queue: str) -> int:
@@ -114,6 +138,7 @@ class Transport(redis.Transport):  # type: ignore[misc]
 
 class Connection(kombu.Connection):  # type: ignore[misc]
     endpoint: Endpoint
+    keys: Keys
 
     def __eqhash__(self) -> Any:
         # Kombu shares its pools between connections whose settings look the same.
@@ -141,10 +166,10 @@ class _Pool(ConnectionPool):  # type: ignore[misc]
 
     def new(self) -> _Pooled:
         connection = _Pooled(self, **dict(self.connection._info(resolve=False)))
-        connection.endpoint = self.connection.endpoint
+        connection.endpoint, connection.keys = self.connection.endpoint, self.connection.keys
         return connection
 
 
-def connection_to(endpoint: Endpoint) -> type[Connection]:
+def connection_to(endpoint: Endpoint, keys: Keys) -> type[Connection]:
     """The endpoint goes by the class, since Celery's settings are shown in Flower."""
-    return type("Connection", (Connection,), {"endpoint": endpoint})
+    return type("Connection", (Connection,), {"endpoint": endpoint, "keys": keys})

@@ -34,7 +34,12 @@ function keys.blob(blob) return prefix .. 'blob:' .. blob end
 function keys.runs(status, agent)
   return prefix .. 'runs:' .. status .. (agent and ':' .. agent or '')
 end
+function keys.tenant(part) return prefix .. 'tenant:' .. part end
 function keys.lane(lane) return prefix .. 'lane:' .. lane end
+function keys.backlog(queue) return prefix .. 'backlog:' .. queue end
+function keys.bell(queue) return prefix .. 'bell:' .. queue end
+function keys.line(owner) return owner .. ':line' end
+function keys.seats(tenant) return tenant .. ':seats' end
 function keys.celery_list(lane) return prefix .. 'celery:' .. lane end
 function keys.kept_notifications(topic) return topic .. ':kept' end
 function keys.notification(id) return prefix .. 'notification:' .. id end

@@ -127,6 +127,22 @@ class Keys:
         """Sorted set: the steps that were published and not yet claimed, by send time."""
         return f"{self.prefix}lane:{lane}"
 
+    def backlog(self, queue: str) -> str:
+        """Sorted set: the steps that are ready and not yet published, by since when."""
+        return f"{self.prefix}backlog:{queue}"
+
+    def bell(self, queue: str) -> str:
+        """List, of one entry while the queue has a backlog, on which idle workers wait too."""
+        return f"{self.prefix}bell:{queue}"
+
+    def line(self, owner_key: str) -> str:
+        """Sorted set, with more below it: whose turn it is. See admission/lines.lua."""
+        return f"{owner_key}:line"
+
+    def seats(self, tenant_key: str) -> str:
+        """Hash, under a `max_running`: a run's id -> how many of its steps are ready or leased."""
+        return f"{tenant_key}:seats"
+
     def celery_list(self, lane: str) -> str:
         """List of Celery's messages."""
         return f"{self.celery}{lane}"
@@ -229,7 +245,7 @@ class Keys:
         return f"{self.prefix}breaker:{_part(provider)}:{_part(model)}"
 
     def waiters(self, waitlist_key: str) -> str:
-        """Sorted set of step ids: by the money that each needs, or else by its root run's age."""
+        """Sorted set of step ids: by the money that each needs, or else by since when."""
         return f"{waitlist_key}:waiting"
 
     def woken(self, waitlist_key: str) -> str:

@@ -62,12 +62,11 @@ def queues(store: Store) -> list[QueueInfo]:
     """Return every queue that has had a step or has a worker."""
     workers, now = live_workers(store), store.read_clock()
     lanes = [lane.decode() for lane in store.call("ZRANGE", store.keys.lanes, 0, -1)]
-    depths = store.pipeline([("ZCARD", store.keys.lane(lane)) for lane in lanes])
-    heads = store.pipeline(
-        [("ZRANGE", store.keys.lane(lane), 0, 0, "WITHSCORES") for lane in lanes]
-    )
+    indexes = [*map(store.keys.lane, lanes), *map(store.keys.backlog, lanes)]
+    depths = store.pipeline([("ZCARD", index) for index in indexes])
+    heads = store.pipeline([("ZRANGE", index, 0, 0, "WITHSCORES") for index in indexes])
     found = {name: (0, 0.0) for worker in workers for name in worker.queues}
-    for lane, depth, head in zip(lanes, depths, heads, strict=True):
+    for lane, depth, head in zip(lanes * 2, depths, heads, strict=True):
         name = lane.partition(":")[0]
         total, oldest = found.get(name, (0, 0.0))
         found[name] = (total + depth, max(oldest, (now - float(head[1])) / 1000 if head else 0))

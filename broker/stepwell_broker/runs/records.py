@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from stepwell_broker.queue.messages import step_record
+from stepwell_broker.queue.records import step_record
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.slices import read_list

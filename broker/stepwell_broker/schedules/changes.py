@@ -4,7 +4,6 @@ import secrets
 
 from msgspec.structs import replace
 
-from stepwell_broker.queue.messages import publish
 from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
@@ -79,8 +78,8 @@ def fire_tick(store: Store, key: str, now: int) -> None:
     state, record = first_records(spec)
     run = (spec.id, state, stored.input, record)
     match reply := store.run(_TICK, key, *advance, *live, to_json(submission), *run, retry_for=0):
-        case [b"ok", written_at, sent]:
-            publish(store, written_at, sent)
+        case [b"ok", written_at]:
+            store.set_clock(written_at)
         case [b"stale"]:
             pass
         case _:

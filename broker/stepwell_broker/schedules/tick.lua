@@ -2,7 +2,7 @@
 -- ARGV[2..] key, the revision and tick that were read, the new revision, the next tick, the key of
 --           a list of live runs or '', how many in it make this tick a skipped one, JSON of the
 --           submission, and the run's id, state, input and first step's record
--- Returns   {'ok', now, sent} | {'stale'} | a refusal, as from submit.lua, with the tick still due
+-- Returns   {'ok', now} | {'stale'} | a refusal, as from submit.lua, with the tick still due
 -- @include submit/accept
 local RUNS_SHOWN = 10
 local key, next_tick, live, submission = ARGV[2], ARGV[5], ARGV[6], cjson.decode(ARGV[8])
@@ -22,4 +22,4 @@ else
 end
 redis.call('HSET', key, 'v', FORMAT, 'rev', ARGV[4], 'next', next_tick)
 redis.call('ZADD', keys.due_schedules, next_tick, key)
-return {'ok', now, sent}
+return {'ok', now}

@@ -6,7 +6,6 @@ from typing import TypedDict
 from msgspec.structs import replace
 
 from stepwell_broker.files.owners import owned_files, reachable_files
-from stepwell_broker.queue.messages import publish
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.lineage import fork_index, predecessor_for, run_with_the_history
@@ -60,8 +59,8 @@ def resume_run(store: Store, run_id: str, options: RestartOptions) -> str:
     if files and reply[0] != b"ok":
         take_files_back(store, [spec.id])
     match reply:
-        case [b"ok", now, sent]:
-            publish(store, now, sent)
+        case [b"ok", now]:
+            store.set_clock(now)
             return spec.id
         case [b"exists", earlier]:
             return str(earlier.decode())

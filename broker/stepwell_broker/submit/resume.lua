@@ -1,7 +1,7 @@
 -- Accept the run that resumes another, unless one has been. Safe to repeat.
 -- ARGV[2..] the run that ended, its session's key if it must be the last turn or '', JSON of the
 --           submission, and the new run's id, state, input and first step's record
--- Returns   {'ok', now, sent} | {'exists', run} | {'gone'} | {'not last'}
+-- Returns   {'ok', now} | {'exists', run} | {'gone'} | {'not last'}
 --           | a refusal, as from submit.lua
 -- @include submit/accept
 local ended, session, submission = keys.run(ARGV[2]), ARGV[3], cjson.decode(ARGV[4])
@@ -23,4 +23,4 @@ if submission.batch then
 end
 raise_format(ended)
 redis.call('HSET', ended, 'resumed_as', ARGV[5])
-return {'ok', now, sent}
+return {'ok', now}

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from stepwell_broker.admission.money.budgets import no_such_budget
 from stepwell_broker.commit.commits import commit
 from stepwell_broker.files.owners import Stored
-from stepwell_broker.queue.messages import publish
 from stepwell_broker.redis.connections import NotReplicated
 from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.memory import no_room
@@ -219,8 +218,8 @@ def _write(
     if files and (reply[0] != b"ok" or submission.idempotency):
         take_files_back(store, run_ids)
     match reply:
-        case [b"ok", now, sent, by_keys]:
-            publish(store, now, sent)
+        case [b"ok", now, by_keys]:
+            store.set_clock(now)
             given = [one.decode() for one in by_keys] or run_ids
             return given, len({*given} & {*run_ids})
         case [b"conflict", position, earlier] if submission.idempotency:

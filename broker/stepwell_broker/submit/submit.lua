@@ -2,7 +2,7 @@
 -- A run whose idempotency key has given one already is left out.
 -- ARGV[2]   JSON of the submission: see submissions.py
 -- ARGV[3..] for each run: id, state, input, first step's record
--- Returns   {'ok', now, sent, the run that each idempotency key gives} | {'conflict', position, run}
+-- Returns   {'ok', now, the run that each idempotency key gives} | {'conflict', position, run}
 --           | {'no budget', position} | {'newer budget', position} | {'newer session'}
 --           | {'newer batch'} | {'full', queued} | {'no memory'} | {'no info'} | {'busy', run}
 -- @include submit/accept
@@ -19,7 +19,7 @@ for position, once in ipairs(idempotency) do
     given[position], unwanted[run], missing = earlier, true, missing - 1
   end
 end
-if missing == 0 then return {'ok', now, sent, given} end
+if missing == 0 then return {'ok', now, given} end
 local refusal = refusal_of(submission)
 if refusal then return refusal end
 
@@ -31,4 +31,4 @@ for position, once in ipairs(idempotency) do
     redis.call('HSET', keys.run(run), 'once', once.key)
   end
 end
-return {'ok', now, sent, given}
+return {'ok', now, given}

@@ -8,7 +8,17 @@ from msgspec.structs import replace
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine.facts import Bill, CallReturned, ChildEnded, ChildWaits, Halt
 from stepwell_shared.machine.history import CallStatus
-from stepwell_shared.machine.state import Ancestor, Call, Ending, Phase, Rules, Run, Spending, Step
+from stepwell_shared.machine.state import (
+    FOLLOW_UPS,
+    Ancestor,
+    Call,
+    Ending,
+    Phase,
+    Rules,
+    Run,
+    Spending,
+    Step,
+)
 from stepwell_shared.machine.unfinished import took_effect
 from stepwell_shared.money import MAX_MICROS, format_usd
 from stepwell_shared.records.outcomes import RunError, status_for
@@ -99,8 +109,17 @@ class Draft:
         if waitlist or delay:
             budget = waitlist.name if isinstance(waitlist, SpentBudget) else ""
             step = replace(step, rate_limited=isinstance(waitlist, RateLimit), spent_budget=budget)
+        elif self._may_lack_a_seat and step.kind not in FOLLOW_UPS:
+            step = replace(step, waiting=True, waits_for="its turn among its tenant's runs")
         self.set(steps={**self.run.steps, name: step})
         self.do(e.Enqueue(name, step, round(delay * 1000), waitlist, need))
+
+    @property
+    def _may_lack_a_seat(self) -> bool:
+        """A tenant's run that has waited is not running again until `max_running` lets it start."""
+        before = self.before
+        is_a_new_branch = before.branch and not before.calls
+        return bool(before.spec.tenant) and before.status == "waiting" and not is_a_new_branch
 
     def set_step(self, name: str, **fields: Any) -> None:
         self.set(steps={**self.run.steps, name: replace(self.run.steps[name], **fields)})

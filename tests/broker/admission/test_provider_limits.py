@@ -182,12 +182,12 @@ def test_the_minute_slides_and_counts_retries(fleet, provider):
 
     provider.script("metered", Failure(500), Reply("ok"))
     assert len(attempts(fleet.submit("metered"))) == 2
-    runs = fleet.client.submit_many("metered", [str(number) for number in range(7)])
+    runs = fleet.client.submit_many("metered", [str(number) for number in range(7)], batch="b")
     wait_until_waitlisted(fleet, rate_limit, 5)
     provider.wait_for("metered", 4)
     let_a_minute_pass_since(1)
-    # It comes when there is room, but it is the last in line.
-    runs.append(fleet.submit("metered", "latecomer"))
+    # It comes when there is room, but it is the last in its batch's line.
+    runs.append(fleet.submit("metered", "latecomer", batch="b"))
     provider.wait_for("metered", 5)
     wait_until_waitlisted(fleet, rate_limit, 5)
     assert len(provider.requests("metered")) == 5

@@ -32,15 +32,16 @@ class Line:
             run_id = f"run_{number:020}"
             state, record = first_records(RunSpec(run_id, "clerk", budgets=("acme",)))
             run = {"v": 1, "rev": 0, "seq": number, "state": state, "step:m1": record}
-            space.seed({f"run:{run_id}": run, "lane:stepwell:1": Scores({f"{run_id}:m1": 1})})
+            space.seed({f"run:{run_id}": run, "lane:stepwell": Scores({f"{run_id}:m1": 1})})
         (self.holder,) = self.work()
 
     def ready(self):
-        lanes = (self.space.key(f"lane:{lane}") for lane in ("stepwell", "stepwell:1"))
-        return [step.decode() for lane in lanes for step in self.raw.zrange(lane, 0, -1)]
+        return self.space.ready()
 
     def claim(self, step_id):
         self.claims += 1
+        while self.space.take():
+            pass
         return self._leases.claim(step_id, self._leases.new_token(), "stepwell", 0)
 
     def work(self):
@@ -86,12 +87,12 @@ def test_each_waiter_is_claimed_once_more_however_often_the_line_is_looked_at(li
         line.sweep()
         (holder,) = line.work()
     assert line.claims == WAITERS
-    assert not [key for key in line.space.read() if key.endswith((":woken", ":waiting"))]
+    assert not [key for key in line.space.read() if key.endswith((":woken", ":waiting", ":line"))]
 
 
-def test_a_woken_step_goes_ahead_of_new_runs_and_its_place_passes_on_if_it_is_cancelled(line):
+def test_a_woken_step_s_place_passes_on_if_it_is_cancelled(line):
     line.answer(line.holder)
-    (woken,) = line.space.read()["lane:stepwell"]
+    (woken,) = line.ready()
     commit(line.space.store, woken.partition(":")[0], f.Halt("CANCELLED", "stop"))
     (successor,) = line.ready()
     assert successor != woken

@@ -64,7 +64,6 @@ def check_writes(space, writes, changes, checks=()):
     with space.changing(changes | {KEY: {"rev": "8"} | changes.get(KEY, {})}):
         written = commit(space, *writes, checks=checks)
     assert isinstance(written, Written)
-    return [one.decode() for one in written.sent[::2]]
 
 
 def check_refusal(space, check, refusal, changes=None):
@@ -140,18 +139,17 @@ def test_a_step_goes_to_its_lane_or_a_timer_or_a_waitlist(space):
     budget = space.key("budget:acme")
     space.seed({"budget:acme": {"v": 1, "limit": 100, "period": "all", "reserved": 90}})
     steps = {"m1": (0, "", "0"), "m2": (900, "", "0"), "m3": (0, budget, "40")}
-    sent = check_writes(
+    check_writes(
         space,
         [w.EnqueueStep(name, record(), *how) for name, how in steps.items()],
         {
             KEY: {f"step:{name}": record() for name in steps} | {"parked:m3": budget},
-            **enqueued(STEP, published=False),
+            **enqueued(STEP),
             "delayed": {f"{RUN}:m2": Now(900)},
             "budget:acme:waiting": {f"{RUN}:m3": 40},
             "waitlists": {budget: Now()},
         },
     )
-    assert sent == [STEP]
 
 
 def test_a_dropped_step_leaves_no_trace_wherever_it_was(space):
@@ -226,9 +224,9 @@ def test_a_child_is_created_with_its_parent_s_headers_while_its_ancestors_have_r
         "sequence": "1",
         "runs:queued": {OTHER: 1},
         "runs:queued:clerk": {OTHER: 1},
-        **enqueued(OTHER_STEP, published=False),
+        **enqueued(OTHER_STEP),
     }
-    assert check_writes(space, [create], changes, [w.RoomForChild(caps)]) == [OTHER_STEP]
+    check_writes(space, [create], changes, [w.RoomForChild(caps)])
 
 
 def test_a_call_waits_for_reserved_money_and_is_refused_spent_money(space):
@@ -272,12 +270,12 @@ def test_settling_counts_in_the_reservation_s_period_and_wakes_the_waiters_that_
             "budget:acme": dict.fromkeys(held, GONE) | {"spent": "20"},
             "budget:acme:waiting": {OTHER_STEP: GONE},
             **place_kept("budget:acme", OTHER_STEP, 60),
-            **enqueued(OTHER_STEP, published=False),
+            **enqueued(OTHER_STEP),
         },
     )
 
 
-def test_a_permit_is_taken_only_if_one_is_left_for_each_older_waiter(space):
+def test_a_permit_is_taken_only_if_one_is_left_for_each_waiter(space):
     limit = space.key("gate:openai")
     space.seed({"gate:openai:waiting": Scores({OTHER_STEP: 4})})
     refusal, noted = (
@@ -331,7 +329,7 @@ def test_a_turn_s_end_adds_its_messages_and_starts_the_next_turn(space):
             name: {"v": str(FORMAT), "updated": Now()},
             f"{name}:turns": [OTHER],
             f"{name}:messages": ["a", "b", "c"],
-            **enqueued(OTHER_STEP, published=False),
+            **enqueued(OTHER_STEP),
         },
     )
 

@@ -45,7 +45,7 @@ def test_a_result_or_a_change_of_standing_wakes_the_workflow(space, activity, wa
     space.seed({KEY: {"step:f2": record(), "asleep": "f2"}, BRANCHES: Scores(t0_1=0, t0_2=0)})
     changes = {BRANCHES: {"t0_1": int(activity) if activity else GONE}}
     if wakes:
-        changes |= {KEY: {"asleep": GONE, "moves": "1"}} | enqueued(f"{RUN}:f2", published=False)
+        changes |= {KEY: {"asleep": GONE, "moves": "1"}} | enqueued(f"{RUN}:f2")
     check_writes(space, [flows.MoveBranch("t0_1", activity)], changes)
 
 
@@ -53,7 +53,7 @@ def test_a_result_or_a_change_of_standing_wakes_the_workflow(space, activity, wa
 def test_a_step_sleeps_only_if_nothing_has_moved_since_it_looked(space, seen):
     space.seed({KEY: {"moves": 3}})
     changes = {KEY: {"step:f2": record()} | ({"asleep": "f2"} if seen == 3 else {})}
-    changes |= {} if seen == 3 else enqueued(f"{RUN}:f2", published=False)
+    changes |= {} if seen == 3 else enqueued(f"{RUN}:f2")
     check_writes(space, [flows.SleepStep("f2", record(), seen)], changes)
 
 

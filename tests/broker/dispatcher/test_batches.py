@@ -53,7 +53,7 @@ def test_many_waitlists_share_one_batch_and_each_has_its_turn(space):
     woken, more = [0], True
     while more:
         more = wake_waiters(space.store)
-        woken.append(space.store.call("ZCARD", space.key("lane:stepwell")))
+        woken.append(len(space.ready()))
     assert woken == [0, BATCH, 2 * BATCH, 3 * BATCH, 4 * BATCH]
 
 

@@ -12,6 +12,7 @@ from stepwell_broker.registry.catalogue import Catalogue, publish_agents
 from stepwell_broker.runs.records import read_run
 from stepwell_broker.schedules import changes
 from tests.support.agents import agent
+from tests.support.keyspace import Keyspace
 from tests.support.waiting import PATIENCE, wait_for
 
 HOUR = 3_600_000
@@ -38,8 +39,8 @@ def tick(fleet, name="report", hours=1):
 
 
 def queued_steps(fleet):
-    lane = fleet.store.keys.lane("stepwell:1")
-    return {one.decode().partition(":")[0] for one in fleet.redis.raw.zrange(lane, 0, -1)}
+    ready = Keyspace(fleet.store, fleet.redis.raw).ready()
+    return {one.removesuffix(":m1") for one in ready if one.endswith(":m1")}
 
 
 def test_dispatchers_that_race_start_one_run_for_all_the_ticks_of_an_outage(idle):

@@ -38,7 +38,7 @@ def created(**fields):
 
 
 def test_a_run_is_created_once_though_its_script_is_sent_twice(space, submit):
-    with space.changing(created() | enqueued(f"{RUN}:m1", "stepwell:1")):
+    with space.changing(created() | enqueued(f"{RUN}:m1")):
         assert submit('"hi"') == [RUN]
     with space.changing():
         assert submit('"hi"') == [RUN]

@@ -12,8 +12,7 @@ from celery.utils.log import mlevel
 from celery.utils.nodenames import gethostname, node_format
 from celery.worker.request import Request
 
-from stepwell_broker.queue.celery_app import SUBMIT_TASK, make_app
-from stepwell_broker.queue.messages import STEP_TASK
+from stepwell_broker.queue.celery_app import STEP_TASK, SUBMIT_TASK, make_app
 from stepwell_broker.submit.requests import check_option_names, submit_runs
 from stepwell_shared.errors import StepwellError, invalid_input
 from stepwell_shared.settings import Settings, limits_from

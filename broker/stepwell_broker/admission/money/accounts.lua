@@ -60,7 +60,8 @@ local function budget_behind(spent) return read_account(string.match(spent, '^(.
 
 function admit.spent(key, most)
   local money = budget_behind(key)
-  return money.waits and admit_that_fit(key, money, {}, most) or first_waiters(key, most)
+  if money.waits then return admit_that_fit(key, money, {}, most) end
+  return redis.call('ZRANGE', keys.waiters(key), 0, most - 1)
 end
 
 -- While nobody fits, only a new period or a new limit helps, and setting one asks for a look.

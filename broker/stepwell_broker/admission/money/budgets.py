@@ -6,7 +6,6 @@ from typing import Literal
 from msgspec import Struct
 
 from stepwell_broker.admission.money.accounts import Period, read_balances
-from stepwell_broker.queue.messages import publish
 from stepwell_broker.redis.formats import check_format, newer_format
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.scripts import Script
@@ -44,8 +43,8 @@ def set_budget(
     reply = store.run(_SET_BUDGET, key, name, limit, period or "all", when_spent or "")
     if reply == b"newer":
         raise newer_format(f"budget {name!r}")
-    now, sent, spent, reserved, waits, paused = reply
-    publish(store, now, sent)
+    now, spent, reserved, waits, paused = reply
+    store.set_clock(now)
     return Budget(name, limit, spent, reserved, period, "wait" if waits else "block", paused)
 
 

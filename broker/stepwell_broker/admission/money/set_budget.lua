@@ -1,6 +1,6 @@
 -- Set a budget's limit and period, and wake the steps that wait for it. Safe to repeat.
 -- ARGV[2..] key, name, limit, period, and what to do when it is spent or '' to keep that
--- Returns   {now, sent, spent, reserved, 1 if its runs wait, how many steps still do} | 'newer'
+-- Returns   {now, spent, reserved, 1 if its runs wait, how many steps still do} | 'newer'
 -- @include admission/money/accounts
 local key = ARGV[2]
 if is_newer(redis.call('HGET', key, 'v')) then return 'newer' end
@@ -11,4 +11,4 @@ wake(key)
 wake(keys.spent(key))
 redis.call('ZADD', keys.waitlists, 'XX', now, keys.spent(key))
 local money, paused = read_account(key), redis.call('ZCARD', keys.waiters(keys.spent(key)))
-return {now, sent, money.spent, money.reserved, money.waits and 1 or 0, paused}
+return {now, money.spent, money.reserved, money.waits and 1 or 0, paused}

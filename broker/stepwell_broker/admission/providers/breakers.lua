@@ -12,7 +12,7 @@ end
 
 function admit.breaker(breaker, most)
   local room = {closed = most, trial = 1 - count_woken(breaker), open = 0}
-  return first_waiters(breaker, room[breaker_state(breaker)])
+  return waiters_in_turn(breaker, room[breaker_state(breaker)])
 end
 
 function checks.breaker_allows(_, step_id, breaker)

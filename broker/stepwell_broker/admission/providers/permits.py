@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from stepwell_broker.queue.messages import publish
 from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
@@ -130,8 +129,8 @@ class Permit:
         finally:
             if at_once:
                 self.held_under = ""
-                now, sent = self._store.run(_RELEASE_PERMIT, self._rate_limit, self._name)
-                publish(self._store, now, sent)
+                now = self._store.run(_RELEASE_PERMIT, self._rate_limit, self._name)
+                self._store.set_clock(now)
 
     def report(self, model_is_up: bool, usage: Usage | None) -> None:
         """Have the breaker told how the call went. With no `usage`, its reservation stands."""

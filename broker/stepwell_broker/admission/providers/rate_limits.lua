@@ -45,8 +45,7 @@ local function has_permit_for(id, rate_limit, at_once, a_minute, token_limit, to
   end
   redis.call('EXPIRE', rate_limit, 3600)
   local is_woken = redis.call('HEXISTS', keys.woken(rate_limit), id) == 1
-  local ahead = is_woken and 0
-    or redis.call('ZCOUNT', keys.waiters(rate_limit), '-inf', '(' .. place_in_line(id))
+  local ahead = is_woken and 0 or redis.call('ZCARD', keys.waiters(rate_limit))
   local kept = is_woken and 0 or count_woken(rate_limit)
   local has_permit = ahead + kept < free_permits(rate_limit, at_once, a_minute)
   if token_limit == 0 then return has_permit end
@@ -61,8 +60,8 @@ end
 function admit.gate(rate_limit, most)
   local limits = redis.call('HMGET', rate_limit, 'at_once', 'a_minute', 'token_limit')
   local free = free_permits(rate_limit, tonumber(limits[1]) or 0, tonumber(limits[2]) or 0)
-  local ids = first_waiters(rate_limit, math.min(most, free - count_woken(rate_limit)))
-  return limits[3] and those_with_tokens(ids, rate_limit, tonumber(limits[3])) or ids
+  local fits = limits[3] and while_tokens_last(rate_limit, tonumber(limits[3]))
+  return waiters_in_turn(rate_limit, math.min(most, free - count_woken(rate_limit)), fits)
 end
 
 function checks.permit_is_free(_, step_id, rate_limit, at_once, a_minute, token_limit, tokens)

@@ -49,14 +49,12 @@ local function free_tokens(rate_limit, limit)
 end
 
 -- Waiters go strictly in order, or small calls would keep a large one waiting for ever.
-local function those_with_tokens(ids, rate_limit, limit)
-  local free, fitting = free_tokens(rate_limit, limit), {}
-  for _, id in ipairs(ids) do
+local function while_tokens_last(rate_limit, limit)
+  local free = free_tokens(rate_limit, limit)
+  return function(id)
     free = free - math.min(tokens_needed(id), limit)
-    if free < 0 then break end
-    fitting[#fitting + 1] = id
+    return free >= 0
   end
-  return fitting
 end
 
 local function has_tokens_for(id, rate_limit, limit, tokens, is_woken, ahead)
