@@ -100,7 +100,7 @@ def seams(redis_server, tmp_path_factory):
         check(fleet, harm, run)
         found = {entry["seam"] for entry in fleet.ledger("tripped")}
     assert found >= IN_DOUBT
-    print("SEAMS", len(found))
+    assert len(found) >= 48
     return sorted(found)
 
 
