@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from stepwell_broker.runs.step_reports import StepReport
     from stepwell_broker.schedules.records import Schedule, ScheduledRun
     from stepwell_broker.sessions.stores import SessionInfo
+    from stepwell_broker.tenants.totals import Tenant
     from stepwell_shared.definitions.agent_options import Compact, Delegate, Memory, Stream
     from stepwell_shared.definitions.agents import Agent, define_agent, is_agent_definition
     from stepwell_shared.definitions.ask_user import ask_user
@@ -107,6 +108,7 @@ __all__ = [
     "StepwellError",
     "Stream",
     "Summary",
+    "Tenant",
     "Tool",
     "ToolCall",
     "ToolError",
@@ -145,6 +147,7 @@ _HOMES = {
     "stepwell_shared.definitions.workflows.definition": "define_workflow",
     "stepwell_shared.definitions.workflows.flow": "CallFailed Flow",
     "stepwell_broker.sessions.stores": "SessionInfo",
+    "stepwell_broker.tenants.totals": "Tenant",
     "stepwell_shared.definitions.agent_options": "Compact Delegate Memory Stream",
     "stepwell_shared.definitions.agents": "Agent define_agent is_agent_definition",
     "stepwell_shared.records.approvals": "Approval ApprovalRule Decision Vote",

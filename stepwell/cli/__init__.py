@@ -28,6 +28,7 @@ SECTIONS = {
         "notify": ("commands.notify", "Settle the oldest wait on a topic."),
         "schedules": ("commands.schedules", "Submit runs at set times."),
         "budgets": ("commands.budgets", "Set and read named budgets."),
+        "tenants": ("commands.tenants", "Set tenants' shares and limits, and see their load."),
         "sessions": ("commands.sessions", "List, read and delete conversations."),
         "agent": ("commands.agent", "List and show agents, and the grants that they need."),
     },

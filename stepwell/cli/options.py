@@ -15,6 +15,7 @@ from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
 from stepwell_shared.files.file import File
 from stepwell_shared.money import usd
+from stepwell_shared.records.labels import PRIORITIES
 
 T = TypeVar("T")
 Command = Callable[..., None]
@@ -40,6 +41,8 @@ results_option = click.option(
     "--results", metavar="PATH", help="Wait, and write each outcome to this file as a line of JSON."
 )
 user_option = click.option("--user", "user_id", metavar="ID", help="The user who owns the session.")
+tenant_option = click.option("--tenant", metavar="NAME", help="The tenant that it belongs to.")
+tenant_filter = click.option("--tenant", metavar="NAME", help="Only this tenant's.")
 
 
 def first(items: Iterable[T], max_count: int) -> list[T]:
@@ -83,6 +86,14 @@ _HEADERS = click.option(
 _OF_ANY_RUN = (
     click.option("--session", "session_id", metavar="ID", help="Go on with this conversation."),
     click.option("--user", "user_id", metavar="ID", help="The user that the run is for."),
+    click.option("--tenant", metavar="NAME", help="The tenant that the run is for."),
+    click.option("--tag", "tags", metavar="NAME=VALUE", multiple=True, help="Repeatable."),
+    click.option(
+        "--priority",
+        type=click.Choice(PRIORITIES),
+        default="normal",
+        help="Among its tenant's waiting work.  [default: normal]",
+    ),
     *_SPENDING,
     click.option(
         "--permission",
@@ -106,7 +117,9 @@ def run_options(command: Command) -> Command:
 
     @wraps(command)
     def with_options(**given: Any) -> None:
-        options = {name: given.pop(name) for name in ("session_id", "user_id", "budgets")}
+        as_given = ("session_id", "user_id", "budgets", "tenant", "priority")
+        options = {name: given.pop(name) for name in as_given}
+        options["tags"] = _pairs("--tag", given.pop("tags"))
         options["limits"] = _limits(given.pop("limits"), given.pop("max_cost"))
         options["permissions"] = given.pop("permissions") or None
         command(**given, options=options)

@@ -11,6 +11,7 @@ from typing import Any
 
 from rich.text import Text
 
+from stepwell.cli.display.reports import labels
 from stepwell.cli.display.terminal import counted, err, labelled, local_time, note, report, styled
 from stepwell.cli.inputs import parse_json, sketch
 from stepwell.client.approvals import Approvals
@@ -34,6 +35,7 @@ def login_name() -> str:
 def approval_lines(approval: Approval) -> list[Text]:
     """Nothing is cut short here: an approver must see all that they approve."""
     lines = _question_lines(approval) if approval.kind == "question" else _call_lines(approval)
+    lines += (labelled(f"  {name} ", text) for name, text in labels(approval).items() if text)
     if (rule := approval.approvers) and approval.kind != "question":
         who = counted(rule.count, "vote") + (f" from group {rule.group}" if rule.group else "")
         lines.append(

@@ -16,6 +16,7 @@ from stepwell_broker.submit.requests import (
     check_agent_name,
     check_label,
     checked_labels,
+    checked_tenant,
     checked_value,
 )
 from stepwell_broker.waits import approvals
@@ -52,6 +53,7 @@ class Approvals:
         kind: ApprovalKind | None = None,
         user_id: str | None = None,
         search: str | None = None,
+        tenant: str | None = None,
     ) -> Listing[Approval]:
         """What waits for a person, oldest first.
 
@@ -61,7 +63,9 @@ class Approvals:
             kind: Only the calls that need "approval", those in "doubt", or each "question".
             user_id: Only the calls of this user's runs.
             search: Only the calls that have each of these words, in any case, in their tool, agent,
-                user, input, question or error. A word may also start their own or their run's id.
+                user, tenant, tags, input, question or error. A word may also start their own or
+                their run's id.
+            tenant: Only the calls of this tenant's runs. None is those of all, and of none.
         """
         for name, label in (("run_id", run_id), ("user_id", user_id), ("search", search)):
             if label is not None:
@@ -70,7 +74,8 @@ class Approvals:
             raise invalid_input("kind", 'give "approval", "doubt" or "question".')
         if agent is not None:
             check_agent_name(agent)
-        return Listing(partial(self._page, Wanted(run_id, agent, kind, user_id, search)))
+        wanted = Wanted(run_id, agent, kind, user_id, search, checked_tenant(tenant))
+        return Listing(partial(self._page, wanted))
 
     def get(self, id: str) -> Approval:
         """Return a pending approval. Raise CONFLICT if it is decided, or NOT_FOUND."""

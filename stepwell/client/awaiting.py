@@ -241,7 +241,7 @@ class _Budgets:
         self.set = _awaited(client.budgets.set)
         """Create a budget, or change its limit and `period`. What it has spent stays."""
         self.delete = _awaited(client.budgets.delete)
-        """Delete a budget. Raise CONFLICT while a live run or a schedule names it."""
+        """Delete a budget. Raise CONFLICT while a live run, a schedule or a tenant names it."""
 
 
 class _Schedules:
@@ -276,6 +276,20 @@ class _Sessions:
         """Read a file of a session's finished turns. Raise NOT_FOUND for any other."""
         self.delete = _awaited(client.sessions.delete)
         """Delete a session, and return whether there was one. Raise CONFLICT under a live turn."""
+
+
+class _Tenants:
+    """`Client.tenants` for asyncio."""
+
+    def __init__(self, client: Client) -> None:
+        self.list = _listed(client.tenants.list)
+        """The tenants that have an entry or a kept run, by name."""
+        self.get = _awaited(client.tenants.get)
+        """Return a tenant. Raise NOT_FOUND if it has no entry and no kept run."""
+        self.set = _awaited(client.tenants.set)
+        """Create a tenant's entry, or replace all of it. It holds for its live runs too."""
+        self.delete = _awaited(client.tenants.delete)
+        """Delete a tenant's entry, and return whether there was one. All else of its stays."""
 
 
 class AsyncClient:
@@ -315,6 +329,8 @@ class AsyncClient:
         """Sets and reads the runs that are submitted at set times."""
         self.sessions = _Sessions(client)
         """Reads and deletes conversations."""
+        self.tenants = _Tenants(client)
+        """Sets tenants' shares, limits and budgets, and reads how their runs stand."""
 
     @overload
     async def submit(
@@ -347,8 +363,8 @@ class AsyncClient:
             session_id: Makes the run a turn of this session. Turns run one at a time, in order.
             if_busy: With a live turn in the session: "queue" behind it, "reject" with CONFLICT,
                 "interrupt" it, or "steer" it and return it. The last two need the same `user_id`.
-            idempotency_key: The same key, agent and user give the same run for as long as it is
-                kept. With another input it raises CONFLICT.
+            idempotency_key: The same key, agent, user and tenant give the same run for as long as
+                it is kept. With another input it raises CONFLICT.
             files: Files to send with the input. A text is the id of one that the session has.
             user_id: Reaches tools and delegates, and owns the session under user scope.
             budgets: Names of the budgets that a run and its descendants spend from.
@@ -357,6 +373,9 @@ class AsyncClient:
             headers: Text for tools, such as a token. Never shown, and erased when a run ends.
             start_at: A time with a zone, before which a run doesn't start. None is now.
             batch: A name under which runs are counted, listed, cancelled and resumed together.
+            tenant: Whose it is. Its sessions, keys, topics and batches are apart from any other's.
+            tags: Up to 20 names with their text, which a run and its descendants carry.
+            priority: "high", "normal" or "low": which of its tenant's waiting work starts first.
         """
         run = await _awaited(lambda: self._client.submit(agent, input, **options))()
         return AsyncRun(run)
@@ -399,13 +418,22 @@ class AsyncClient:
             headers: Text for tools, such as a token. Never shown, and erased when a run ends.
             start_at: A time with a zone, before which a run doesn't start. None is now.
             batch: A name under which runs are counted, listed, cancelled and resumed together.
+            tenant: Whose it is. Its sessions, keys, topics and batches are apart from any other's.
+            tags: Up to 20 names with their text, which a run and its descendants carry.
+            priority: "high", "normal" or "low": which of its tenant's waiting work starts first.
         """
         submit = partial(self._client.submit_many, idempotency_keys=idempotency_keys, **options)
         runs = await _awaited(submit)(agent, inputs)
         return [AsyncRun(run) for run in runs]
 
     async def notify(
-        self, topic: str, data: object = None, idempotency_key: str | None = None, ttl: float = 3600
+        self,
+        topic: str,
+        data: object = None,
+        idempotency_key: str | None = None,
+        ttl: float = 3600,
+        *,
+        tenant: str | None = None,
     ) -> Receipt:
         """Settle the oldest `Wait` on a topic. If there is none, keep this for the next.
 
@@ -413,8 +441,9 @@ class AsyncClient:
             data: The waiting call's result: anything that is JSON, up to 1 MiB.
             idempotency_key: The same key and topic notify once. With other data it raises CONFLICT.
             ttl: Seconds for which it is kept if nothing waits for it.
+            tenant: Whose topic it is. Only the runs of that tenant, or of none, wait on it.
         """
-        return await _awaited(self._client.notify)(topic, data, idempotency_key, ttl)
+        return await _awaited(self._client.notify)(topic, data, idempotency_key, ttl, tenant=tenant)
 
     def run(self, run_id: str) -> AsyncRun[Any]:
         """Return a handle on a run, whoever submitted it."""

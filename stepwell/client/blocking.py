@@ -11,6 +11,7 @@ from stepwell.client.listings import Listing
 from stepwell.client.runs import Run, Runs
 from stepwell.client.schedules import Schedules
 from stepwell.client.sessions import Sessions
+from stepwell.client.tenants import Tenants
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
@@ -21,6 +22,7 @@ from stepwell_broker.submit.requests import (
     SubmitOptions,
     check_label,
     check_option_names,
+    checked_tenant,
     checked_value,
     submit_runs,
 )
@@ -83,6 +85,8 @@ class Client:
         """Sets and reads the runs that are submitted at set times."""
         self.sessions = Sessions(store, catalogue)
         """Reads and deletes conversations."""
+        self.tenants = Tenants(store)
+        """Sets tenants' shares, limits and budgets, and reads how their runs stand."""
 
     def _open_store(self, redis_url: str | None, namespace: str | None) -> Store:
         return Store(load_settings(namespace=namespace), redis_url)
@@ -118,8 +122,8 @@ class Client:
             session_id: Makes the run a turn of this session. Turns run one at a time, in order.
             if_busy: With a live turn in the session: "queue" behind it, "reject" with CONFLICT,
                 "interrupt" it, or "steer" it and return it. The last two need the same `user_id`.
-            idempotency_key: The same key, agent and user give the same run for as long as it is
-                kept. With another input it raises CONFLICT.
+            idempotency_key: The same key, agent, user and tenant give the same run for as long as
+                it is kept. With another input it raises CONFLICT.
             files: Files to send with the input. A text is the id of one that the session has.
             user_id: Reaches tools and delegates, and owns the session under user scope.
             budgets: Names of the budgets that a run and its descendants spend from.
@@ -128,6 +132,9 @@ class Client:
             headers: Text for tools, such as a token. Never shown, and erased when a run ends.
             start_at: A time with a zone, before which a run doesn't start. None is now.
             batch: A name under which runs are counted, listed, cancelled and resumed together.
+            tenant: Whose it is. Its sessions, keys, topics and batches are apart from any other's.
+            tags: Up to 20 names with their text, which a run and its descendants carry.
+            priority: "high", "normal" or "low": which of its tenant's waiting work starts first.
         """
         return self._submit(agent, [("input", input)], options)[0]
 
@@ -169,6 +176,9 @@ class Client:
             headers: Text for tools, such as a token. Never shown, and erased when a run ends.
             start_at: A time with a zone, before which a run doesn't start. None is now.
             batch: A name under which runs are counted, listed, cancelled and resumed together.
+            tenant: Whose it is. Its sessions, keys, topics and batches are apart from any other's.
+            tags: Up to 20 names with their text, which a run and its descendants carry.
+            priority: "high", "normal" or "low": which of its tenant's waiting work starts first.
         """
         if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
             raise invalid_input("inputs", "give a list, with one input for each run.")
@@ -179,7 +189,13 @@ class Client:
         return self._submit(agent, named, options, idempotency_keys)
 
     def notify(
-        self, topic: str, data: object = None, idempotency_key: str | None = None, ttl: float = 3600
+        self,
+        topic: str,
+        data: object = None,
+        idempotency_key: str | None = None,
+        ttl: float = 3600,
+        *,
+        tenant: str | None = None,
     ) -> Receipt:
         """Settle the oldest `Wait` on a topic. If there is none, keep this for the next.
 
@@ -187,6 +203,7 @@ class Client:
             data: The waiting call's result: anything that is JSON, up to 1 MiB.
             idempotency_key: The same key and topic notify once. With other data it raises CONFLICT.
             ttl: Seconds for which it is kept if nothing waits for it.
+            tenant: Whose topic it is. Only the runs of that tenant, or of none, wait on it.
         """
         check_label("topic", topic)
         if idempotency_key is not None:
@@ -195,7 +212,8 @@ class Client:
             raise invalid_input("ttl", "give a number of seconds above 0 and within 100 years.")
         with without_files("data"):
             data = checked_value("data", data, notifications.MAX_DATA_BYTES, may_be_raised=False)
-        return notifications.notify(self._store, topic, data, idempotency_key, ttl)
+        tenant = checked_tenant(tenant)
+        return notifications.notify(self._store, topic, data, idempotency_key, ttl, tenant)
 
     def run(self, run_id: str) -> Run[Any]:
         """Return a handle on a run, whoever submitted it."""

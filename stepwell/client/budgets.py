@@ -46,7 +46,7 @@ class Budgets:
     def delete(self, name: str) -> bool:
         """Delete a budget with what it has spent, and return whether there was one.
 
-        Raise CONFLICT while a live run or a schedule names it.
+        Raise CONFLICT while a live run, a schedule or a tenant's entry names it.
         """
         check_label("budget", name)
         self._store.require_replicas()

@@ -18,7 +18,7 @@ from stepwell_broker.runs.following import readers
 from stepwell_broker.runs.labels import Labels
 from stepwell_broker.runs.records import no_such_run, read_run
 from stepwell_broker.runs.reports import RunReport, RunSummary
-from stepwell_broker.submit.requests import check_agent_name, check_label
+from stepwell_broker.submit.requests import check_agent_name, check_label, checked_tenant
 from stepwell_broker.submit.restarts import RestartOptions, fork_run, resume_run
 from stepwell_broker.submit.steering import steer
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
@@ -205,6 +205,7 @@ class Runs:
         *,
         user_id: str | None = None,
         batch: str | None = None,
+        tenant: str | None = None,
     ) -> Listing[RunSummary]:
         """Runs, children included, newest first.
 
@@ -213,6 +214,7 @@ class Runs:
             status: Only the runs that have this status now.
             user_id: Only the runs that were submitted for this user, and their descendants.
             batch: Only the runs that this batch counts: no children, and none that was resumed.
+            tenant: Only this tenant's runs, and whose `batch` is meant. None is the runs of all.
         """
         if agent is not None:
             check_agent_name(agent)
@@ -223,18 +225,20 @@ class Runs:
             check_label("user_id", user_id)
         if batch is not None:
             check_label("batch", batch)
-        return Listing(partial(self._page, agent, status, {"user": user_id, "batch": batch}))
+        labels: Labels = {"user": user_id, "batch": batch}
+        return Listing(partial(self._page, agent, status, labels, checked_tenant(tenant)))
 
     def _page(
         self,
         agent: str | None,
         status: Status | None,
         labels: Labels,
+        tenant: str | None,
         cursor: str | None,
         limit: int,
     ) -> Page[RunSummary]:
         return self._store.read_replicated(
-            lambda store: reports.list_runs(store, agent, status, labels, cursor, limit),
+            lambda store: reports.list_runs(store, agent, status, labels, cursor, limit, tenant),
             lambda page: any(run.status not in _LIVE for run in page.items),
         )
 

@@ -1,6 +1,6 @@
 """Runs that are submitted at set times."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, TypedDict, Unpack, get_args
 
@@ -12,10 +12,16 @@ from stepwell_broker.schedules import changes, records
 from stepwell_broker.schedules.records import Overlap, Plan, Schedule
 from stepwell_broker.schedules.timing import checked_timing
 from stepwell_broker.submit.attachments import without_files
-from stepwell_broker.submit.requests import check_label, check_option_names, checked_request
+from stepwell_broker.submit.requests import (
+    check_indexed_name,
+    check_option_names,
+    checked_request,
+    checked_tenant,
+)
 from stepwell_shared.definitions.agents import Agent
 from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.errors import invalid_input
+from stepwell_shared.records.labels import Priority
 
 _NOT_FOR_A_SCHEDULE = {
     "headers": "a schedule would keep them for ever. Have the tool fetch its own secret.",
@@ -32,6 +38,9 @@ class ScheduleOptions(TypedDict, total=False):
     budgets: Iterable[str]
     limits: Limits | None
     permissions: Iterable[str] | None
+    tenant: str | None
+    tags: Mapping[str, str] | None
+    priority: Priority
 
 
 class Schedules:
@@ -66,8 +75,11 @@ class Schedules:
             budgets: Names of the budgets that each run and its descendants spend from.
             limits: Limits for each run and its descendants. The lowest of those set wins.
             permissions: Narrows each run and its descendants to these. None narrows nothing.
+            tenant: Whose the schedule and its runs are. Another may have one of the same name.
+            tags: Up to 20 names with their text, which each run and its descendants carry.
+            priority: "high", "normal" or "low": which of its tenant's waiting work starts first.
         """
-        check_label("schedule", name)
+        check_indexed_name("schedule", name)
         for option in options.keys() & _NOT_FOR_A_SCHEDULE.keys():
             raise invalid_input(option, _NOT_FOR_A_SCHEDULE[option])
         known = ("cron", "every", "timezone", "overlap", *ScheduleOptions.__annotations__)
@@ -81,33 +93,54 @@ class Schedules:
         with without_files("a schedule's input"):
             spec, (stored,), _ = checked_request(self._catalogue, agent, inputs, **options)
         changes.set_schedule(self._replicated(), name, Plan(spec, overlap), stored, timing)
-        return self.get(name)
+        return self.get(name, tenant=spec.tenant)
 
-    def get(self, name: str) -> Schedule:
-        """Return a schedule with its next times and last runs. Raise NOT_FOUND if there is none."""
-        check_label("schedule", name)
-        return records.get_schedule(self._store, name)
+    def get(self, name: str, *, tenant: str | None = None) -> Schedule:
+        """Return a schedule with its next times and last runs. Raise NOT_FOUND if there is none.
 
-    def list(self) -> Listing[Schedule]:
-        """Schedules by name."""
-        return Listing(partial(records.list_schedules, self._store))
+        Args:
+            tenant: Whose schedule it is.
+        """
+        check_indexed_name("schedule", name)
+        return records.get_schedule(self._store, name, checked_tenant(tenant))
 
-    def pause(self, name: str) -> Schedule:
-        """Start no more runs until it is resumed. Those that are live go on."""
-        check_label("schedule", name)
-        changes.set_paused(self._replicated(), name, True)
-        return self.get(name)
+    def list(self, *, tenant: str | None = None) -> Listing[Schedule]:
+        """Schedules by name.
 
-    def resume(self, name: str) -> Schedule:
-        """Go on from its next tick. Those of the pause are not made up for."""
-        check_label("schedule", name)
-        changes.set_paused(self._replicated(), name, False)
-        return self.get(name)
+        Args:
+            tenant: Only this tenant's. None is those of all, and of none.
+        """
+        tenant = checked_tenant(tenant)
+        return Listing(partial(records.list_schedules, self._store, tenant=tenant))
 
-    def delete(self, name: str) -> bool:
-        """Delete a schedule, and return whether there was one. Its live runs go on."""
-        check_label("schedule", name)
-        return changes.delete_schedule(self._replicated(), name)
+    def pause(self, name: str, *, tenant: str | None = None) -> Schedule:
+        """Start no more runs until it is resumed. Those that are live go on.
+
+        Args:
+            tenant: Whose schedule it is.
+        """
+        check_indexed_name("schedule", name)
+        changes.set_paused(self._replicated(), name, True, checked_tenant(tenant))
+        return self.get(name, tenant=tenant)
+
+    def resume(self, name: str, *, tenant: str | None = None) -> Schedule:
+        """Go on from its next tick. Those of the pause are not made up for.
+
+        Args:
+            tenant: Whose schedule it is.
+        """
+        check_indexed_name("schedule", name)
+        changes.set_paused(self._replicated(), name, False, checked_tenant(tenant))
+        return self.get(name, tenant=tenant)
+
+    def delete(self, name: str, *, tenant: str | None = None) -> bool:
+        """Delete a schedule, and return whether there was one. Its live runs go on.
+
+        Args:
+            tenant: Whose schedule it is.
+        """
+        check_indexed_name("schedule", name)
+        return changes.delete_schedule(self._replicated(), name, checked_tenant(tenant))
 
     def _replicated(self) -> Store:
         self._store.require_replicas()

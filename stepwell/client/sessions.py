@@ -15,7 +15,7 @@ from stepwell_broker.sessions.imports import checked_history
 from stepwell_broker.sessions.opening import open_sessions
 from stepwell_broker.sessions.stores import SessionInfo, SessionStore
 from stepwell_broker.sessions.turns import has_sessions, is_in_redis
-from stepwell_broker.submit.requests import check_agent_name, owner_of, session_of
+from stepwell_broker.submit.requests import check_agent_name, checked_tenant, owner_of, session_of
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.files.file import File
 from stepwell_shared.machine.state import Session
@@ -32,25 +32,35 @@ class Sessions:
         self._catalogue = catalogue
         self._opened = PerProcess(dict[AgentSessions, SessionStore])
 
-    def list(self, agent: str, user_id: str | None = None) -> Listing[SessionInfo]:
+    def list(
+        self, agent: str, user_id: str | None = None, *, tenant: str | None = None
+    ) -> Listing[SessionInfo]:
         """An agent's sessions, newest first. Those in DynamoDB can't be listed.
 
         Args:
             user_id: The owner. User scope requires it; project scope needs it for an end user's.
+            tenant: Whose session it is. Each tenant's are apart, and so are those of none.
         """
         info, kept = self._find(agent)
-        owner = owner_of(info, user_id)
-        if owner is None and _is_an_id(user_id) and has_sessions(self._store, agent, user_id):
+        owner, tenant = owner_of(info, user_id), checked_tenant(tenant)
+        if (
+            owner is None
+            and _is_an_id(user_id)
+            and has_sessions(self._store, agent, user_id, tenant)
+        ):
             owner = user_id
-        return Listing(partial(kept.list, agent, owner))
+        return Listing(partial(kept.list, agent, owner, tenant=tenant))
 
-    def messages(self, agent: str, session_id: str, user_id: str | None = None) -> Listing[Message]:
+    def messages(
+        self, agent: str, session_id: str, user_id: str | None = None, *, tenant: str | None = None
+    ) -> Listing[Message]:
         """The messages of a session's finished turns, oldest first.
 
         Args:
             user_id: The owner. User scope requires it; project scope needs it for an end user's.
+            tenant: Whose session it is. Each tenant's are apart, and so are those of none.
         """
-        session, kept = self._locate(agent, session_id, user_id)
+        session, kept = self._locate(agent, session_id, user_id, tenant)
         return Listing(partial(kept.page, session))
 
     def add(
@@ -59,6 +69,8 @@ class Sessions:
         session_id: str,
         messages: Iterable[Message | Mapping[str, Any]],
         user_id: str | None = None,
+        *,
+        tenant: str | None = None,
     ) -> int:
         """Add whole turns from elsewhere to a session, and return how many messages that was.
 
@@ -66,38 +78,51 @@ class Sessions:
 
         Args:
             user_id: The owner. User scope requires it; project scope needs it for an end user's.
+            tenant: Whose session it is. Each tenant's are apart, and so are those of none.
         """
-        session, kept = self._locate(agent, session_id, user_id)
+        session, kept = self._locate(agent, session_id, user_id, tenant)
         history = checked_history(messages)
         self._store.require_replicas()
         kept.add(session, history)
         return len(history)
 
-    def file(self, agent: str, session_id: str, file_id: str, user_id: str | None = None) -> File:
+    def file(
+        self,
+        agent: str,
+        session_id: str,
+        file_id: str,
+        user_id: str | None = None,
+        *,
+        tenant: str | None = None,
+    ) -> File:
         """Read a file of a session's finished turns. Raise NOT_FOUND for any other.
 
         Args:
             user_id: The owner. User scope requires it; project scope needs it for an end user's.
+            tenant: Whose session it is. Each tenant's are apart, and so are those of none.
         """
-        session, _ = self._locate(agent, session_id, user_id)
+        session, _ = self._locate(agent, session_id, user_id, tenant)
         return read_file(OwnedFiles(self._store, session), file_id)
 
-    def delete(self, agent: str, session_id: str, user_id: str | None = None) -> bool:
+    def delete(
+        self, agent: str, session_id: str, user_id: str | None = None, *, tenant: str | None = None
+    ) -> bool:
         """Delete a session, and return whether there was one. Raise CONFLICT under a live turn.
 
         Args:
             user_id: The owner. User scope requires it; project scope needs it for an end user's.
+            tenant: Whose session it is. Each tenant's are apart, and so are those of none.
         """
-        session, kept = self._locate(agent, session_id, user_id)
+        session, kept = self._locate(agent, session_id, user_id, tenant)
         self._store.require_replicas()
         return kept.delete(session)
 
     def _locate(
-        self, agent: str, session_id: str, user_id: str | None
+        self, agent: str, session_id: str, user_id: str | None, tenant: str | None
     ) -> tuple[Session, SessionStore]:
         """Under project scope, an end user's own session comes before the shared one."""
         info, kept = self._find(agent)
-        session = session_of(info, session_id, user_id)
+        session = session_of(info, session_id, user_id, checked_tenant(tenant))
         if session.owner is None and _is_an_id(user_id):
             own = replace(session, owner=user_id)
             if is_in_redis(self._store, own) or (own.external and kept.page(own, None, 1).items):

@@ -12,6 +12,7 @@ from stepwell.client.runs import Run
 from stepwell_broker.redis.formats import FORMAT, check_format
 from stepwell_broker.runs.records import decode_entry, read_run, stored_transcript
 from stepwell_shared.definitions.agents import Agent
+from stepwell_shared.definitions.context import Context
 from stepwell_shared.errors import StepwellError, invalid_input
 from stepwell_shared.machine.history import Entry
 from stepwell_workers.workflows import running
@@ -25,6 +26,8 @@ class _History(Struct):
     succeeded: bool
     fed: int
     entries: Sequence[Entry]
+    tenant: str | None = None
+    tags: dict[str, str] = {}
 
 
 def save_history(run: Run[Any], file: str | PathLike[str]) -> None:
@@ -43,10 +46,9 @@ def replay(workflow: Agent[Any, Any], run: Run[Any] | str | PathLike[str]) -> No
     if not isinstance(workflow, Agent) or workflow.workflow is None:
         raise invalid_input("workflow", "give what define_workflow returned.")
     history = _history_of(run) if isinstance(run, Run) else _read(Path(run))
+    context = Context(user_id=history.user_id, tenant=history.tenant, tags=history.tags)
     try:
-        code, failure = running.check_history(
-            workflow, history.user_id, history.entries, history.fed
-        )
+        code, failure = running.check_history(workflow, context, history.entries, history.fed)
     except Diverged as diverged:
         raise StepwellError("DEFINITION_CHANGED", str(diverged)) from None
     has_returned, extra = code.is_over and not failure, next(iter(code.unissued), None)
@@ -63,7 +65,8 @@ def _history_of(run: Run[Any]) -> _History:
         raise invalid_input("run", f"{run.id} is not a workflow that has started.")
     entries = [*map(decode_entry, stored_transcript(run._store, run.id))]
     succeeded = state.status == "succeeded"
-    return _History(FORMAT, state.spec.user_id, succeeded, state.workflow.fed, entries)
+    spec, fed = state.spec, state.workflow.fed
+    return _History(FORMAT, spec.user_id, succeeded, fed, entries, spec.tenant, spec.tags)
 
 
 def _read(file: Path) -> _History:

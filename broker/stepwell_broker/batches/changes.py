@@ -32,9 +32,9 @@ class BatchChange(Struct):
     """Why, by run id, for the first 100 that were refused."""
 
 
-def cancel_batch(store: Store, name: str) -> BatchChange:
+def cancel_batch(store: Store, name: str, tenant: str | None = None) -> BatchChange:
     store, change = store.replicated(), BatchChange(0, 0, 0, {})
-    for run_ids in _slices(store, name, _LIVE, change):
+    for run_ids in _slices(store, name, tenant, _LIVE, change):
         made, left = commit_together(store, run_ids, _CANCEL, lambda run: run.ending is None)
         change.changed += made
         change.skipped += len(run_ids) - made - len(left)
@@ -42,21 +42,24 @@ def cancel_batch(store: Store, name: str) -> BatchChange:
     return change
 
 
-def resume_batch(store: Store, name: str, options: RestartOptions) -> BatchChange:
+def resume_batch(
+    store: Store, name: str, options: RestartOptions, tenant: str | None = None
+) -> BatchChange:
     options, change = checked_options(options, "batches.resume"), BatchChange(0, 0, 0, {})
-    for run_ids in _slices(store, name, RESUMABLE_STATUSES, change):
+    for run_ids in _slices(store, name, tenant, RESUMABLE_STATUSES, change):
         _each(run_ids, lambda run_id: resume_run(store, run_id, options), change)
     return change
 
 
 def _slices(
-    store: Store, name: str, statuses: Collection[str], change: BatchChange
+    store: Store, name: str, tenant: str | None, statuses: Collection[str], change: BatchChange
 ) -> Iterator[list[str]]:
     """Yield the runs with these statuses, and count the others as skipped."""
-    get_batch(store, name)
+    get_batch(store, name, tenant)
     keys = store.keys
     # Runs that join meanwhile are left out, or a resume that fails at once would be resumed again.
-    index, start, end = keys.label("batch", name), "-inf", store.call("GET", keys.sequence)
+    index = keys.label("batch", name, tenant)
+    start, end = "-inf", store.call("GET", keys.sequence)
     while rows := store.call(
         "ZRANGEBYSCORE", index, start, end, "WITHSCORES", "LIMIT", 0, RUNS_AT_ONCE
     ):

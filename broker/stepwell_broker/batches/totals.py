@@ -29,27 +29,38 @@ class Batch(Struct, frozen=True):
     """How many have each status. Every status is a key."""
     cost_micros: int
     """Millionths of a US dollar that they and their descendants have spent so far."""
+    tenant: str | None = None
+    """The tenant that it belongs to. None if its runs have none."""
 
 
-def find_batch(store: Store, name: str) -> Batch | None:
-    return _batch(store.call("HMGET", store.keys.batch(name), *_FIELDS))
+def find_batch(store: Store, name: str, tenant: str | None = None) -> Batch | None:
+    return _batch(store.call("HMGET", store.keys.batch(name, tenant), *_FIELDS), tenant)
 
 
-def get_batch(store: Store, name: str) -> Batch:
-    if batch := find_batch(store, name):
+def get_batch(store: Store, name: str, tenant: str | None = None) -> Batch:
+    if batch := find_batch(store, name, tenant):
         return batch
-    nearest = suggest(name, [one.name for one in list_batches(store, None, 100).items])
-    cure = nearest or " A batch goes with its last run."
-    raise StepwellError("NOT_FOUND", f"there is no batch {name!r}.{cure}")
+    latest = list_batches(store, None, 100, tenant).items
+    cure = suggest(name, [one.name for one in latest if one.tenant == tenant])
+    if owner := next((one.tenant for one in latest if one.name == name), None):
+        cure = f" Tenant {owner!r} has one: name the tenant."
+    whose = f" of tenant {tenant!r}" if tenant else ""
+    cure = cure or " A batch goes with its last run."
+    raise StepwellError("NOT_FOUND", f"there is no batch {name!r}{whose}.{cure}")
 
 
-def list_batches(store: Store, cursor: str | None, limit: int) -> Page[Batch]:
-    page = read_index(store, [store.keys.batches], "newest", cursor, limit)
+def list_batches(
+    store: Store, cursor: str | None, limit: int, tenant: str | None = None
+) -> Page[Batch]:
+    keys = store.keys
+    index = keys.tenant_batches(keys.tenant(tenant)) if tenant else keys.batches
+    page = read_index(store, [index], "newest", cursor, limit)
     rows = store.pipeline([("HMGET", key, *_FIELDS) for key in page.items])
-    return Page([batch for row in rows if (batch := _batch(row))], page.next)
+    found = map(_batch, rows, map(keys.tenant_owning, page.items))
+    return Page([batch for batch in found if batch], page.next)
 
 
-def _batch(row: list[bytes]) -> Batch | None:
+def _batch(row: list[bytes], tenant: str | None) -> Batch | None:
     fields: Mapping[str, bytes] = dict(zip(_FIELDS, row, strict=True))
     if fields["v"] is None:
         return None
@@ -58,4 +69,5 @@ def _batch(row: list[bytes]) -> Batch | None:
     counts = {status: int(fields[status] or 0) for status in STATUSES}
     ended = sum(counts[status] for status in FINAL_STATUSES)
     created = moment(int(fields["created"]))
-    return Batch(name, created, int(fields["runs"]), ended, counts, int(fields["cost"] or 0))
+    cost = int(fields["cost"] or 0)
+    return Batch(name, created, int(fields["runs"]), ended, counts, cost, tenant)

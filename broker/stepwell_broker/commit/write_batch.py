@@ -3,7 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple, assert_never
 
-from stepwell_broker.admission.money.accounts import Afford, Reserve, Settle, accounts_of
+from stepwell_broker.admission.money.accounts import (
+    Afford,
+    CheckStillNamed,
+    Reserve,
+    Settle,
+    accounts_of,
+)
 from stepwell_broker.commit import workflows as flows
 from stepwell_broker.commit import writes as w
 from stepwell_broker.queue.records import step_record
@@ -17,6 +23,7 @@ from stepwell_broker.sessions.turns import EndTurn, TakeTurn, end_turn, turn_of
 from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine.state import Activity, OpenWait, Run, RunSpec
+from stepwell_shared.records.waitlists import SpentBudget
 from stepwell_shared.values import to_json
 
 
@@ -35,6 +42,7 @@ class WriteBatch:
         self._costs: dict[str, int] = {}
         self._store, self._keys = store, store.keys
         self._before, self._run, self._now = before, run, now
+        self._tenant = "" if run.spec.tenant is None else store.keys.tenant(run.spec.tenant)
         if not run.branch and (status := run.status) != before.status:
             self.writes.append(w.SetStatus(run.spec.agent, before.status, status))
             if before.status == "queued":
@@ -49,8 +57,10 @@ class WriteBatch:
             self.writes += self._writes(effect)
         if self._costs:
             costs = {step: str(cost) for step, cost in self._costs.items()}
-            self.writes.append(Settle(costs, accounts_of(self._keys, self._run)))
-            if self._run.spec.batch and (spent := sum(self._costs.values())):
+            self.writes.append(Settle(costs, accounts_of(self._keys, self._run), self._tenant))
+            if (spent := sum(self._costs.values())) and self._tenant:
+                self.writes.append(w.AddTenantCost(self._tenant, str(spent)))
+            if spent and self._run.spec.batch:
                 self.writes.append(w.AddBatchCost(self._run.spec.root_id, str(spent)))
             if workflows := self._workflows():
                 self.writes.append(
@@ -73,6 +83,8 @@ class WriteBatch:
             case e.Enqueue(name, step, delay, waitlist, need):
                 key = keys.waitlist(waitlist) if waitlist else ""
                 yield w.EnqueueStep(name, step_record(run, name, step), delay, key, str(need))
+                if isinstance(waitlist, SpentBudget) and waitlist.name not in run.spec.budgets:
+                    yield CheckStillNamed(self._tenant, keys.budget(waitlist.name))
             case e.Sleep(name, step, moves):
                 yield flows.SleepStep(name, step_record(run, name, step), moves)
             case e.Wake():
@@ -112,8 +124,8 @@ class WriteBatch:
                 yield w.CancelSignal(name)
             case e.Reserve(step, amount):
                 accounts = accounts_of(keys, run)
-                self.checks.append(Afford(amount, accounts))
-                yield Reserve(step, str(amount), accounts)
+                self.checks.append(Afford(amount, accounts, self._tenant))
+                yield Reserve(step, str(amount), accounts, self._tenant)
             case e.Settle(step, cost):
                 self._costs[step] = self._costs.get(step, 0) + cost
             case e.Spawn(child, input):
@@ -133,9 +145,12 @@ class WriteBatch:
                 yield w.RemovePending(decision.approval_id, self._pending_indexes(), place)
             case e.JoinTopic(step, wait):
                 waiter = self._waiter(step, wait)
-                yield w.JoinTopic(keys.topic(wait.topic_id), waiter, str(wait.began))
+                yield w.JoinTopic(
+                    keys.topic(wait.topic_id, run.spec.tenant), waiter, str(wait.began)
+                )
             case e.LeaveTopic(step, wait):
-                yield w.LeaveTopic(keys.topic(wait.topic_id), self._waiter(step, wait))
+                topic = keys.topic(wait.topic_id, run.spec.tenant)
+                yield w.LeaveTopic(topic, self._waiter(step, wait))
             case e.TakeTurn(step):
                 record = step_record(run, ids.FIRST_STEP, step)
                 if run.spec.session:
@@ -144,7 +159,7 @@ class WriteBatch:
                     yield w.EnqueueStep(ids.FIRST_STEP, record, 0, "", "0")
             case e.LeaveScheduleLine():
                 assert run.spec.schedule
-                yield EndTurn(keys.schedule(run.spec.schedule), "", False, 0, 0)
+                yield EndTurn(keys.schedule(run.spec.schedule, run.spec.tenant), "", False, 0, 0)
             case e.Interrupt():
                 yield w.SetField("ending", "1")
             case e.Finish(outcome):
@@ -184,7 +199,7 @@ class WriteBatch:
         return [*above, self._run.spec.id] if self._run.branch else above
 
     def _label(self, spec: RunSpec) -> Iterable[Write]:
-        if indexes := label_indexes(self._keys, labels_of(spec)):
+        if indexes := label_indexes(self._keys, labels_of(spec), spec.tenant):
             yield w.AddLabels(spec.id, indexes)
 
     def _waiter(self, step: str, wait: OpenWait) -> str:
@@ -197,6 +212,7 @@ class WriteBatch:
             keys.approvals(),
             *(keys.approvals(agent=agent) for agent in sorted(agents)),
             *(keys.approvals(run_id=run_id) for run_id in self._lineage()),
+            *([keys.tenant_approvals(self._tenant)] if self._tenant else []),
         ]
 
 

@@ -5,6 +5,7 @@
 -- @include runs/following/notify
 -- @include runs/records
 -- @include runs/signals
+-- @include tenants/totals
 
 function writes.set_field(run, field, value) redis.call('HSET', keys.run(run), field, value) end
 
@@ -26,13 +27,17 @@ function writes.append_message(run, message) redis.call('RPUSH', keys.transcript
 function writes.append_entry(_, to, id, field, entry) append_entry(to, id, field, entry) end
 
 function writes.set_status(run, agent, old, new)
-  local seq, batch = unpack(redis.call('HMGET', keys.run(run), 'seq', 'batch'))
+  local seq, batch, tenant = unpack(redis.call('HMGET', keys.run(run), 'seq', 'batch', 'tenant'))
   unindex_run(run, agent, old)
   index_run(run, agent, new, seq)
   redis.call('HSET', keys.run(run), 'status', new)
   if batch then
     add_to_batch(batch, old, -1)
     add_to_batch(batch, new, 1)
+  end
+  if tenant then
+    unindex_for_tenant(run, tenant, old)
+    index_for_tenant(run, tenant, new, seq)
   end
 end
 
@@ -95,7 +100,9 @@ end
 
 function writes.create_child(run, child, root, agent, state, input, record, caps)
   for _, cap in ipairs(caps) do redis.call('HINCRBY', keys.run(cap.run), 'descendants', 1) end
-  create_run(child, agent, state, input, record, redis.call('HGET', keys.run(run), 'headers'))
+  local headers, tenant = unpack(redis.call('HMGET', keys.run(run), 'headers', 'tenant'))
+  create_run(child, agent, state, input, record, headers)
+  if tenant then join_tenant(child, tenant) end
   redis.call('RPUSH', keys.tree(root), child)
   enqueue(child .. ':' .. FIRST_STEP, record)
 end

@@ -56,6 +56,13 @@ class AddBatchCost(Write, frozen=True, tag="add_batch_cost"):
     amount: str
 
 
+class AddTenantCost(Write, frozen=True, tag="add_tenant_cost"):
+    """Add to what the run's tenant, which has this key, has spent."""
+
+    tenant: str
+    amount: str
+
+
 class AddLabels(Write, frozen=True, tag="add_labels"):
     """Put run `to` in the indexes of its labels, unless it has been."""
 

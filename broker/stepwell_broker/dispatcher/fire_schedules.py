@@ -26,5 +26,7 @@ def fire_schedules(store: Store) -> bool:
         except Exception as error:
             # One schedule that can't fire must not keep the others from it.
             why = error.message if isinstance(error, StepwellError) else repr(error)
-            _complain(f"{store.keys.schedule_at(key.decode())!r}: {why}")
+            tenant = store.keys.tenant_owning(key.decode())
+            whose = f" of tenant {tenant!r}" if tenant else ""
+            _complain(f"{store.keys.schedule_at(key.decode())!r}{whose}: {why}")
     return bool(more)

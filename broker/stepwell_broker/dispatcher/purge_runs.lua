@@ -6,6 +6,7 @@
 -- @include dispatcher/batches
 -- @include files/owners
 -- @include runs/records
+-- @include tenants/totals
 local left = BATCH
 
 local function may_go(run)
@@ -32,14 +33,15 @@ end
 
 local function delete_run(run)
   local key = keys.run(run)
-  local agent, status, once, labels, session, batch = unpack(
-    redis.call('HMGET', key, 'agent', 'status', 'once', 'labels', 'session', 'batch'))
+  local agent, status, once, labels, session, batch, tenant = unpack(
+    redis.call('HMGET', key, 'agent', 'status', 'once', 'labels', 'session', 'batch', 'tenant'))
   if session and redis.call('GET', keys.last_turn(session)) == run then
     redis.call('DEL', keys.last_turn(session))
   end
   if agent then unindex_run(run, agent, status) end
   if labels then unlabel_run(run, labels) end
   if batch then leave_batch(run) end
+  if tenant then leave_tenant(run, tenant) end
   if once then redis.call('DEL', once) end
   redis.call('UNLINK', key, keys.transcript(run), keys.events(run), keys.watchers(run))
 end

@@ -20,11 +20,13 @@ from stepwell_broker.files.owners import (
 from stepwell_broker.redis.memory import no_room
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
+from stepwell_broker.tenants.tied import tied_tenant
 from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.files.file import File
 from stepwell_shared.records.files import FileInfo
 from stepwell_shared.settings import Settings
+from stepwell_shared.values import to_json
 
 # Small enough that other clients never wait long behind one command.
 CHUNK_BYTES = 256 * 1024
@@ -95,7 +97,10 @@ def interrupted() -> StepwellError:
 
 
 def _upload_name(sender: str, file_id: str) -> str:
-    return f"upload-{hashlib.sha256(f'{file_id} {sender}'.encode()).hexdigest()[:32]}"
+    """Two tenants' JWTs may name the same user."""
+    tenant = tied_tenant.get()
+    scoped = to_json([file_id, sender, tenant]) if tenant else f"{file_id} {sender}"
+    return f"upload-{hashlib.sha256(scoped.encode()).hexdigest()[:32]}"
 
 
 def _write(

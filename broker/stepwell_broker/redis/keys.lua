@@ -19,6 +19,7 @@ local keys = {
   schedules = prefix .. 'schedules',
   sequence = prefix .. 'sequence',
   shortfall = prefix .. 'shortfall',
+  tenants = prefix .. 'tenants',
   timers = prefix .. 'timers',
   unowned_blobs = prefix .. 'unowned-blobs',
   waitlists = prefix .. 'waitlists',
@@ -45,6 +46,12 @@ function keys.kept_notifications(topic) return topic .. ':kept' end
 function keys.notification(id) return prefix .. 'notification:' .. id end
 function keys.schedule_runs(schedule) return schedule .. ':runs' end
 function keys.budget_schedules(budget) return budget .. ':schedules' end
+function keys.budget_tenants(budget) return budget .. ':tenants' end
+function keys.tenant_totals(tenant) return tenant .. ':totals' end
+function keys.tenant_runs(tenant, status) return tenant .. ':runs:' .. status end
+function keys.tenant_queued_since(tenant) return tenant .. ':queued-since' end
+function keys.tenant_batches(tenant) return tenant .. ':batches' end
+function keys.tenant_sessions(tenant) return tenant .. ':recent-sessions' end
 function keys.spent(budget) return budget .. ':spent' end
 function keys.session_messages(session) return session .. ':messages' end
 function keys.session_turns(session) return session .. ':turns' end

@@ -54,6 +54,7 @@ class Keys:
         # Sorted sets of names, in alphabetical order.
         self.schedules = f"{prefix}schedules"
         self.budgets = f"{prefix}budgets"
+        self.tenants = f"{prefix}tenants"
         # Hash of counters for metrics, which only grow: see registry/counters.py.
         self.counters = f"{prefix}tallies"
         # Hash: since when the master has had fewer replicas than the setting `replicas` says.
@@ -62,6 +63,15 @@ class Keys:
         self.replication = f"{prefix}replication"
         # The prefix of Celery's own keys.
         self.celery = f"{prefix}celery:"
+
+    def _under(self, tenant: str | None) -> str:
+        """Return what goes before the keys of the things that belong to a tenant, or to none."""
+        return self.prefix if tenant is None else f"{self.tenant(tenant)}:"
+
+    def _split(self, key: str) -> tuple[str | None, list[str]]:
+        """Return a key's tenant, and its parts after that."""
+        parts = [*map(unquote, key.removeprefix(self.prefix).split(":"))]
+        return (parts[1], parts[2:]) if parts[0] == "tenant" else (None, parts)
 
     def run(self, run_id: str) -> str:
         """Hash: the state, and beside it inputs, steps, leases, signals and decisions."""
@@ -95,9 +105,9 @@ class Keys:
         """Hash: a file's id -> its blob, and what is known of it. See files/owners.py."""
         return f"{self.prefix}files:{owner}"
 
-    def file_allowance(self, sender: str) -> str:
+    def file_allowance(self, sender: str, tenant: str | None = None) -> str:
         """Hash: the `bytes` of files that an end user has sent. It goes an hour after the first."""
-        return f"{self.prefix}file-allowance:{_part(sender)}"
+        return f"{self._under(tenant)}file-allowance:{_part(sender)}"
 
     def blob(self, blob: str) -> str:
         """Hash: how many `owners` it has, and its store's `url` or else its numbered pieces."""
@@ -107,17 +117,45 @@ class Keys:
         """Sorted set of run ids, in the order of their creation."""
         return f"{self.prefix}runs:{status}" + (f":{agent}" if agent else "")
 
-    def label(self, kind: str, value: str) -> str:
+    def label(self, kind: str, value: str, tenant: str | None = None) -> str:
         """Sorted set of the ids of the runs with this label, scored as in `runs`."""
-        return f"{self.prefix}label:{kind}:{_part(value)}"
+        return f"{self._under(tenant)}label:{kind}:{_part(value)}"
 
-    def batch(self, name: str) -> str:
+    def batch(self, name: str, tenant: str | None = None) -> str:
         """Hash: how many of the runs with this batch's label have each status, and their cost."""
-        return f"{self.label('batch', name)}:totals"
+        return f"{self.label('batch', name, tenant)}:totals"
 
     def tenant(self, name: str) -> str:
         """Hash: a tenant's entry, if it has one. What else is a tenant's has this key before it."""
         return f"{self.prefix}tenant:{_part(name)}"
+
+    def tenant_owning(self, key: str) -> str | None:
+        """Return the name of the tenant that the thing with this key belongs to."""
+        return self._split(key)[0]
+
+    def tenant_totals(self, tenant_key: str) -> str:
+        """Hash: a tenant's `name`, how many of its `runs` are kept, and their `cost`."""
+        return f"{tenant_key}:totals"
+
+    def tenant_runs(self, tenant_key: str, status: str) -> str:
+        """Sorted set: a tenant's part of `runs`."""
+        return f"{tenant_key}:runs:{status}"
+
+    def tenant_queued_since(self, tenant_key: str) -> str:
+        """Sorted set: a tenant's queued runs, by since when they have been."""
+        return f"{tenant_key}:queued-since"
+
+    def tenant_batches(self, tenant_key: str) -> str:
+        """Sorted set: a tenant's part of `batches`."""
+        return f"{tenant_key}:batches"
+
+    def tenant_sessions(self, tenant_key: str) -> str:
+        """Sorted set: a tenant's part of `recent_sessions`."""
+        return f"{tenant_key}:recent-sessions"
+
+    def tenant_approvals(self, tenant_key: str) -> str:
+        """Sorted set: a tenant's part of `approvals`."""
+        return f"{tenant_key}:approvals"
 
     def unfinished_submit(self, digest: str) -> str:
         """String, which expires: the batch of a file whose submit has not come to its end."""
@@ -147,10 +185,12 @@ class Keys:
         """List of Celery's messages."""
         return f"{self.celery}{lane}"
 
-    def idempotency(self, agent: str, user_id: str | None, idempotency_key: str) -> str:
+    def idempotency(
+        self, agent: str, user_id: str | None, idempotency_key: str, tenant: str | None = None
+    ) -> str:
         """String: the run that an idempotency key gave, and a digest of its input."""
         scoped = to_json([agent, user_id, idempotency_key]).encode()
-        return f"{self.prefix}once:{hashlib.sha256(scoped).hexdigest()[:40]}"
+        return f"{self._under(tenant)}once:{hashlib.sha256(scoped).hexdigest()[:40]}"
 
     def approvals(self, *, run_id: str | None = None, agent: str | None = None) -> str:
         """Sorted set of pending approval ids, oldest first."""
@@ -165,13 +205,21 @@ class Keys:
         """Sorted set: the names of the schedules that name a budget."""
         return f"{budget_key}:schedules"
 
+    def budget_tenants(self, budget_key: str) -> str:
+        """Sorted set: the names of the tenants whose entries name a budget."""
+        return f"{budget_key}:tenants"
+
+    def budget_at(self, key: str) -> str:
+        """Undo `budget`."""
+        return unquote(key.removeprefix(f"{self.prefix}budget:"))
+
     def spent(self, budget_key: str) -> str:
         """Nothing itself: the waitlist of the steps that are paused at a spent budget."""
         return f"{budget_key}:spent"
 
-    def topic(self, topic_id: str) -> str:
+    def topic(self, topic_id: str, tenant: str | None = None) -> str:
         """Sorted set: the waits for a notification, oldest first."""
-        return f"{self.prefix}topic:{topic_id}"
+        return f"{self._under(tenant)}topic:{topic_id}"
 
     def kept_notifications(self, topic_key: str) -> str:
         """List, which expires: the ids of the notifications that came before any wait."""
@@ -181,18 +229,18 @@ class Keys:
         """String, which expires: when a kept notification came, and its data."""
         return f"{self.prefix}notification:{notification_id}"
 
-    def receipt(self, topic: str, idempotency_key: str) -> str:
+    def receipt(self, topic: str, idempotency_key: str, tenant: str | None = None) -> str:
         """String, which expires: the run that a notification went to, and a digest of its data."""
         scoped = to_json([topic, idempotency_key]).encode()
-        return f"{self.prefix}receipt:{hashlib.sha256(scoped).hexdigest()[:40]}"
+        return f"{self._under(tenant)}receipt:{hashlib.sha256(scoped).hexdigest()[:40]}"
 
-    def schedule(self, name: str) -> str:
+    def schedule(self, name: str, tenant: str | None = None) -> str:
         """Hash: what a schedule submits and when. Its runs take turns as a session's do."""
-        return f"{self.prefix}schedule:{_part(name)}"
+        return f"{self._under(tenant)}schedule:{_part(name)}"
 
     def schedule_at(self, key: str) -> str:
-        """Undo `schedule`."""
-        return unquote(key.removeprefix(f"{self.prefix}schedule:"))
+        """Return the name of the schedule with this key."""
+        return self._split(key)[1][1]
 
     def schedule_runs(self, schedule_key: str) -> str:
         """List: the latest ticks that started a run, newest first."""
@@ -201,12 +249,12 @@ class Keys:
     def session(self, session: Session) -> str:
         """Hash: a session's id and times."""
         parts = (session.agent, session.owner or "", session.id)
-        return f"{self.prefix}session:{':'.join(map(_part, parts))}"
+        return f"{self._under(session.tenant)}session:{':'.join(map(_part, parts))}"
 
     def session_at(self, key: str) -> Session:
         """Undo `session`."""
-        agent, owner, id = map(unquote, key.removeprefix(f"{self.prefix}session:").split(":"))
-        return Session(agent, id, owner or None)
+        tenant, (_, agent, owner, id) = self._split(key)
+        return Session(agent, id, owner or None, tenant=tenant)
 
     def session_messages(self, session_key: str) -> str:
         """List of messages."""
@@ -220,9 +268,9 @@ class Keys:
         """String: the run that last joined a session, for as long as that run is kept."""
         return f"{session_key}:last"
 
-    def sessions(self, agent: str, owner: str | None) -> str:
+    def sessions(self, agent: str, owner: str | None, tenant: str | None = None) -> str:
         """Sorted set of session keys, in the order of their creation."""
-        return f"{self.prefix}sessions:{_part(agent)}:{_part(owner or '')}"
+        return f"{self._under(tenant)}sessions:{_part(agent)}:{_part(owner or '')}"
 
     def rate_limit(self, provider: str) -> str:
         """Hash: a provider's limits, and the sum of its recent tokens."""

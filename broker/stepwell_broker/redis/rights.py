@@ -23,7 +23,7 @@ _USES = """
     smembers K, srem K 0, time, unlink K, wait 0 0, xadd K * 0 0, xlen K, xrange K - +,
     xread STREAMS K 0, xrevrange K + -, zadd K 0 0, zcard K, zcount K 0 0, zmscore K 0,
     zrange K 0 0, zrangebylex K - +, zrangebyscore K 0 0, zrem K 0, zremrangebyrank K 0 0,
-    zremrangebyscore K 0 0, zrevrangebyscore K 0 0, zscore K 0
+    zremrangebyscore K 0 0, zrevrangebyscore K 0 0, zscan K 0, zscore K 0
 """
 USES = {use.split()[0]: use.split() for use in _USES.split(",")}
 

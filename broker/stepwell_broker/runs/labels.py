@@ -31,20 +31,30 @@ def labels_of(spec: RunSpec) -> Labels:
     return {"user": spec.user_id, "batch": None if spec.ancestors else spec.batch, "fork": source}
 
 
-def label_indexes(keys: Keys, labels: Labels) -> list[str]:
-    return [keys.label(kind, value) for kind, value in labels.items() if value is not None]
+def label_indexes(keys: Keys, labels: Labels, tenant: str | None = None) -> list[str]:
+    """A batch is its tenant's. The other labels are filters, which hold across tenants too."""
+    return [
+        keys.label(kind, value, tenant if kind == "batch" else None)
+        for kind, value in labels.items()
+        if value is not None
+    ]
 
 
 def read_labelled(
-    store: Store, labels: Labels, among: Sequence[str], cursor: str | None, limit: int
+    store: Store,
+    labels: Labels,
+    among: Sequence[Sequence[str]],
+    cursor: str | None,
+    limit: int,
+    tenant: str | None = None,
 ) -> Page[str]:
-    """Return the runs that have every label, and are in one of `among` if it names any indexes."""
+    """Return the runs that have every label, and are in one of the indexes of each of `among`."""
     start = check_cursor(cursor) or ""
-    # No run of format 1 is in a batch, or is a fork.
-    if not (labels.get("batch") or labels.get("fork")):
+    # No run of format 1 is in a batch, is a fork or has a tenant.
+    if not (labels.get("batch") or labels.get("fork") or tenant):
         _label_earlier_runs(store)
-    unions = [[index] for index in label_indexes(store.keys, labels)]
-    asked = to_json([*unions, among] if among else unions)
+    unions = [[index] for index in label_indexes(store.keys, labels, tenant)]
+    asked = to_json([*unions, *among])
     rows: list[tuple[bytes, int]] = []
     while start is not None and len(rows) <= limit:
         found, start = store.run(_INTERSECT, start, limit + 1 - len(rows), asked)
@@ -64,6 +74,6 @@ def _label_earlier_runs(store: Store) -> None:
         page = read_index(store, indexes, "oldest", str(done), RUNS_AT_ONCE)
         rows = store.pipeline([("HMGET", keys.run(one), "v", "state") for one in page.items])
         specs = [decode_run(state).spec for v, state in rows if state and int(v) <= FORMAT]
-        labelled = [(spec.id, label_indexes(keys, labels_of(spec))) for spec in specs]
+        labelled = [(spec.id, label_indexes(keys, labels_of(spec), spec.tenant)) for spec in specs]
         done = min(end, int(page.next or end))
         store.run(_LABEL_EARLIER, done, to_json([one for one in labelled if one[1]]))

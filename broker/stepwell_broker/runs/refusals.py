@@ -24,10 +24,14 @@ class Refusal(Struct, frozen=True):
     ceiling_micros: int
 
 
-def latest_refusals(store: Store, budgets: Iterable[str]) -> dict[str, Refusal]:
+def latest_refusals(
+    store: Store, budgets: Iterable[str], tenant: str | None = None
+) -> dict[str, Refusal]:
     """Return the last call that each of these budgets refused, if one did lately."""
     names = {repr(name): name for name in budgets}
-    run_ids = read_index(store, [store.keys.runs("blocked")], "newest", None, RUNS_LOOKED_AT).items
+    keys = store.keys
+    index = keys.tenant_runs(keys.tenant(tenant), "blocked") if tenant else keys.runs("blocked")
+    run_ids = read_index(store, [index], "newest", None, RUNS_LOOKED_AT).items
     rows = store.pipeline([("HMGET", store.keys.run(run_id), "v", "state") for run_id in run_ids])
     found: dict[str, Refusal] = {}
     for run_id, (format, state) in zip(run_ids, rows, strict=True):

@@ -28,6 +28,7 @@ from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import FOLLOW_UPS, Phase, Run
 from stepwell_shared.records.approvals import PENDING_KINDS, Decision
+from stepwell_shared.records.labels import Priority
 from stepwell_shared.records.messages import Message, in_call_order
 from stepwell_shared.records.outcomes import STATUSES, Outcome, Status, moment
 from stepwell_shared.records.usage import Usage
@@ -69,6 +70,12 @@ class _LaterFields(Struct, frozen=True, kw_only=True):
     """The run whose history it began with. None if it is no fork."""
     batch: str | None = None
     """The batch that it, or its root, was submitted in. None if there is none."""
+    tenant: str | None = None
+    """The tenant that it, or its root, was submitted for. None if none was given."""
+    tags: dict[str, str] = {}
+    """The tags that it, or its root, was submitted with."""
+    priority: Priority = "normal"
+    """The priority that it, or its root, was submitted with."""
 
 
 class RunSummary(_LaterFields, frozen=True):
@@ -130,12 +137,17 @@ def list_runs(
     labels: Labels,
     cursor: str | None,
     limit: int,
+    tenant: str | None = None,
 ) -> Page[RunSummary]:
-    indexes = [store.keys.runs(one, agent) for one in ([status] if status else STATUSES)]
-    if any(labels.values()):
-        page = read_labelled(store, labels, indexes if agent or status else [], cursor, limit)
+    keys, statuses = store.keys, [status] if status else STATUSES
+    among = [[keys.tenant_runs(keys.tenant(tenant), one) for one in statuses]] if tenant else []
+    is_labelled = any(labels.values())
+    if agent or (not among and (status or not is_labelled)):
+        among.append([keys.runs(one, agent) for one in statuses])
+    if is_labelled or len(among) > 1:
+        page = read_labelled(store, labels, among, cursor, limit, tenant)
     else:
-        page = read_index(store, indexes, "newest", cursor, limit)
+        page = read_index(store, among[0], "newest", cursor, limit)
     found = summarize(store, page.items)
     return Page([run for run in found if status in (None, run.status)], page.next)
 
@@ -283,6 +295,9 @@ def _summary(
         waiting_for=tuple(awaited for part in parts for awaited in awaited_by(part)),
         schedule=spec.schedule,
         batch=spec.batch,
+        tenant=spec.tenant,
+        tags=spec.tags,
+        priority=spec.priority,
         current_agent=run.current_agent,
         unread_steering=len(run.steering),
         is_workflow=bool(run.rules and run.rules.is_workflow),

@@ -8,14 +8,15 @@ MOST_MATCHES = 20
 _IDS_AT_ONCE = 2000
 
 
-def find_runs(store: Store, start: str) -> list[RunSummary]:
+def find_runs(store: Store, start: str, tenant: str | None = None) -> list[RunSummary]:
     """Look through the ids of all runs, a slice at a time. Return those found, newest first."""
     wanted = start.encode()
     found: dict[str, None] = {}
     live = [status for status in STATUSES if status not in FINAL_STATUSES]
     # A run may move between the live lists while they are read, so they are read twice.
     for status in (*live, *STATUSES):
-        rank, index = 0, store.keys.runs(status)
+        rank, keys = 0, store.keys
+        index = keys.tenant_runs(keys.tenant(tenant), status) if tenant else keys.runs(status)
         while len(found) < MOST_MATCHES:
             run_ids = store.call("ZRANGE", index, rank, rank + _IDS_AT_ONCE - 1, "REV")
             found |= dict.fromkeys(one.decode() for one in run_ids if one.startswith(wanted))

@@ -9,7 +9,7 @@ from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.records import first_records
-from stepwell_broker.schedules.records import Plan, no_such_schedule, read_stored
+from stepwell_broker.schedules.records import Plan, listed_as, no_such_schedule, read_stored
 from stepwell_broker.schedules.timing import Timing
 from stepwell_broker.submit.requests import session_of
 from stepwell_broker.submit.submissions import refusal_in, submission_for
@@ -30,7 +30,8 @@ def set_schedule(store: Store, name: str, plan: Plan, input: str, timing: Timing
     plan = replace(plan, spec=replace(plan.spec, schedule=name))
     record = (_new_revision(), to_json(plan), input, to_json(timing), next(timing.ticks(now, now)))
     budgets = to_json([keys.budget(budget) for budget in plan.spec.budgets])
-    match reply := store.run(_SET, keys.schedule(name), name, *record, budgets):
+    address = keys.schedule(name, plan.spec.tenant), listed_as(name, plan.spec.tenant)
+    match reply := store.run(_SET, *address, *record, budgets):
         case [b"ok"]:
             return
         case [b"newer"]:
@@ -38,18 +39,19 @@ def set_schedule(store: Store, name: str, plan: Plan, input: str, timing: Timing
     raise refusal_in(store, plan.spec, reply)
 
 
-def set_paused(store: Store, name: str, is_paused: bool) -> None:
+def set_paused(store: Store, name: str, is_paused: bool, tenant: str | None = None) -> None:
     """The ticks of a pause are not made up for."""
-    key = store.keys.schedule(name)
+    key = store.keys.schedule(name, tenant)
     while stored := read_stored(store, key):
         tick = "" if is_paused else next(stored.timing.ticks(store.read_clock(), stored.next_tick))
         if store.run(_PAUSE, key, stored.revision, _new_revision(), tick) == b"ok":
             return
-    raise no_such_schedule(store, name)
+    raise no_such_schedule(store, name, tenant)
 
 
-def delete_schedule(store: Store, name: str) -> bool:
-    if (reply := store.run(_DELETE, store.keys.schedule(name), name)) == b"newer":
+def delete_schedule(store: Store, name: str, tenant: str | None = None) -> bool:
+    reply = store.run(_DELETE, store.keys.schedule(name, tenant), listed_as(name, tenant))
+    if reply == b"newer":
         raise newer_format(f"schedule {name!r}")
     return bool(reply)
 
@@ -62,7 +64,7 @@ def fire_tick(store: Store, key: str, now: int) -> None:
     spec, overlap = stored.plan.spec, stored.plan.overlap
     if spec.session and (agent := Catalogue(store).find(spec.agent)):
         # A deploy may have changed the sessions' scope, store or ttl.
-        spec = replace(spec, session=session_of(agent, spec.session.id, spec.user_id))
+        spec = replace(spec, session=session_of(agent, spec.session.id, spec.user_id, spec.tenant))
     # A session's turns are a line already.
     in_line = overlap == "skip" or (overlap == "queue" and not spec.session)
     spec = replace(spec, id=new_run_id(), in_schedule_line=in_line)

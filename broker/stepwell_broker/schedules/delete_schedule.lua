@@ -1,5 +1,5 @@
 -- Delete a schedule. Its runs go on.
--- ARGV[2..] key, name
+-- ARGV[2..] key, its name in the index
 -- Returns   1 | 0 if there was none | 'newer'
 -- @include schedules/budgets
 local key, name = ARGV[2], ARGV[3]

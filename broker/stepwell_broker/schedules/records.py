@@ -14,6 +14,7 @@ from stepwell_broker.redis.store import Store
 from stepwell_broker.schedules.timing import Timing
 from stepwell_shared.errors import StepwellError, suggest
 from stepwell_shared.machine.state import RunSpec
+from stepwell_shared.records.labels import Priority
 from stepwell_shared.records.outcomes import Status, moment
 
 Overlap = Literal["skip", "queue", "allow"]
@@ -85,20 +86,38 @@ class Schedule(Struct, frozen=True):
     """The limits that each run is submitted with, by name."""
     permissions: tuple[str, ...] | None
     """What each run is narrowed to. None narrows nothing."""
+    tenant: str | None = None
+    """The tenant that it and its runs belong to. None if they have none."""
+    tags: dict[str, str] = {}
+    """Each run's tags."""
+    priority: Priority = "normal"
+    """Each run's priority."""
+
+
+def listed_as(name: str, tenant: str | None) -> str:
+    """Return a schedule's member in the indexes by name, where a tenant's stand together."""
+    return name if tenant is None else f"{tenant}\0{name}"
+
+
+def _address(listed: str) -> tuple[str, str | None]:
+    tenant, _, name = listed.rpartition("\0")
+    return name, tenant or None
 
 
 def read_stored(store: Store, key: str) -> Stored | None:
     return _decoded(store.call("HMGET", key, *_FIELDS))
 
 
-def get_schedule(store: Store, name: str) -> Schedule:
-    for schedule in _read(store, [name]):
+def get_schedule(store: Store, name: str, tenant: str | None = None) -> Schedule:
+    for schedule in _read(store, [listed_as(name, tenant)]):
         return schedule
-    raise no_such_schedule(store, name)
+    raise no_such_schedule(store, name, tenant)
 
 
-def list_schedules(store: Store, cursor: str | None, limit: int) -> Page[Schedule]:
-    names = _names(store, cursor, limit + 1)
+def list_schedules(
+    store: Store, cursor: str | None, limit: int, tenant: str | None = None
+) -> Page[Schedule]:
+    names = _listed(store, cursor, limit + 1, tenant)
     return Page(_read(store, names[:limit]), names[limit - 1] if len(names) > limit else None)
 
 
@@ -110,14 +129,20 @@ def longest_overdue(store: Store) -> float:
     return max([0, *(now - int(tick) for tick in ticks if tick)]) / 1000
 
 
-def no_such_schedule(store: Store, name: str) -> StepwellError:
-    nearest = suggest(name, _names(store, None, 1000))
-    return StepwellError("NOT_FOUND", f"there is no schedule {name!r}.{nearest}")
+def no_such_schedule(store: Store, name: str, tenant: str | None = None) -> StepwellError:
+    known = [*map(_address, _listed(store, None, 1000, tenant))]
+    cure = suggest(name, [one for one, owner in known if owner == tenant])
+    if owner := next((owner for one, owner in known if one == name), None):
+        cure = f" Tenant {owner!r} has one: name the tenant."
+    whose = f" of tenant {tenant!r}" if tenant else ""
+    return StepwellError("NOT_FOUND", f"there is no schedule {name!r}{whose}.{cure}")
 
 
-def _names(store: Store, after: str | None, count: int) -> list[str]:
-    start = "-" if after is None else f"({after}"
-    names = store.call("ZRANGEBYLEX", store.keys.schedules, start, "+", "LIMIT", 0, count)
+def _listed(store: Store, after: str | None, count: int, tenant: str | None) -> list[str]:
+    start, end = "-" if after is None else f"({after}", "+"
+    if tenant is not None:
+        start, end = "(" + max(after or "", listed_as("", tenant)), f"({tenant}\1"
+    names = store.call("ZRANGEBYLEX", store.keys.schedules, start, end, "LIMIT", 0, count)
     return [name.decode() for name in names]
 
 
@@ -137,8 +162,9 @@ def _decoded(row: Sequence[Any]) -> Stored | None:
     )
 
 
-def _read(store: Store, names: Sequence[str]) -> list[Schedule]:
-    keys = [store.keys.schedule(name) for name in names]
+def _read(store: Store, listed: Sequence[str]) -> list[Schedule]:
+    addresses = [*map(_address, listed)]
+    keys = [store.keys.schedule(*address) for address in addresses]
     rows = store.pipeline([("HMGET", key, *_FIELDS) for key in keys])
     lists = store.pipeline([("LRANGE", store.keys.schedule_runs(key), 0, -1) for key in keys])
     ticks = [[entry.decode().split() for entry in entries] for entries in lists]
@@ -149,7 +175,7 @@ def _read(store: Store, names: Sequence[str]) -> list[Schedule]:
     ]
     return [
         _shown(name, stored, last_runs, store.now())
-        for name, row, last_runs in zip(names, rows, runs, strict=True)
+        for (name, _), row, last_runs in zip(addresses, rows, runs, strict=True)
         if (stored := _decoded(row))
     ]
 
@@ -174,4 +200,7 @@ def _shown(name: str, stored: Stored, last_runs: list[ScheduledRun], now: int) -
         budgets=spec.budgets,
         limits=spec.limits,
         permissions=spec.grants,
+        tenant=spec.tenant,
+        tags=spec.tags,
+        priority=spec.priority,
     )

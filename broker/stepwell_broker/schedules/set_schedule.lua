@@ -1,5 +1,6 @@
 -- Create or replace a schedule. With the same timing it keeps its next tick. Safe to repeat.
--- ARGV[2..] key, name, revision, plan, input, timing, the first tick, JSON of its budgets' keys
+-- ARGV[2..] key, its name in the index, revision, plan, input, timing, the first tick, JSON of its
+--           budgets' keys
 -- Returns   {'ok'} | {'no budget', position} | {'newer'} | {'no memory'} | {'no info'}
 -- @include redis/memory
 -- @include schedules/budgets

@@ -85,7 +85,12 @@ class DynamoSessions:
         return Page(list(messages), str(stop) if stop < _count(head) else None)
 
     def list(
-        self, agent: str, owner: str | None, cursor: str | None, limit: int
+        self,
+        agent: str,
+        owner: str | None,
+        cursor: str | None,
+        limit: int,
+        tenant: str | None = None,
     ) -> Page[SessionInfo]:
         raise StepwellError(
             "INVALID_CONFIG",

@@ -52,16 +52,23 @@ class RedisSessions:
         return Page([*self._range(session, start, stop)], str(stop) if stop < stored else None)
 
     def list(
-        self, agent: str, owner: str | None, cursor: str | None, limit: int
+        self,
+        agent: str,
+        owner: str | None,
+        cursor: str | None,
+        limit: int,
+        tenant: str | None = None,
     ) -> Page[SessionInfo]:
         store = self._store
-        page = read_index(store, [store.keys.sessions(agent, owner)], "newest", cursor, limit)
+        page = read_index(
+            store, [store.keys.sessions(agent, owner, tenant)], "newest", cursor, limit
+        )
         return Page([*_describe(store, page.items).values()], page.next)
 
     def delete(self, session: Session) -> bool:
         live_turn(self._store, session)
         keys = self._store.keys
-        index = keys.sessions(session.agent, session.owner)
+        index = keys.sessions(session.agent, session.owner, session.tenant)
         reply = self._store.run(_DELETE_SESSION, keys.session(session), index)
         if reply == b"newer":
             raise newer_format(f"session {session.id!r}")
@@ -101,7 +108,12 @@ class RedisSessions:
 
 
 def list_recent(
-    store: Store, agent: str | None, owner: str | None, cursor: str | None, limit: int
+    store: Store,
+    agent: str | None,
+    owner: str | None,
+    cursor: str | None,
+    limit: int,
+    tenant: str | None = None,
 ) -> TwoWayPage[SessionInfo]:
     """List sessions across agents and users, from the one that was last given a turn."""
 
@@ -112,7 +124,9 @@ def list_recent(
     def pick(keys: Sequence[str]) -> dict[str, SessionInfo]:
         return _describe(store, [*filter(is_wanted, keys)])
 
-    return search_index(store, store.keys.recent_sessions, "newest", cursor, limit, pick)
+    keys = store.keys
+    index = keys.tenant_sessions(keys.tenant(tenant)) if tenant else keys.recent_sessions
+    return search_index(store, index, "newest", cursor, limit, pick)
 
 
 def _describe(store: Store, keys: Sequence[str]) -> dict[str, SessionInfo]:
@@ -128,6 +142,6 @@ def _describe(store: Store, keys: Sequence[str]) -> dict[str, SessionInfo]:
             session, count = store.keys.session_at(key), int(copying_at or length)
             created, updated = (moment(int(time)) for time in times)
             found[key] = SessionInfo(
-                session.id, session.agent, session.owner, count, created, updated
+                session.id, session.agent, session.owner, count, created, updated, session.tenant
             )
     return found

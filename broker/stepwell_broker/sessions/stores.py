@@ -30,6 +30,8 @@ class SessionInfo(Struct, frozen=True):
     """When its first turn was submitted, in UTC."""
     updated_at: datetime
     """When a turn last added messages, in UTC. Until one has, when it was created."""
+    tenant: str | None = None
+    """The tenant that it belongs to. None if its turns have none."""
 
 
 class SessionStore(Protocol):
@@ -42,7 +44,12 @@ class SessionStore(Protocol):
         """Return messages from the oldest on."""
 
     def list(
-        self, agent: str, owner: str | None, cursor: str | None, limit: int
+        self,
+        agent: str,
+        owner: str | None,
+        cursor: str | None,
+        limit: int,
+        tenant: str | None = None,
     ) -> Page[SessionInfo]: ...
 
     def delete(self, session: Session) -> bool:

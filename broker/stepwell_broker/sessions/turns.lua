@@ -2,6 +2,7 @@
 -- One whose messages are in another store has its turns here, and no index.
 -- @include files/owners
 -- @include queue/steps
+-- @include sessions/recent
 
 local function open_session(session, seq)
   if redis.call('HSETNX', session.key, 'v', FORMAT) == 1 then
@@ -9,7 +10,7 @@ local function open_session(session, seq)
     redis.call('ZADD', session.index, redis.call('INCR', keys.sequence), session.key)
   end
   raise_format(session.key)
-  redis.call('ZADD', keys.recent_sessions, seq, session.key)
+  add_to_recent(session.key, seq)
   -- A session is not idle while it has a live turn.
   redis.call('PERSIST', session.key)
   redis.call('PERSIST', keys.session_messages(session.key))
@@ -68,7 +69,7 @@ function writes.end_turn(run, session, index, copy, ttl, replaced)
     release_session_files(session, now)
     redis.call('DEL', session)
     redis.call('ZREM', index, session)
-    redis.call('ZREM', keys.recent_sessions, session)
+    remove_from_recent(session)
   elseif index ~= '' and ttl > 0 then
     start_idle_time(session, index, ttl)
   elseif ttl > 0 and release_session_files(session, now + ttl + 1) then

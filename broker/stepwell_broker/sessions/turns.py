@@ -44,12 +44,14 @@ class EndTurn(Write, frozen=True, tag="end_turn"):
 
 
 def turn_of(keys: Keys, session: Session) -> Turn:
-    index = None if session.external else keys.sessions(session.agent, session.owner)
+    index = (
+        None if session.external else keys.sessions(session.agent, session.owner, session.tenant)
+    )
     return Turn(keys.session(session), session.id, index)
 
 
 def end_turn(keys: Keys, session: Session, copy: bool, replaced: int) -> EndTurn:
-    index = "" if session.external else keys.sessions(session.agent, session.owner)
+    index = "" if session.external else keys.sessions(session.agent, session.owner, session.tenant)
     return EndTurn(keys.session(session), index, copy, ceil((session.ttl or 0) * 1000), replaced)
 
 
@@ -57,8 +59,8 @@ def is_in_redis(store: Store, session: Session) -> bool:
     return bool(store.call("EXISTS", store.keys.session(session)))
 
 
-def has_sessions(store: Store, agent: str, owner: str) -> bool:
-    return bool(store.call("EXISTS", store.keys.sessions(agent, owner)))
+def has_sessions(store: Store, agent: str, owner: str, tenant: str | None) -> bool:
+    return bool(store.call("EXISTS", store.keys.sessions(agent, owner, tenant)))
 
 
 def first_turn(store: Store, session: Session) -> str | None:

@@ -4,6 +4,7 @@
 -- @include runs/records
 -- @include runs/signals
 -- @include sessions/turns
+-- @include tenants/totals
 
 local function refusal_of(submission)
   for position, budget in ipairs(submission.budgets) do
@@ -15,10 +16,19 @@ local function refusal_of(submission)
   if session and is_newer(redis.call('HGET', session.key, 'v')) then return {'newer session'} end
   local batch = submission.batch
   if batch and is_newer(redis.call('HGET', batch.key, 'v')) then return {'newer batch'} end
+  if submission.tenant and is_newer(redis.call('HGET', submission.tenant.key, 'v')) then
+    return {'newer tenant'}
+  end
   local last = submission.if_idle and redis.call('LINDEX', keys.session_turns(session.key), -1)
   local status = last and redis.call('HGET', keys.run(last), 'status')
   if status == 'queued' or status == 'running' or status == 'waiting' then return {'busy', last} end
   if not submission.room then return nil end
+  local tenant = not submission.start and submission.tenant
+  local most = tenant and tonumber(redis.call('HGET', tenant.key, 'max_queued'))
+  if most then
+    local its_queued = redis.call('ZCARD', keys.tenant_runs(tenant.key, 'queued'))
+    if its_queued + submission.room.runs > most then return {'tenant full', its_queued, most} end
+  end
   local queued = redis.call('ZCARD', keys.runs('queued'))
   if not submission.start and queued + submission.room.runs > submission.most_queued then
     return {'full', queued}
@@ -47,6 +57,7 @@ local function accept(submission, from, unwanted)
       first = first or run
       create_run(run, submission.agent, ARGV[i + 1], ARGV[i + 2], record, submission.headers)
       if submission.labels then label_run(run, submission.labels) end
+      if submission.tenant then join_tenant(run, submission.tenant.key, submission.tenant.name) end
       if submission.batch then join_batch(run, submission.batch) end
       begin(submission, run, record)
     end

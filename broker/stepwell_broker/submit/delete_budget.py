@@ -23,7 +23,13 @@ def delete_budget(store: Store, name: str) -> bool:
         raise _in_use(name, f"run {run_id}, which has not ended. Cancel it, or wait")
     match store.run(_DELETE, key, name, named_by or ""):
         case [b"schedule", schedule]:
-            raise _in_use(name, f"schedule {schedule.decode()!r}. Change or delete that first")
+            tenant, _, its_name = schedule.decode().rpartition("\0")
+            user = f"schedule {its_name!r}" + (f" of tenant {tenant!r}" if tenant else "")
+            raise _in_use(name, f"{user}. Change or delete that first")
+        case [b"tenant", tenant]:
+            raise _in_use(name, f"tenant {tenant.decode()!r}. Change or delete its entry first")
+        case [b"reserved"]:
+            raise _in_use(name, "a call that is under way. Let it end")
         case [b"named"]:
             raise _in_use(name, "a run that was submitted just now. Stop submitting with it")
         case [b"newer"]:

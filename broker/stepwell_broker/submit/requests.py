@@ -15,6 +15,7 @@ from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import WAIT_FOR_A_WORKER, Catalogue
 from stepwell_broker.submit import attachments, submissions, tracing
 from stepwell_broker.submit.busy_sessions import IfBusy, submit_turn
+from stepwell_broker.tenants.tied import tenant_meant
 from stepwell_shared.checks import MAX_SECONDS, check_name
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.definitions.limits import Bounds, Limits, lowest, set_in
@@ -144,8 +145,7 @@ def checked_request(
     priority: Priority = "normal",
 ) -> Request:
     check_agent_name(agent)
-    if tenant is not None:
-        check_label("tenant", tenant)
+    tenant = checked_tenant(tenant)
     if priority not in PRIORITIES:
         raise invalid_input("priority", 'give "high", "normal" or "low".')
     if user_id is not None:
@@ -162,7 +162,7 @@ def checked_request(
     if session_id is not None:
         check_label("session_id", session_id)
         info = catalogue.require(agent, WAIT_FOR_A_WORKER)
-        session = session_of(info, session_id, user_id)
+        session = session_of(info, session_id, user_id, tenant)
     known = lowest(set_in(limits), info.limits if info else {})
     most = known.get("max_input_bytes", Bounds().max_input_bytes if info else MAX_VALUE_BYTES)
     stored = [to_json(checked_value(place, value, most)) for place, value in inputs]
@@ -180,12 +180,15 @@ def _start_in_the_future(store: Store, start_at: object) -> int | None:
     return due if due > now else None
 
 
-def session_of(agent: AgentInfo, session_id: str, user_id: str | None) -> Session:
+def session_of(
+    agent: AgentInfo, session_id: str, user_id: str | None, tenant: str | None = None
+) -> Session:
     check_label("session_id", session_id)
     if agent.is_workflow:
         raise invalid_input("session_id", f"{agent.name!r} is a workflow, which has no sessions.")
     external = agent.session_store["store"] != "managed"
-    return Session(agent.name, session_id, owner_of(agent, user_id), agent.session_ttl, external)
+    owner = owner_of(agent, user_id)
+    return Session(agent.name, session_id, owner, agent.session_ttl, external, tenant)
 
 
 def owner_of(agent: AgentInfo, user_id: str | None) -> str | None:
@@ -213,6 +216,20 @@ def check_option_names(place: str, given: Iterable[str], known: Collection[str])
 def check_label(place: str, text: object, most: int = MAX_LABEL) -> None:
     if not isinstance(text, str) or not 0 < len(text) <= most or printable(text) != text:
         raise invalid_input(place, f"give valid text of 1 to {most:,} characters.")
+
+
+def check_indexed_name(place: str, name: object) -> None:
+    """In the index of schedules, a NUL parts a tenant from a name."""
+    check_label(place, name)
+    if "\0" in str(name):
+        raise invalid_input(place, "it has a NUL character. Leave that out.")
+
+
+def checked_tenant(named: str | None) -> str | None:
+    """Return the tenant that is meant. Whatever takes a `tenant` must pass it through this."""
+    if named is not None:
+        check_indexed_name("tenant", named)
+    return tenant_meant(named)
 
 
 def checked_value(place: str, value: object, most_bytes: int, may_be_raised: bool = True) -> Any:

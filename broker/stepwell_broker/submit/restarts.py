@@ -88,6 +88,7 @@ def fork_run(
         kept = (spec.agent, spec.user_id, None, spec.budgets, spec.limits, spec.grants)
         spec = RunSpec("", *kept, trace=trace, submitter=spec.submitter, in_a_fork=True)
         spec = replace(spec, forks=ForkPoint(source.spec.id, step), files=run.spec.files)
+        spec = replace(spec, tenant=run.spec.tenant, tags=run.spec.tags, priority=run.spec.priority)
         # It is in no session, and is sent its source's earlier turns.
         files = [*reachable_files(store, run.spec.root_id).values()]
         keys = [f"fork:{run_id}:{step}:{key}"] if key else []

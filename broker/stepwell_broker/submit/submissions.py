@@ -67,6 +67,10 @@ class Busy(StepwellError):
     """A CONFLICT: the session has a live turn."""
 
 
+class TenantFull(NoRoom):
+    """Its message tells of no other tenant's runs."""
+
+
 class IdempotencyKey(Struct):
     key: str
     digest: str
@@ -79,6 +83,11 @@ class _Batch(Struct):
     name: str
     key: str
     runs: str
+
+
+class _Tenant(Struct):
+    name: str
+    key: str
 
 
 class Submission(Struct, omit_defaults=True):
@@ -97,6 +106,7 @@ class Submission(Struct, omit_defaults=True):
     session: Turn | None = None
     idempotency: list[IdempotencyKey] | None = None
     batch: _Batch | None = None
+    tenant: _Tenant | None = None
     start: _Start | None = None
     line: str | None = None
     interrupt: _Interruption | None = None
@@ -151,7 +161,8 @@ def submit(
 def idempotency_for(store: Store, spec: RunSpec, text: str, input: str) -> IdempotencyKey:
     asked = [msgspec.json.decode(input), spec.session and spec.session.id, *spec.files]
     digest = hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest()[:32]
-    return IdempotencyKey(store.keys.idempotency(spec.agent, spec.user_id, text), digest, text)
+    key = store.keys.idempotency(spec.agent, spec.user_id, text, spec.tenant)
+    return IdempotencyKey(key, digest, text)
 
 
 def earlier_runs(store: Store, keys: Sequence[IdempotencyKey]) -> dict[int, str]:
@@ -182,12 +193,15 @@ def submission_for(
         headers=headers_json,
         budgets=[keys.budget(name) for name in spec.budgets],
         most_queued=store.settings.max_queued_runs,
-        labels=label_indexes(keys, labels_of(spec)) or None,
+        labels=label_indexes(keys, labels_of(spec), spec.tenant) or None,
         room=_Room(len(inputs), size),
         session=turn_of(keys, spec.session) if spec.session else None,
     )
     if name := spec.batch:
-        submission.batch = _Batch(name, keys.batch(name), keys.label("batch", name))
+        runs = keys.label("batch", name, spec.tenant)
+        submission.batch = _Batch(name, keys.batch(name, spec.tenant), runs)
+    if spec.tenant is not None:
+        submission.tenant = _Tenant(spec.tenant, keys.tenant(spec.tenant))
     if spec.start_at is not None:
         submission.start = _Start(START, to_json(StartDue()), str(spec.start_at))
     return submission
@@ -240,6 +254,14 @@ def refusal_in(store: Store, spec: RunSpec, reply: Any) -> StepwellError:
             return newer_format(f"batch {spec.batch!r}")
         case [b"busy", turn] if spec.session:
             return Busy("CONFLICT", has_a_live_turn(spec.session, turn.decode()).message)
+        case [b"newer tenant"]:
+            return newer_format(f"tenant {spec.tenant!r}")
+        case [b"tenant full", queued, most]:
+            return TenantFull(
+                "LIMIT_EXCEEDED",
+                f"tenant {spec.tenant!r} has {queued:,} runs queued, and its max_queued is "
+                f"{most:,}. Submit fewer or later, or raise it.",
+            )
         case [b"full", queued]:
             most = store.settings.max_queued_runs
             return NoRoom(

@@ -31,7 +31,7 @@ _decode_votes = msgspec.json.Decoder(tuple[Vote, ...]).decode
 def get_approval(store: Store, approval_id: str) -> tuple[Approval, Decision | None]:
     for found in read_approvals(store, [approval_id]):
         return found
-    raise _no_such_approval(approval_id)
+    raise no_such_approval(approval_id)
 
 
 def already_decided(decision: Decision) -> StepwellError:
@@ -88,7 +88,7 @@ def decide(
             raise refusal
         match try_commit(store, snapshot, [fact], writes=writes):
             case Fenced():
-                raise _no_such_approval(approval_id)
+                raise no_such_approval(approval_id)
             case Snapshot(run=run) if vote := _as_a_vote(run, fact):
                 return vote
 
@@ -163,7 +163,7 @@ def _changed(approval_id: str) -> StepwellError:
     )
 
 
-def _no_such_approval(approval_id: object) -> StepwellError:
+def no_such_approval(approval_id: object) -> StepwellError:
     return StepwellError(
         "NOT_FOUND",
         f"there is no approval {approval_id!r:.80}. `stepwell approvals list` shows those pending.",

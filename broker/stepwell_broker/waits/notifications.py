@@ -26,12 +26,19 @@ _RESENT_WITHIN = 600
 _NOTIFY = Script("waits/notify")
 
 
-def notify(store: Store, topic: str, data: Any, idempotency_key: str | None, ttl: float) -> Receipt:
+def notify(
+    store: Store,
+    topic: str,
+    data: Any,
+    idempotency_key: str | None,
+    ttl: float,
+    tenant: str | None = None,
+) -> Receipt:
     id = secrets.token_hex(12)
     remembered = _RESENT_WITHIN if idempotency_key is None else max(ttl, store.settings.retention)
     arguments: tuple[str | int, ...] = (
-        store.keys.topic(ids.topic_id(topic)),
-        store.keys.receipt(topic, idempotency_key or id),
+        store.keys.topic(ids.topic_id(topic), tenant),
+        store.keys.receipt(topic, idempotency_key or id, tenant),
         math.ceil(remembered * 1000),
         hashlib.sha256(msgspec.json.encode(data, order="sorted")).hexdigest()[:32],
         id,

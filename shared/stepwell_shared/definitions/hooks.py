@@ -1,7 +1,7 @@
 """Functions that a worker calls at points of a run."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from stepwell_shared.checks import Options, check_takes_two
@@ -21,6 +21,10 @@ class HookEvent:
     """The name of the run's agent."""
     run_id: str
     """The run that the hook is called for."""
+    tenant: str | None = None
+    """The run's tenant. None if it has none."""
+    tags: Mapping[str, str] = field(default_factory=dict)
+    """The run's tags."""
     input: Any = None
     """The input of the run, tool or delegate. An `on_` hook gets it as plain JSON."""
     output: Any = None

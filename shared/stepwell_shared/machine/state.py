@@ -69,6 +69,7 @@ class Session(Record, frozen=True):
     owner: str | None = None
     ttl: float | None = None
     external: bool = False
+    tenant: str | None = None
 
 
 class Ancestor(Record, frozen=True):

@@ -5,6 +5,8 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
+from stepwell_shared.records.labels import Priority
+
 Action = Literal["approve", "reject", "answer", "result", "retry", "end", "expire", "withdraw"]
 ApprovalKind = Literal["approval", "doubt", "question"]
 PENDING_KINDS: tuple[ApprovalKind, ...] = get_args(ApprovalKind)
@@ -110,6 +112,12 @@ class Approval(Struct, frozen=True):
     """The only answers that the question takes. None if it takes any that fit `answer_schema`."""
     answer_schema: dict[str, Any] | None = None
     """The JSON schema of an answer, if it is a question."""
+    tenant: str | None = None
+    """The tenant that the run was submitted for. None if none was given."""
+    tags: dict[str, str] = {}
+    """The tags that the run was submitted with."""
+    priority: Priority = "normal"
+    """The priority that the run was submitted with."""
 
 
 PAST_TENSE: dict[Action, str] = {

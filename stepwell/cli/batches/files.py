@@ -20,7 +20,7 @@ from stepwell_broker.batches.totals import find_batch
 from stepwell_broker.batches.unfinished import FileSubmit, begin_submit, end_submit
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
-from stepwell_broker.submit.requests import check_label, submit_runs
+from stepwell_broker.submit.requests import check_label, checked_tenant, submit_runs
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
 
 
@@ -38,6 +38,8 @@ class InputFile:
         self._digests = [*map(_digest, self.lines.values())]
         # Options such as limits are left out: to change one is no wish to have it all done twice.
         self._digest = _digest([agent, options["user_id"], self._digests])
+        if (tenant := options["tenant"]) is not None:
+            self._digest = _digest([checked_tenant(tenant), self._digest])
         self._added = 0
         self.plan = FileSubmit("", None)
 
@@ -52,7 +54,7 @@ class InputFile:
         except StepwellError as error:
             # If Redis is away, nobody knows what was queued.
             is_known = error.code != "UNAVAILABLE"
-            if is_known and not find_batch(self._store, self.plan.batch):
+            if is_known and not find_batch(self._store, self.plan.batch, self._options["tenant"]):
                 self.finish()
             raise
         earlier = len(run_ids) - self._added

@@ -50,7 +50,9 @@ class Outcomes:
         run_ids: Sequence[str],
         batch: str | None,
         when_quiet: Callable[[], list[str]],
+        tenant: str | None,
     ) -> None:
+        self._tenant = tenant
         self._client, self._store = client, store_of(client)
         self._run_ids, self._batch, self._when_quiet = run_ids, batch, when_quiet
         self._statuses: Counter[Status] = Counter()
@@ -70,7 +72,8 @@ class Outcomes:
             else:
                 self._save(bar, results, places or [{}] * len(self._run_ids))
         if self._batch and self._statuses.keys() & RESUMABLE_STATUSES:
-            note((f"To go on: stepwell batches resume {shlex.quote(self._batch)}", "dim"))
+            named = shlex.join([self._batch, *(("--tenant", self._tenant) if self._tenant else ())])
+            note((f"To go on: stepwell batches resume {named}", "dim"))
         note(standing(self._statuses, self._spent))
         return self._statuses["succeeded"] == len(self._run_ids)
 
@@ -123,7 +126,7 @@ class Outcomes:
         pause = BAR_SECONDS if err.is_terminal else LOG_SECONDS
         if self._batch and time.monotonic() - self._looked_at > pause:
             self._looked_at = time.monotonic()
-            if batch := find_batch(self._store, self._batch):
+            if batch := find_batch(self._store, self._batch, self._tenant):
                 ended = batch.ended if batch.total == len(self._run_ids) else ended
                 before, self._standing = self._standing, standing(batch.counts, batch.cost_micros)
                 if not err.is_terminal and self._standing != before:

@@ -8,7 +8,7 @@ from stepwell.cli.connection import connect, store_of
 from stepwell.cli.display.terminal import note, show, show_json
 from stepwell.cli.inputs import parse_json, typed_text
 from stepwell.cli.local_worker import warn_of_idle_queues
-from stepwell.cli.options import count_option, first, json_option
+from stepwell.cli.options import count_option, first, json_option, tenant_filter
 from stepwell.cli.questions import answer_in, approval_lines, login_name
 from stepwell.client.blocking import Client
 from stepwell_broker.registry.catalogue import Catalogue
@@ -34,6 +34,7 @@ def approvals() -> None:
 @click.option("--kind", type=click.Choice(get_args(ApprovalKind)), help="Only those of this kind.")
 @click.option("--user", "user_id", metavar="ID", help="Only those of this user's runs.")
 @click.option("--search", metavar="WORDS", help="Only those that mention each of these words.")
+@tenant_filter
 @count_option
 @json_option
 def list_approvals(
@@ -42,6 +43,7 @@ def list_approvals(
     kind: ApprovalKind | None,
     user_id: str | None,
     search: str | None,
+    tenant: str | None,
     max_count: int,
     as_json: bool,
 ) -> None:
@@ -50,7 +52,9 @@ def list_approvals(
     if run_id is not None:
         # A mistyped id must not read as "nothing is waiting".
         client.run(run_id).status()
-    listed = client.approvals.list(run_id, agent, kind=kind, user_id=user_id, search=search)
+    listed = client.approvals.list(
+        run_id, agent, kind=kind, user_id=user_id, search=search, tenant=tenant
+    )
     found = first(listed, max_count)
     if agent and not found:
         Catalogue(store_of(client)).find(agent)
@@ -58,7 +62,7 @@ def list_approvals(
         show_json(found)
         return
     if not found:
-        which = " that matches" if kind or user_id or search else ""
+        which = " that matches" if kind or user_id or search or tenant else ""
         note((f"Nothing{which} is waiting for a person.", "dim"))
     for index, approval in enumerate(found):
         show("\n" if index else "", (approval.id, "bold"))

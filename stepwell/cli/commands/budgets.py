@@ -70,7 +70,7 @@ def list_budgets(max_count: int, as_json: bool) -> None:
 @click.argument("name")
 @json_option
 def delete(name: str, as_json: bool) -> None:
-    """Delete a budget with what it has spent, unless a live run or a schedule names it."""
+    """Delete a budget with what it has spent, unless a live run, schedule or tenant names it."""
     client = connect()
     client.budgets.get(name)
     deleted = client.budgets.delete(name)

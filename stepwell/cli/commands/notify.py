@@ -6,7 +6,7 @@ from stepwell.cli.connection import connect, store_of
 from stepwell.cli.display.terminal import show, show_json
 from stepwell.cli.inputs import parse_json, typed_text
 from stepwell.cli.local_worker import warn_of_idle_queues
-from stepwell.cli.options import json_option
+from stepwell.cli.options import json_option, tenant_option
 
 
 @click.command()
@@ -20,9 +20,15 @@ from stepwell.cli.options import json_option
     default=3600,
     help="How long it is kept if nothing waits.  [default: 3600]",
 )
+@tenant_option
 @json_option
 def notify(
-    topic: str, data: str | None, idempotency_key: str | None, ttl: float, as_json: bool
+    topic: str,
+    data: str | None,
+    idempotency_key: str | None,
+    ttl: float,
+    tenant: str | None,
+    as_json: bool,
 ) -> None:
     """Settle the oldest wait on TOPIC. If there is none, keep this for the next.
 
@@ -32,7 +38,7 @@ def notify(
     if data is not None:
         value = parse_json("DATA", typed_text(data), "Write text as '\"done\"'.")
     client = connect()
-    receipt = client.notify(topic, value, idempotency_key, ttl)
+    receipt = client.notify(topic, value, idempotency_key, ttl, tenant=tenant)
     if as_json:
         show_json(receipt)
     elif receipt.duplicate:

@@ -7,7 +7,7 @@ import click
 from msgspec.structs import replace
 
 from stepwell.cli.connection import connect, stop_as_on_ctrl_c, store_of
-from stepwell.cli.display.reports import awaited, cost, is_too_long, show_report
+from stepwell.cli.display.reports import awaited, cost, is_too_long, show_report, with_tenants
 from stepwell.cli.display.terminal import (
     Piece,
     local_time,
@@ -19,7 +19,7 @@ from stepwell.cli.display.terminal import (
 )
 from stepwell.cli.following import Follower
 from stepwell.cli.local_worker import LocalWorker, idle_queues, warn_of_idle_queues
-from stepwell.cli.options import count_option, first, json_option, restart_options
+from stepwell.cli.options import count_option, first, json_option, restart_options, tenant_filter
 from stepwell.client.blocking import Client
 from stepwell.client.runs import Run, check_after
 from stepwell_broker.registry.catalogue import Catalogue
@@ -39,6 +39,7 @@ def runs() -> None:
 @click.option("--status", metavar="STATUS", help=f"One of {', '.join(STATUSES)}.")
 @click.option("--user", "user_id", metavar="ID", help="Only this user's.")
 @click.option("--batch", metavar="NAME", help="Only those that this batch counts.")
+@tenant_filter
 @count_option
 @json_option
 def list_runs(
@@ -46,24 +47,27 @@ def list_runs(
     status: Any,
     user_id: str | None,
     batch: str | None,
+    tenant: str | None,
     max_count: int,
     as_json: bool,
 ) -> None:
     """List runs, newest first. A delegate's run is marked with an arrow."""
     client = connect()
-    found = first(client.runs.list(agent, status, user_id=user_id, batch=batch), max_count)
+    listed = client.runs.list(agent, status, user_id=user_id, batch=batch, tenant=tenant)
+    found = first(listed, max_count)
     if agent and not found:
         # Refuses a mistyped name.
         Catalogue(store_of(client)).find(agent)
     if batch and not found:
-        client.batches.get(batch)
+        client.batches.get(batch, tenant=tenant)
     if as_json:
         show_json(found)
     else:
         headings = ["run", "agent", "status", "created", "cost"]
         if any(run.waiting_for for run in found):
             headings.append("waits for")
-        show_table(headings, (_row(run)[: len(headings)] for run in found), "No runs.")
+        rows = (_row(run)[: len(headings)] for run in found)
+        show_table(*with_tenants(headings, rows, found), "No runs.")
 
 
 @runs.command("show")

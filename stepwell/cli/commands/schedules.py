@@ -6,7 +6,7 @@ import click
 
 from stepwell.cli.commands.agent import publish_local_agents
 from stepwell.cli.connection import connect, store_of
-from stepwell.cli.display.reports import field
+from stepwell.cli.display.reports import field, labels, with_tenants
 from stepwell.cli.display.terminal import (
     Piece,
     brief,
@@ -18,7 +18,14 @@ from stepwell.cli.display.terminal import (
     status_text,
 )
 from stepwell.cli.inputs import input_for, typed_text
-from stepwell.cli.options import count_option, first, json_option, run_options
+from stepwell.cli.options import (
+    count_option,
+    first,
+    json_option,
+    run_options,
+    tenant_filter,
+    tenant_option,
+)
 from stepwell.client.blocking import Client
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.registry.fleet import live_workers
@@ -59,53 +66,59 @@ def set_schedule(
 
 @schedules.command("show")
 @click.argument("name")
+@tenant_option
 @json_option
-def show_schedule(name: str, as_json: bool) -> None:
+def show_schedule(name: str, tenant: str | None, as_json: bool) -> None:
     """Show a schedule's next times and last runs."""
     client = connect()
-    _show(client, client.schedules.get(name), as_json)
+    _show(client, client.schedules.get(name, tenant=tenant), as_json)
 
 
 @schedules.command("list")
+@tenant_filter
 @count_option
 @json_option
-def list_schedules(max_count: int, as_json: bool) -> None:
+def list_schedules(tenant: str | None, max_count: int, as_json: bool) -> None:
     """List schedules by name."""
-    found = first(connect().schedules.list(), max_count)
+    found = first(connect().schedules.list(tenant=tenant), max_count)
     if as_json:
         show_json(found)
         return
     empty = "No schedules. Set one: stepwell schedules set NAME AGENT INPUT --cron '0 9 * * *'"
-    show_table(("schedule", "agent", "when", "next", "last run"), map(_row, found), empty)
+    headings = ("schedule", "agent", "when", "next", "last run")
+    show_table(*with_tenants(headings, map(_row, found), found), empty)
 
 
 @schedules.command()
 @click.argument("name")
+@tenant_option
 @json_option
-def pause(name: str, as_json: bool) -> None:
+def pause(name: str, tenant: str | None, as_json: bool) -> None:
     """Start no more runs until it is resumed."""
     client = connect()
-    _show(client, client.schedules.pause(name), as_json)
+    _show(client, client.schedules.pause(name, tenant=tenant), as_json)
 
 
 @schedules.command()
 @click.argument("name")
+@tenant_option
 @json_option
-def resume(name: str, as_json: bool) -> None:
+def resume(name: str, tenant: str | None, as_json: bool) -> None:
     """Go on from its next tick."""
     client = connect()
-    _show(client, client.schedules.resume(name), as_json)
+    _show(client, client.schedules.resume(name, tenant=tenant), as_json)
 
 
 @schedules.command()
 @click.argument("name")
+@tenant_option
 @json_option
-def delete(name: str, as_json: bool) -> None:
+def delete(name: str, tenant: str | None, as_json: bool) -> None:
     """Delete a schedule. Its live runs go on."""
     client = connect()
     # A mistyped name must not read as "it won't fire again".
-    client.schedules.get(name)
-    deleted = client.schedules.delete(name)
+    client.schedules.get(name, tenant=tenant)
+    deleted = client.schedules.delete(name, tenant=tenant)
     show_json({"deleted": deleted}) if as_json else show("Deleted schedule ", brief(name), ".")
 
 
@@ -133,6 +146,7 @@ def _show(client: Client, schedule: Schedule, as_json: bool) -> None:
         "overlap": f"{schedule.overlap}, with {schedule.skipped:,} skipped so far",
         "session": schedule.session_id,
         "user": schedule.user_id,
+        **labels(schedule),
         "budgets": ", ".join(schedule.budgets),
         "next": "\n".join(map(local_time, schedule.next_times)) or "none: it is paused",
     }

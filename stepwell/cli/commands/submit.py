@@ -66,7 +66,7 @@ def submit(
                 run_ids = lines.submit()
             if wait:
                 batch = lines.plan.batch if lines else None
-                outcomes = Outcomes(client, run_ids, batch, worker.when_quiet)
+                outcomes = Outcomes(client, run_ids, batch, worker.when_quiet, options["tenant"])
                 all_is_well = outcomes.deliver(results, as_json, lines.places() if lines else ())
         if not wait:
             for run_id in run_ids:

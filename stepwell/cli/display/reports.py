@@ -1,7 +1,8 @@
 """A run, its steps and its messages, drawn as text."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 from rich.text import Text
@@ -20,10 +21,11 @@ from stepwell.cli.display.terminal import (
 )
 from stepwell_broker.runs.reports import RunReport
 from stepwell_broker.runs.step_reports import StepReport
+from stepwell_broker.schedules.records import Schedule
 from stepwell_shared import ids
 from stepwell_shared.machine.history import WAIT
 from stepwell_shared.money import format_usd
-from stepwell_shared.records.approvals import PAST_TENSE, Decision
+from stepwell_shared.records.approvals import PAST_TENSE, Approval, Decision
 from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.records.outcomes import RESUMABLE_STATUSES
 from stepwell_shared.records.usage import Usage
@@ -46,6 +48,25 @@ def tokens(usage: Usage) -> str:
 
 def cost(micros: int, unconfirmed: bool = False) -> str:
     return format_usd(micros) + (" (unconfirmed)" if unconfirmed else "")
+
+
+def labels(one: RunReport | Approval | Schedule) -> dict[str, str | None]:
+    return {
+        "tenant": one.tenant,
+        "tags": ", ".join(f"{name}={value}" for name, value in one.tags.items()),
+        "priority": None if one.priority == "normal" else one.priority,
+    }
+
+
+def with_tenants(
+    headings: Sequence[str], rows: Iterable[Sequence[Piece]], listed: Sequence[Any]
+) -> tuple[Sequence[str], Iterable[Sequence[Piece]]]:
+    """Give a table a second column, for the tenants of what it lists, if any has one."""
+    if not any(one.tenant for one in listed):
+        return headings, rows
+    cells = (brief(one.tenant, 40) if one.tenant else "" for one in listed)
+    wider = ([row[0], cell, *row[1:]] for row, cell in zip(rows, cells, strict=True))
+    return [headings[0], "tenant", *headings[1:]], wider
 
 
 def is_too_long(report: RunReport) -> bool:
@@ -97,6 +118,7 @@ def show_report(report: RunReport, with_messages: bool, is_whole: bool) -> None:
         "schedule": report.schedule,
         "session": report.session_id,
         "user": report.user_id,
+        **labels(report),
         "budgets": ", ".join(report.budgets),
         "input": report.input is not None and brief(report.input, 400),
     }

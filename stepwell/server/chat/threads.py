@@ -58,7 +58,7 @@ class Thread:
         self.view = caller.view_of(backend.catalogue, agent)
         self._user_id = caller.whose(user_id or caller.user_id)
         with self._by_user():
-            self._session, self._kept = backend.locate_session(agent, id, self._user_id)
+            self._session, self._kept = backend.locate_session(agent, id, self._user_id, None)
 
     def take(self, post: Post) -> Position | None:
         """Act on a request. Return where its reply starts, or None if it has nothing new."""

@@ -103,6 +103,6 @@ async def delete_session(
 
 
 def _head(backend: Backend, agent: str, id: str, user_id: str | None) -> dict[str, object]:
-    session, _ = backend.locate_session(agent, id, user_id)
+    session, _ = backend.locate_session(agent, id, user_id, None)
     turns = live_turns(backend.store, session, MOST_LIVE_TURNS)
     return {"owner": session.owner, "live_turns": turns}

@@ -20,7 +20,8 @@ from tests.support.redis_server import RedisServer
 
 KEYS = Keys("shop")
 LIST_KEYS = """
-local found = {}
+local found, tenant_runs = {}, keys.tenant_runs
+function keys.tenant_runs(tenant) return tenant_runs(tenant, 'B') end
 for name, key in pairs(keys) do
   found[#found + 1] = {name, type(key) == 'function' and key('A') or key}
 end
@@ -32,6 +33,7 @@ def test_lua_spells_each_key_as_python_does(redis_server):
     found, with_agent = redis_server.raw.eval(Script("redis/keys").source + LIST_KEYS, 0, "shop:")
     in_lua = {name.decode(): key.decode() for name, key in found}
     in_python = {name: getattr(KEYS, name) for name in in_lua}
+    in_python["tenant_runs"] = KEYS.tenant_runs("A", "B")
     assert in_lua == {name: key("A") if callable(key) else key for name, key in in_python.items()}
     assert with_agent.decode() == KEYS.runs("A", "B")
     assert set(re.findall(r"\bkeys\.(?!py|lua)(\w+)", "".join(FILES.values()))) == in_lua.keys()

@@ -54,6 +54,16 @@ def test_a_window_that_comes_in_several_pages_is_read_whole(fleet, dynamodb):
     assert talk.delete() and dynamodb.items(talk.id) == []
 
 
+def test_each_tenant_has_its_own_session_of_one_id(fleet):
+    sessions, tenants = store_of(fleet), ("acme", "x" * 512, "x" * 511 + "y", None)
+    owned = [Session("a", "é" * 100, external=True, tenant=tenant) for tenant in tenants]
+    for session in owned:
+        sessions.add(session, [Message("user", str(session.tenant))])
+    assert sessions.delete(owned[0])
+    said = [[one.content for one in sessions.page(session, None, 9).items] for session in owned]
+    assert said == [[], *([str(tenant)] for tenant in tenants[1:])]
+
+
 def test_an_input_over_the_item_limit_fails_its_turn_and_joins_no_session(fleet):
     talk = Talk(fleet)
     error = talk.submit("é" * 205_000).result(PATIENCE).error

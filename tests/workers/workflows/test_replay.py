@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from stepwell import CallFailed, Flow, define_tool, define_workflow
+from stepwell import CallFailed, Context, Flow, define_tool, define_workflow
 from stepwell_broker.runs.records import decode_entry
 from stepwell_shared.machine.history import Entry, Issue, Restart, Unfinished
 from stepwell_shared.machine.state import Call
@@ -90,7 +90,7 @@ class LiveRun:
     def __init__(self, workflow, random):
         self.workflow, self.random, self.now = workflow, random, 1000
         self.history = [Entry("user", "{}", at=self.now, seed=str(random.random()))]
-        self.replay, self.open, self.withdrawn = new_replay(workflow, None), {}, set()
+        self.replay, self.open, self.withdrawn = new_replay(workflow, Context()), {}, set()
         self.standings, self.made, self.steps = [], [], 0
 
     def to_the_end(self):
@@ -149,7 +149,7 @@ class LiveRun:
         restart = Restart(results_to_void(self.history, 0), timeouts=self.replay.timeouts)
         self.history.append(Entry("assistant", at=self.now, restart=restart))
         self.replay.close()
-        self.replay, self.standings = new_replay(self.workflow, None), []
+        self.replay, self.standings = new_replay(self.workflow, Context()), []
 
 
 def standing(replay):
@@ -159,12 +159,12 @@ def standing(replay):
 
 def check_replays(live):
     for length, then in live.random.sample(live.standings, min(5, len(live.standings))):
-        replay = fed(new_replay(live.workflow, None), live.history[:length])
+        replay = fed(new_replay(live.workflow, Context()), live.history[:length])
         try:
             assert standing(replay) == then
         finally:
             replay.close()
-    whole = fed(new_replay(live.workflow, None), live.history)
+    whole = fed(new_replay(live.workflow, Context()), live.history)
     assert whole.main.result() == live.replay.main.result()
     whole.close()
     live.replay.close()
@@ -216,7 +216,7 @@ def test_a_set_among_the_arguments_has_one_order_in_every_process():
     async def labelling(flow: Flow) -> None:
         await flow.call(label, Labelled(labels=[letters]), {*letters})
 
-    replay = fed(new_replay(labelling, None), [Entry("user", "{}", at=1, seed="a")])
+    replay = fed(new_replay(labelling, Context()), [Entry("user", "{}", at=1, seed="a")])
 
     [request] = replay.unissued
     replay.close()
@@ -231,6 +231,6 @@ def test_a_guarded_workflows_exception_is_never_quoted():
     start = Entry("user", "{}", at=1, seed="a")
     issue = Entry("assistant", calls=(ToolCall("a", {}),), issue=Issue(1, 1, ("t0_1",), ("#1",)))
 
-    assert running.check_history(leaking, None, [start], 0)[1].words == "LookupError"
+    assert running.check_history(leaking, Context(), [start], 0)[1].words == "LookupError"
     with pytest.raises(Diverged, match=r"It raised LookupError$"):
-        running.check_history(leaking, None, [start, issue], 0)
+        running.check_history(leaking, Context(), [start, issue], 0)

@@ -34,6 +34,9 @@ _SUBMIT_OPTIONS = (
     "permissions",
     "batch",
     "if_busy",
+    "tenant",
+    "tags",
+    "priority",
 )
 
 

@@ -3,6 +3,7 @@
 from stepwell_broker.admission.money.accounts import shortfall
 from stepwell_broker.admission.refusals import MustWait, OverBudget
 from stepwell_broker.commit.script import Overtaken, Refusal
+from stepwell_broker.tenants.entries import budgets_of
 from stepwell_shared.machine.facts import Deferred
 from stepwell_shared.machine.state import A_BUDGET
 from stepwell_shared.money import format_usd
@@ -13,7 +14,8 @@ from stepwell_workers.steps.work import Halted, Work, overtaken
 def require_a_cap(work: Work, what: str, ceiling: int) -> None:
     spec = work.spec
     caps = (work.bounds.max_cost_micros, *(one.max_cost_micros for one in spec.ancestors))
-    if ceiling and not spec.budgets and all(cap is None for cap in caps):
+    is_capped = spec.budgets or any(cap is not None for cap in caps)
+    if ceiling and not (is_capped or budgets_of(work.store, spec.tenant)):
         cure = work.store.settings.reword(
             "Set Limits.max_cost_micros on the agent, in [limits] or at submit, or name a budget."
         )

@@ -107,7 +107,8 @@ class Work:
         )
 
     def event(self, type: str, **fields: Any) -> HookEvent:
-        return HookEvent(type=type, agent=self.agent.name, run_id=self.spec.id, **fields)
+        fields.update(run_id=self.spec.id, tenant=self.spec.tenant, tags=dict(self.spec.tags))
+        return HookEvent(type=type, agent=self.agent.name, **fields)
 
     def require(self, grants: Iterable[str]) -> None:
         project, narrowed = self.store.settings.permissions, self.spec.grants

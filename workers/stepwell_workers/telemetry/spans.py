@@ -150,7 +150,12 @@ def open_spans() -> Spans | None:
 
 
 def _attributes(spec: RunSpec, operation: str) -> dict[str, str]:
-    return {
+    labels = {f"stepwell.tag.{name}": value for name, value in spec.tags.items()}
+    if spec.tenant is not None:
+        labels["stepwell.tenant"] = spec.tenant
+    if spec.priority != "normal":
+        labels["stepwell.priority"] = spec.priority
+    return labels | {
         "gen_ai.operation.name": operation,
         "gen_ai.agent.name": spec.agent,
         "stepwell.run.id": spec.id,

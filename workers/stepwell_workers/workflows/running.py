@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.definitions.agents import Agent
+from stepwell_shared.definitions.context import Context
 from stepwell_shared.definitions.workflows.flow import CallFailed
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.history import Entry
@@ -60,10 +61,10 @@ def feed(
 
 
 def check_history(
-    workflow: Agent[Any, Any], user_id: str | None, history: Sequence[Entry], fed_before: int
+    workflow: Agent[Any, Any], context: Context, history: Sequence[Entry], fed_before: int
 ) -> tuple[Replay, Failure | None]:
     """Replay a whole history, only to see that the code agrees with it."""
-    replay = new_replay(workflow, user_id)
+    replay = new_replay(workflow, context)
     try:
         return replay, feed(workflow, replay, history, fed_before)
     except BaseException:

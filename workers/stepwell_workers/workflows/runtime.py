@@ -22,6 +22,7 @@ from stepwell_shared.definitions.workflows.flow import Callee, CallFailed, Flow
 from stepwell_shared.errors import invalid_config, invalid_input, suggest
 from stepwell_shared.files.file import File, FileSource, file_source, noting_files
 from stepwell_shared.machine.history import WAIT
+from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.records.outcomes import moment
 from stepwell_shared.records.waits import WaitRequest
 from stepwell_shared.values import BadValue, Shape, plain, to_json
@@ -31,13 +32,18 @@ from stepwell_workers.workflows.replay import Diverged, Replay
 from stepwell_workers.workflows.requests import HANDLING, Request
 
 
-def new_replay(workflow: Agent[Any, Any], user_id: str | None) -> Replay:
-    return Replay(partial(_main, workflow, user_id, file_source.get()))
+def flow_context(spec: RunSpec) -> Context:
+    """Only what a resume and a fork keep, since the code must see the same at every replay."""
+    return Context(user_id=spec.user_id, tenant=spec.tenant, tags=dict(spec.tags))
+
+
+def new_replay(workflow: Agent[Any, Any], context: Context) -> Replay:
+    return Replay(partial(_main, workflow, context, file_source.get()))
 
 
 async def _main(
     workflow: Agent[Any, Any],
-    user_id: str | None,
+    context: Context,
     files: FileSource | None,
     replay: Replay,
     input: str,
@@ -50,13 +56,13 @@ async def _main(
         value = workflow.input.parse(input)
     except BadValue as problem:
         raise Diverged(f"the run's input no longer fits the workflow: {problem}") from None
-    bound = code.parameters.bind(value, Flow(_Runtime(workflow, user_id, replay)))
+    bound = code.parameters.bind(value, Flow(_Runtime(workflow, context, replay)))
     return await code.function(*bound.args, **bound.kwargs)
 
 
 class _Runtime:
-    def __init__(self, workflow: Agent[Any, Any], user_id: str | None, replay: Replay) -> None:
-        self.context, self._replay = Context(user_id=user_id), replay
+    def __init__(self, workflow: Agent[Any, Any], context: Context, replay: Replay) -> None:
+        self.context, self._replay = context, replay
         self._tools = {tool.name: tool for tool in workflow.tools}
         self._delegates = {one.name: one.tool_name for one in workflow.agents}
 

@@ -1,4 +1,7 @@
-"""The accounts that a run's calls draw on: its own cost limit, its ancestors' and its budgets."""
+"""The accounts that a run's calls draw on: its own cost limit, its ancestors' and its budgets.
+
+The scripts add those of its tenant, given the key of that as `tenant`.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -10,6 +13,7 @@ from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.keys import Keys
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
+from stepwell_broker.tenants.entries import budgets_of
 from stepwell_shared.machine.draft import capped_runs
 from stepwell_shared.machine.state import Run
 from stepwell_shared.records.waitlists import Account
@@ -32,12 +36,14 @@ class Afford(Check, frozen=True, tag="afford"):
 
     amount: int
     accounts: Sequence[AccountKey]
+    tenant: str = ""
 
 
 class Reserve(Write, frozen=True, tag="reserve"):
     step: str
     amount: str
     accounts: Sequence[AccountKey]
+    tenant: str = ""
 
 
 class Settle(Write, frozen=True, tag="settle"):
@@ -45,6 +51,14 @@ class Settle(Write, frozen=True, tag="settle"):
 
     costs: dict[str, str]
     accounts: Sequence[AccountKey]
+    tenant: str = ""
+
+
+class CheckStillNamed(Write, frozen=True, tag="check_still_named"):
+    """Have a step that has just paused at its tenant's budget woken, if that no longer is one."""
+
+    tenant: str
+    budget: str
 
 
 class Balance(Struct, frozen=True):
@@ -82,6 +96,7 @@ def over_budget(keys: Keys, account_key: str, limit: int, spent: int) -> OverBud
 def shortfall(store: Store, run: Run, amount: int) -> OverBudget | None:
     """Say which account would refuse `amount` for good, without reserving anything."""
     accounts = accounts_of(store.keys, run)
+    accounts += (AccountKey(store.keys.budget(one)) for one in budgets_of(store, run.spec.tenant))
     balances = read_balances(store, [account.key for account in accounts])
     for account, balance in zip(accounts, balances, strict=True):
         limit = balance.limit if account.limit is None else account.limit

@@ -10,6 +10,8 @@ from stepwell_broker.redis.formats import check_format, newer_format
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
+from stepwell_broker.tenants.entries import budgets_of
+from stepwell_broker.tenants.tied import tied_tenant
 from stepwell_shared.errors import StepwellError, suggest
 
 WhenSpent = Literal["block", "wait"]
@@ -49,7 +51,17 @@ def set_budget(
 
 
 def get_budget(store: Store, name: str) -> Budget:
+    check_reachable(store, [name])
     return _read(store, [name])[0]
+
+
+def check_reachable(store: Store, names: Sequence[str]) -> None:
+    """For a token that is tied to a tenant, only the budgets in that tenant's entry exist."""
+    if names and (tenant := tied_tenant.get()):
+        own = budgets_of(store, tenant)
+        for name in names:
+            if name not in own:
+                raise no_such_budget(store, name)
 
 
 def list_budgets(store: Store, cursor: str | None, limit: int) -> Page[Budget]:
@@ -58,6 +70,9 @@ def list_budgets(store: Store, cursor: str | None, limit: int) -> Page[Budget]:
 
 
 def no_such_budget(store: Store, name: str) -> StepwellError:
+    if tenant := tied_tenant.get():
+        nearest = suggest(name, _names(store, None, 1000))
+        return StepwellError("NOT_FOUND", f"budget {name!r} is not tenant {tenant!r}'s.{nearest}")
     return StepwellError(
         "NOT_FOUND",
         f"budget {name!r} was never set.{suggest(name, _names(store, None, 1000))} "
@@ -66,6 +81,8 @@ def no_such_budget(store: Store, name: str) -> StepwellError:
 
 
 def _names(store: Store, after: str | None, count: int) -> list[str]:
+    if tenant := tied_tenant.get():
+        return sorted(name for name in budgets_of(store, tenant) if name > (after or ""))[:count]
     start = "-" if after is None else f"({after}"
     names = store.call("ZRANGEBYLEX", store.keys.budgets, start, "+", "LIMIT", 0, count)
     return [name.decode() for name in names]

@@ -130,5 +130,5 @@ class Flow:
 
     @property
     def context(self) -> Context:
-        """Has the run's `user_id`. A call may give it for a tool's `Context`, to satisfy mypy."""
+        """Has the run's `user_id`, `tenant` and `tags`. A call may give it as a tool's Context."""
         return self._runtime.context

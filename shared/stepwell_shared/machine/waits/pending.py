@@ -37,6 +37,9 @@ def add(
         requested_at=moment(asked_at),
         expires_at=moment(wait.expires_at),
         user_id=spec.user_id,
+        tenant=spec.tenant,
+        tags=spec.tags,
+        priority=spec.priority,
         **details,
     )
     draft.do(e.AddApproval(approval, keeps_place=again))

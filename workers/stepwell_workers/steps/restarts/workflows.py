@@ -16,6 +16,7 @@ from stepwell_workers.steps.work import Work
 from stepwell_workers.steps.workflow.step import explained
 from stepwell_workers.workflows import running
 from stepwell_workers.workflows.earlier import results_to_void
+from stepwell_workers.workflows.runtime import flow_context
 
 
 def restart(
@@ -34,9 +35,11 @@ def restart(
         fact = replace(fact, tool_calls=branches)
     with explained():
         for length in _earlier_ends(history):
-            earlier, _ = running.check_history(work.agent, work.spec.user_id, history[:length], fed)
+            earlier, _ = running.check_history(
+                work.agent, flow_context(work.spec), history[:length], fed
+            )
             running.discard(work.agent, earlier)
-        replay, _ = running.check_history(work.agent, work.spec.user_id, history, fed)
+        replay, _ = running.check_history(work.agent, flow_context(work.spec), history, fed)
     restart = replace(restart, unchanged=replay.unchanged, timeouts=replay.timeouts)
     running.discard(work.agent, replay)
     marker = Entry("assistant", at=work.store.now(), seed=seed, restart=restart)

@@ -30,7 +30,7 @@ from stepwell_workers.workflows import running
 from stepwell_workers.workflows.cache import Suspended, WorkflowCache
 from stepwell_workers.workflows.files import StoreAway
 from stepwell_workers.workflows.replay import Diverged, Outdated, Replay
-from stepwell_workers.workflows.runtime import new_replay
+from stepwell_workers.workflows.runtime import flow_context, new_replay
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ def _catch_up(
     if len(entries) < flow.read:
         # A failover took back history, and so this claim. A replay of the rest must not be cached.
         raise LeaseLost
-    cold = Suspended(work.agent, new_replay(work.agent, work.spec.user_id), 0, b"")
+    cold = Suspended(work.agent, new_replay(work.agent, flow_context(work.spec)), 0, b"")
     try:
         found = _feed(work, cold, entries, flow.fed)
     except (Diverged, StoreAway):

@@ -1,0 +1,1 @@
+"""Tenants: their entries, and the totals of their runs."""

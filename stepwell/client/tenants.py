@@ -1,0 +1,73 @@
+"""Tenants' entries, and how their runs stand."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from stepwell.client.listings import Listing
+from stepwell_broker.admission.money.budgets import no_such_budget
+from stepwell_broker.redis.store import Store
+from stepwell_broker.submit.requests import (
+    MAX_BUDGETS,
+    check_indexed_name,
+    checked_labels,
+    checked_tenant,
+)
+from stepwell_broker.tenants import entries, totals
+from stepwell_broker.tenants.totals import Tenant
+from stepwell_shared.errors import invalid_input
+
+
+class Tenants:
+    """A tenant needs no entry to be used. It exists while it has one, or has a kept run."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def set(
+        self,
+        name: str,
+        weight: float = 1,
+        max_running: int | None = None,
+        max_queued: int | None = None,
+        budgets: Iterable[str] = (),
+    ) -> Tenant:
+        """Create a tenant's entry, or replace all of it. It holds for its live runs too.
+
+        Args:
+            weight: Its share of the fleet while others have work waiting: above 0, at most 1,000.
+            max_running: The most of its runs that run at once. None is no limit.
+            max_queued: A submit that would queue more of its runs raises LIMIT_EXCEEDED.
+            budgets: Names of the budgets that all of its runs spend from, beside their own.
+        """
+        _check_name(name)
+        if type(weight) not in (int, float) or not 0 < weight <= entries.MAX_WEIGHT:
+            raise invalid_input("weight", f"give a number above 0, up to {entries.MAX_WEIGHT:,}.")
+        for place, most in (("max_running", max_running), ("max_queued", max_queued)):
+            if most is not None and (type(most) is not int or not 1 <= most <= entries.MAX_RUNS):
+                cure = f"give a whole number from 1 to {entries.MAX_RUNS:,}, or none for no limit."
+                raise invalid_input(place, cure)
+        terms = (weight, max_running, max_queued, checked_labels("budgets", budgets, MAX_BUDGETS))
+        self._store.require_replicas()
+        if missing := entries.set_entry(self._store.replicated(), name, *terms):
+            raise no_such_budget(self._store, missing)
+        return self.get(name)
+
+    def get(self, name: str) -> Tenant:
+        """Return a tenant. Raise NOT_FOUND if it has no entry and no kept run."""
+        _check_name(name)
+        return totals.get_tenant(self._store, name)
+
+    def list(self) -> Listing[Tenant]:
+        """The tenants that have an entry or a kept run, by name."""
+        return Listing(partial(totals.list_tenants, self._store))
+
+    def delete(self, name: str) -> bool:
+        """Delete a tenant's entry, and return whether there was one. All else of its stays."""
+        _check_name(name)
+        self._store.require_replicas()
+        return entries.delete_entry(self._store.replicated(), name)
+
+
+def _check_name(name: str) -> None:
+    check_indexed_name("tenant", name)
+    checked_tenant(name)
