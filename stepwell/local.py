@@ -17,8 +17,8 @@ from stepwell.client.blocking import Client
 from stepwell_broker.queue.celery_app import make_app
 from stepwell_broker.redis.private.server import PrivateRedis
 from stepwell_broker.redis.store import Store
-from stepwell_shared.definitions.agents import check_adapter, is_agent_definition
-from stepwell_shared.definitions.models import Model, ModelAdapter
+from stepwell_shared.definitions.agents import checked_model, is_agent_definition
+from stepwell_shared.definitions.models import Model, ModelAdapter, ModelFunction
 from stepwell_shared.errors import invalid_config, suggest
 from stepwell_shared.settings import DEFAULT_QUEUE, AgentSessions, Settings, load_settings
 from stepwell_workers.project.discovery import discover
@@ -43,7 +43,7 @@ class _LocalClient(Client):
 
 @contextmanager
 def local_client(
-    *agents: AnyAgent, models: Mapping[str, Model | ModelAdapter] | None = None
+    *agents: AnyAgent, models: Mapping[str, Model | ModelAdapter | ModelFunction] | None = None
 ) -> Iterator[Client]:
     """Serve agents in this process, on a Redis that is thrown away when the block ends.
 
@@ -52,7 +52,8 @@ def local_client(
 
     Args:
         agents: With their delegates. With none, the project's agents are served.
-        models: Replaces the model and the fallbacks of the agents that it names.
+        models: Replaces the model and the fallbacks of the agents that it names. Each is a
+            model, or a function of the `Context` that returns one.
     """
     settings = load_settings()
     chosen = _with_models(agents or discover(settings.root).agents, models or {})
@@ -99,7 +100,7 @@ def _wind_down(engine: Engine, slots: threading.Semaphore) -> None:
 
 
 def _with_models(
-    agents: Sequence[AnyAgent], models: Mapping[str, Model | ModelAdapter]
+    agents: Sequence[AnyAgent], models: Mapping[str, Model | ModelAdapter | ModelFunction]
 ) -> list[AnyAgent]:
     if not all(map(is_agent_definition, agents)):
         raise invalid_config("agents", "give agents made by define_agent, or none.")
@@ -107,13 +108,11 @@ def _with_models(
     for name, count in Counter(agent.name for agent in set(agents)).items():
         if count > 1:
             raise invalid_config("agents", f"{count} agents are named {name!r}. Drop one.")
-    for name, model in models.items():
-        if not isinstance(model, Model):
-            check_adapter(f"models[{name!r}]", model)
+    checked = {name: checked_model(f"models[{name!r}]", model) for name, model in models.items()}
     for name in models.keys() - names:
         raise invalid_config("models", f"no agent is {name!r}.{suggest(name, names)}")
     return [
-        dataclasses.replace(agent, models=(models[agent.name],), summarizer=None)
+        dataclasses.replace(agent, models=(checked[agent.name],), summarizer=None)
         if agent.name in models
         else agent
         for agent in agents

@@ -11,6 +11,7 @@ from stepwell_shared.checks import (
     check_text,
     checked_items,
 )
+from stepwell_shared.definitions.context import ByRun
 from stepwell_shared.definitions.tools import (
     ApproversOption,
     Effects,
@@ -83,6 +84,9 @@ class McpServer:
         version: str = "1",
         queue: str | None = None,
         max_call_cost_micros: int = 0,
+        available: ByRun[bool] | None = None,
+        max_concurrency: int | None = None,
+        calls_per_minute: int | None = None,
     ) -> RemoteTool:
         """Declare one of the server's tools. Only its description and input come from the server.
 
@@ -102,6 +106,9 @@ class McpServer:
             version: An approval holds for one version.
             queue: Sends calls to the workers whose `--queues` has this name. None is "stepwell".
             max_call_cost_micros: Reserved before each call, and charged in full. 0 is free.
+            available: A predicate on the `Context`, which says whether a run may use the tool.
+            max_concurrency: The most calls at once, over all workers.
+            calls_per_minute: The most calls in a sliding minute, over all workers.
         """
         check_text("McpServer.tool: the server's name for the tool", remote_name)
         name = remote_name if name is None else name
@@ -125,6 +132,9 @@ class McpServer:
             version=version,
             queue=queue,
             max_call_cost_micros=max_call_cost_micros,
+            available=available,
+            max_concurrency=max_concurrency,
+            calls_per_minute=calls_per_minute,
         )
 
         def load() -> Tool[..., Any]:

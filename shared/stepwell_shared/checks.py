@@ -78,8 +78,16 @@ def first_sentence(error: Exception) -> str:
 
 
 def check_takes_two(place: str, function: Any, parameters: str) -> None:
+    _check_takes(place, function, parameters, 2)
+
+
+def check_takes_a_context(place: str, function: Any) -> None:
+    _check_takes(place, function, "(ctx)", 1)
+
+
+def _check_takes(place: str, function: Any, parameters: str, count: int) -> None:
     try:
-        inspect.signature(function).bind(None, None)
+        inspect.signature(function).bind(*[None] * count)
     except (TypeError, ValueError):
         raise invalid_config(place, f"give a function that takes {parameters}.") from None
 

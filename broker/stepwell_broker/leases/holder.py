@@ -24,6 +24,8 @@ class Leases:
         # A token is the two together. Asking for random bytes at each claim gives up the GIL.
         self._mark, self._claims = secrets.token_hex(8), itertools.count()
         self._held: set[Lease] = set()
+        # Those that are over, but whose tool has timed out and runs on with its permit.
+        self._outlasted: set[Lease] = set()
         self._stopped = threading.Event()
 
     def new_token(self) -> str:
@@ -38,6 +40,8 @@ class Leases:
         return lease
 
     def release(self, lease: Lease) -> None:
+        if lease.permit_held_under:
+            self._outlasted.add(lease)
         self._held.discard(lease)
 
     def abandon(self) -> None:
@@ -62,13 +66,10 @@ class Leases:
     def _renew(self) -> None:
         young = time.monotonic() - self._interval / 2
         leases = [lease for lease in self._held.copy() if lease.claimed_at < young]
-        if not leases:
-            return
-        renewals = [
-            Renewal(one.id, one.token, one.permit.held_under if one.permit else "")
-            for one in leases
-        ]
-        for lease, status in zip(leases, renew_leases(self._store, renewals), strict=True):
+        self._outlasted -= {one for one in self._outlasted.copy() if not one.permit_held_under}
+        renewed = [*leases, *self._outlasted.copy()]
+        renewals = [Renewal(one.id, one.token, one.permit_held_under) for one in renewed]
+        for lease, status in zip(leases, renew_leases(self._store, renewals), strict=False):
             if status is LeaseStatus.LOST:
                 lease.mark_lost()
             elif status is LeaseStatus.RUN_IS_ENDING:

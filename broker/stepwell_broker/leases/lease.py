@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from stepwell_broker.admission.providers.permits import Permit
+from stepwell_broker.admission.providers.permits import Permit, ToolLimits
 from stepwell_broker.commit.commits import try_commit
 from stepwell_broker.commit.script import Fence, Fenced, Refusal, Repeated, Stale
 from stepwell_broker.commit.writes import SetField
@@ -26,7 +26,7 @@ from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.machine.facts import Deferred, Fact, ModelStarted, NotStarted, ToolStarted
 from stepwell_shared.machine.state import Run, Step
 from stepwell_shared.records.messages import Message
-from stepwell_shared.records.waitlists import Breaker
+from stepwell_shared.records.waitlists import Breaker, RateLimit
 from stepwell_shared.settings import Provider
 
 _EMIT = Script("leases/emit")
@@ -94,9 +94,18 @@ class Lease:
     def transcript_bytes(self) -> int:
         return sum(map(len, self._claim.transcript))
 
-    def require_permit(self, alias: str, model: str, provider: Provider) -> Permit:
+    def require_permit(
+        self, alias: str, model: str, provider: Provider, key_digest: str = ""
+    ) -> Permit:
         """Have `begin` take a permit to call this model, or refuse."""
-        self.permit = Permit(self.store, self.id, self.token, Breaker(alias, model), provider)
+        breaker = Breaker(alias, model, key_digest)
+        self.permit = Permit(self.store, self.id, self.token, breaker, provider)
+        return self.permit
+
+    def require_tool_permit(self, tool: str, limits: ToolLimits) -> Permit:
+        """Have `begin` take a permit to call this tool, or refuse."""
+        rate_limit = RateLimit(tool, is_a_tool=True)
+        self.permit = Permit(self.store, self.id, self.token, rate_limit, limits)
         return self.permit
 
     def begin(self, *facts: Fact) -> Refusal | None:
@@ -227,6 +236,10 @@ class Lease:
                     self.mark_lost()
                     raise LeaseLost
                 start, size = end, 0
+
+    @property
+    def permit_held_under(self) -> str:
+        return self.permit.held_under if self.permit else ""
 
     def mark_lost(self) -> None:
         self.interrupted.cancel()

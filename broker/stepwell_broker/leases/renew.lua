@@ -8,9 +8,10 @@ for i = 3, #ARGV, 3 do
   local holder, ending = unpack(redis.call('HMGET', keys.run(run), 'lease:' .. step, 'ending'))
   local held = holder == ARGV[i + 1]
   if held then redis.call('ZADD', keys.leases, expires, ARGV[i]) end
-  -- A permit stands for an open connection, which may outlast its lease for a moment.
+  -- A permit stands for an open connection or a running tool, which may outlast its lease.
   if ARGV[i + 2] ~= '' then
     redis.call('ZADD', keys.permits(ARGV[i + 2]), 'XX', expires, ARGV[i] .. ' ' .. ARGV[i + 1])
+    redis.call('PEXPIRE', keys.permits(ARGV[i + 2]), whole(ARGV[2] + 86400000))
   end
   verdicts[#verdicts + 1] = held and (ending and 2 or 1) or 0
 end

@@ -18,6 +18,10 @@ def _part(text: str) -> str:
     return quote(text, safe="")
 
 
+def _under_key(alias: str, key_digest: str) -> str:
+    return _part(alias) + (f"@{key_digest}" if key_digest else "")
+
+
 class Keys:
     def __init__(self, namespace: str) -> None:
         self.prefix = prefix = f"{namespace}:"
@@ -272,9 +276,13 @@ class Keys:
         """Sorted set of session keys, in the order of their creation."""
         return f"{self._under(tenant)}sessions:{_part(agent)}:{_part(owner or '')}"
 
-    def rate_limit(self, provider: str) -> str:
-        """Hash: a provider's limits, and the sum of its recent tokens."""
-        return f"{self.prefix}gate:{_part(provider)}"
+    def rate_limit(self, provider: str, key_digest: str = "") -> str:
+        """Hash, which expires: a provider's limits, and the sum of its recent tokens."""
+        return f"{self.prefix}gate:{_under_key(provider, key_digest)}"
+
+    def tool_limit(self, tool: str) -> str:
+        """Hash, which expires: a tool's limits. It is a rate limit as a provider's is."""
+        return f"{self.prefix}gate:tool={_part(tool)}"
 
     def permits(self, rate_limit_key: str) -> str:
         """Sorted set: the calls in flight, by when their permits run out."""
@@ -288,9 +296,9 @@ class Keys:
         """Sorted set: the tokens that calls reserved or used in the last minute, by when."""
         return f"{rate_limit_key}:tokens"
 
-    def breaker(self, provider: str, model: str) -> str:
+    def breaker(self, provider: str, model: str, key_digest: str = "") -> str:
         """Hash: a model's failures in a row, and until when it is left alone."""
-        return f"{self.prefix}breaker:{_part(provider)}:{_part(model)}"
+        return f"{self.prefix}breaker:{_under_key(provider, key_digest)}:{_part(model)}"
 
     def waiters(self, waitlist_key: str) -> str:
         """Sorted set of step ids: by the money that each needs, or else by since when."""
@@ -307,20 +315,24 @@ class Keys:
                 return self.budget(name) if kind == "budget" else self.run(name)
             case SpentBudget(name):
                 return self.spent(self.budget(name))
-            case RateLimit(provider):
-                return self.rate_limit(provider)
-            case Breaker(provider, model):
-                return self.breaker(provider, model)
+            case RateLimit(name, key_digest, is_a_tool):
+                return self.tool_limit(name) if is_a_tool else self.rate_limit(name, key_digest)
+            case Breaker(provider, model, key_digest):
+                return self.breaker(provider, model, key_digest)
 
     def waitlist_at(self, key: str) -> Waitlist:
         """Undo `waitlist`."""
-        kind, *names = map(unquote, key.removeprefix(self.prefix).split(":"))
+        kind, first, *rest = key.removeprefix(self.prefix).split(":")
+        first, _, key_digest = first.partition("@")
+        names = [unquote(name) for name in (first, *rest)]
         if kind == "budget" and len(names) == 2:
             return SpentBudget(names[0])
+        if kind == "gate" and first.startswith("tool="):
+            return RateLimit(names[0].removeprefix("tool="), is_a_tool=True)
         if kind == "gate":
-            return RateLimit(*names)
+            return RateLimit(names[0], key_digest)
         if kind == "breaker":
-            return Breaker(*names)
+            return Breaker(names[0], names[1], key_digest)
         return Account("budget" if kind == "budget" else "run", *names)
 
     def worker(self, worker_id: str) -> str:

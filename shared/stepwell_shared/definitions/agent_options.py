@@ -17,7 +17,7 @@ from stepwell_shared.checks import (
 )
 from stepwell_shared.definitions.guards import Guard
 from stepwell_shared.definitions.limits import Limits
-from stepwell_shared.definitions.models import Model, ModelAdapter
+from stepwell_shared.definitions.models import Model, ModelAdapter, ModelFunction
 
 TRANSFER = "transfer_to_"
 
@@ -30,7 +30,7 @@ class Compact(Options):
     """Compact when a request would pass this many tokens, reckoned at four bytes each."""
     keep_turns: int = 4
     """Earlier turns that stay as they are. In a run that is too long, its last replies."""
-    model: "str | Model | ModelAdapter | None" = None
+    model: "str | Model | ModelAdapter | ModelFunction | None" = None
     """What writes the summary. An id is at the agent's provider, and None is the agent's model."""
     instructions: str | None = None
     """Its system prompt. None asks for the facts, decisions, actions taken and open requests."""

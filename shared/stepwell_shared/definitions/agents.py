@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeGuard
@@ -17,6 +17,7 @@ from stepwell_shared.checks import (
     check_count,
     check_instance,
     check_name,
+    check_takes_a_context,
     check_text,
     checked_items,
     first_sentence,
@@ -29,10 +30,17 @@ from stepwell_shared.definitions.agent_options import (
     checked_guards,
     transfer_tool_name,
 )
+from stepwell_shared.definitions.context import ByRun
 from stepwell_shared.definitions.guards import Guard
 from stepwell_shared.definitions.hooks import Hooks
 from stepwell_shared.definitions.limits import Limits, StopCondition
-from stepwell_shared.definitions.models import Model, ModelAdapter
+from stepwell_shared.definitions.models import (
+    AgentModel,
+    Model,
+    ModelAdapter,
+    ModelChoice,
+    ModelFunction,
+)
 from stepwell_shared.definitions.parameters import Parameters
 from stepwell_shared.definitions.tools import RemoteTool, Tool
 from stepwell_shared.errors import StepwellError, invalid_config, suggest
@@ -60,10 +68,10 @@ class Agent(Generic[In, Out]):
     """What it does. A model that may delegate to it is told this."""
     version: str
     """Recorded in each run. A run goes on under whatever code is deployed."""
-    models: tuple[Model | ModelAdapter, ...]
+    models: tuple[AgentModel, ...]
     """The model, and then its fallbacks. A workflow has none."""
-    instructions: str | None
-    """The system prompt. None if it is in `instructions_file`."""
+    instructions: str | ByRun[str] | None
+    """The system prompt, or the function that writes it. None if it is in `instructions_file`."""
     instructions_file: Path | None
     """The file that a worker reads the instructions from. None if they were given as text."""
     input: Shape[In]
@@ -102,7 +110,7 @@ class Agent(Generic[In, Out]):
     """The file that defined it."""
     handoffs: tuple[str, ...] = ()
     """The names of the agents that it may hand its run over to."""
-    summarizer: Model | ModelAdapter | None = None
+    summarizer: AgentModel | None = None
     """The model that `Memory.compact` names. None if it names none."""
     workflow: WorkflowCode | None = None
     """Internal: the function that drives it. None if a model does."""
@@ -122,10 +130,10 @@ def define_agent(
     name: str = "",
     description: str = "",
     version: str = "1",
-    model: str | Model | ModelAdapter = "",
+    model: str | Model | ModelAdapter | ModelFunction = "",
     auth: str | None = None,
-    fallbacks: Iterable[Model | ModelAdapter] = (),
-    instructions: str | None = None,
+    fallbacks: Iterable[Model | ModelAdapter | ModelFunction] = (),
+    instructions: str | ByRun[str] | None = None,
     instructions_file: str | PathLike[str] | None = None,
     input: TypeForm[In] | type[In] = str,  # type: ignore[assignment]
     output: TypeForm[Out] | type[Out] = str,  # type: ignore[assignment]
@@ -152,10 +160,12 @@ def define_agent(
         name: What a submit or a delegate calls it. No two agents of a project may share one.
         description: What it does. A model that may delegate to it is told this.
         version: Recorded in each run. A run goes on under whatever code is deployed.
-        model: A model id, which needs `auth`. Or a `Model`, or an adapter of your own.
-        auth: The provider's alias, such as "openai". Only with a model id.
-        fallbacks: Models to try, in order, when one fails.
-        instructions: The system prompt. Give this or `instructions_file`.
+        model: A model id, which needs `auth`. Or a `Model`, or an adapter of your own. Or a
+            function of the `Context`, sync or async, that returns one of these before each call.
+        auth: The provider's alias, such as "openai". Only with a model id, or a function.
+        fallbacks: Models, or functions that return one, to try in order when one fails.
+        instructions: The system prompt, or a function of the `Context`, sync or async, that writes
+            it once for each run. Give this or `instructions_file`.
         instructions_file: A path, relative to the agent's file. A worker reads it as it starts.
         input: The input's type: any that Pydantic validates as JSON.
         output: The answer's type: any that Pydantic validates as JSON.
@@ -238,7 +248,9 @@ def _check_instructions(text: object, file: object) -> None:
     if (text is None) == (file is None):
         both = ", not both" if text is not None else ""
         raise StepwellError("INVALID_CONFIG", f"give instructions or instructions_file{both}.")
-    if file is None:
+    if callable(text):
+        check_takes_a_context("instructions", text)
+    elif file is None:
         check_text("instructions", text)
     elif not isinstance(file, PathLike):
         check_text("instructions_file", file)
@@ -273,31 +285,51 @@ def _output_schema(answer: Shape[Any], given: Mapping[str, Any] | None) -> dict[
         raise invalid_config("output_json_schema", str(problem)) from None
 
 
-def _models(model: Any, auth: str | None, fallbacks: object) -> tuple[Model | ModelAdapter, ...]:
+def _models(model: Any, auth: str | None, fallbacks: object) -> tuple[AgentModel, ...]:
     if isinstance(model, str):
         if not model or auth is None:
             raise invalid_config(
                 "model", 'give an id and a provider alias: model="gpt-6-luna", auth="openai".'
             )
         model = Model(model, auth=auth)
-    elif auth is not None:
+    elif auth is not None and not _is_a_function(model):
         raise invalid_config("auth", "it goes with a model id. Leave it out here.")
-    models = (model, *checked_items("fallbacks", fallbacks, object, "Model(...) or adapters"))
-    for index, one in enumerate(models):
-        if not isinstance(one, Model):
-            check_adapter("fallbacks" if index else "model", one)
-    return models
+    others = checked_items("fallbacks", fallbacks, object, "Model(...) or adapters")
+    first = checked_model("model", model, auth)
+    return (first, *(checked_model("fallbacks", one) for one in others))
 
 
-def _summarizer(memory: Memory | None, first: Model | ModelAdapter) -> Model | ModelAdapter | None:
+def _summarizer(memory: Memory | None, first: AgentModel) -> AgentModel | None:
     model = memory.compact.model if memory and memory.compact else None
-    if isinstance(model, str):
-        if not isinstance(first, Model):
-            raise invalid_config("Compact.model", "name its provider too: Model(id, auth=...).")
-        return Model(model, auth=first.auth)
-    if model is not None and not isinstance(model, Model):
-        check_adapter("Compact.model", model)
-    return model
+    if not isinstance(model, str):
+        return None if model is None else checked_model("Compact.model", model)
+    if isinstance(first, ModelChoice):
+        check_text("Compact.model", model)
+        return replace(first, other_id=model)
+    return beside(first, model)
+
+
+def beside(model: Model | ModelAdapter, id: str) -> Model:
+    """Return the summarizer that an id names: at the provider of `model`, and under its key."""
+    if not isinstance(model, Model):
+        raise invalid_config("Compact.model", "name its provider too: Model(id, auth=...).")
+    return Model(id, auth=model.auth, api_key=model.api_key)
+
+
+def _is_a_function(model: object) -> bool:
+    return callable(model) and not (hasattr(model, "generate") or inspect.isclass(model))
+
+
+def checked_model(option: str, model: Any, auth: str | None = None) -> AgentModel:
+    if _is_a_function(model):
+        check_takes_a_context(option, model)
+        if auth is not None:
+            check_name("auth", auth)
+        return ModelChoice(model, auth)
+    if not isinstance(model, Model):
+        check_adapter(option, model)
+    checked: Model | ModelAdapter = model
+    return checked
 
 
 def check_adapter(option: str, adapter: Any) -> None:
@@ -320,15 +352,19 @@ def check_tools(agent: Agent[Any, Any]) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise invalid_config("tools", f"{count} tools are named {name!r}. Rename or drop one.")
-    for model in agent.models:
-        if names and not isinstance(model, Model) and "tools" not in model.capabilities:
-            raise invalid_config(
-                "tools", f'model {model.id!r} lacks the capability "tools". Use one that has it.'
-            )
+    for model in agent.models if names else ():
+        check_calls_tools(model)
     for condition in agent.stop_when:
         if condition.kind == "tool" and condition.value not in names:
             wanted = str(condition.value)
             raise invalid_config("stop_when", f"no tool is {wanted!r}.{suggest(wanted, names)}")
+
+
+def check_calls_tools(model: AgentModel) -> None:
+    if not isinstance(model, Model | ModelChoice) and "tools" not in model.capabilities:
+        raise invalid_config(
+            "tools", f'model {model.id!r} lacks the capability "tools". Use one that has it.'
+        )
 
 
 def _check_stream(agent: Agent[Any, Any]) -> None:

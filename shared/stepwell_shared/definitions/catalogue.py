@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from stepwell_shared.definitions.tools import Effects
 
+CHOSEN_BY_RUN = "(chosen by run)"
+
 
 class ToolInfo(Struct, frozen=True):
     """One of an agent's tools, as the catalogue lists it."""
@@ -22,6 +24,12 @@ class ToolInfo(Struct, frozen=True):
     """The queue that its calls go to."""
     input_schema: dict[str, Any]
     """The JSON schema of a call's arguments."""
+    is_conditional: bool = False
+    """Whether an `available` predicate says which runs may use it."""
+    max_concurrency: int | None = None
+    """The most calls at once, over all workers. None is no limit."""
+    calls_per_minute: int | None = None
+    """The most calls in a sliding minute, over all workers. None is no limit."""
 
 
 class AgentInfo(Struct, frozen=True):
@@ -34,13 +42,13 @@ class AgentInfo(Struct, frozen=True):
     version: str
     """The version that its definition gives."""
     models: tuple[str, ...]
-    """The ids of its model and then its fallbacks."""
+    """The ids of its model and then its fallbacks. A function is "(chosen by run)"."""
     tools: tuple[ToolInfo, ...]
     """Its tools, those of MCP servers included."""
     delegates: tuple[str, ...]
     """The names of the agents that it may delegate to."""
     grants: tuple[str, ...]
-    """The permissions that its models, tools and delegating need."""
+    """The permissions that its models, tools and delegating need, as far as they are known."""
     input_schema: dict[str, Any]
     """The JSON schema of its input."""
     output_schema: dict[str, Any]

@@ -1,8 +1,9 @@
 """What a tool, guard or hook may know of the run that it serves."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.errors import invalid_config
@@ -38,6 +39,11 @@ class Context:
     def report_cost(self, micros: int) -> None:
         """Say what this call cost, in place of its ceiling. Several reports add up."""
         check_micros("report_cost", micros)
+
+
+T = TypeVar("T")
+# A setting that is worked out for each run, by a function that is sync or async.
+ByRun = Callable[[Context], T | Awaitable[T]]
 
 
 @dataclass(kw_only=True)

@@ -1,13 +1,16 @@
 """What an agent says about its model, and the protocol that a model adapter speaks."""
 
+import re
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
+from pydantic import SecretStr
 
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.checks import Options, check_name, check_seconds, check_text
+from stepwell_shared.definitions.context import ByRun
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.money import check_micros
 from stepwell_shared.records.messages import Message, Opaque, ToolCall
@@ -15,6 +18,7 @@ from stepwell_shared.records.usage import Usage
 from stepwell_shared.values import BadValue, plain
 
 DEFAULT_MODEL_TIMEOUT = 120.0
+_KEY = re.compile(r"[!-~]{1,8192}")
 
 Reason = Literal[
     "authentication", "rate limit", "unavailable", "timeout", "rejected", "refused", "invalid reply"
@@ -39,6 +43,8 @@ class Model(Options):
     """Seconds for one try, from connecting to the last byte."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Fields put into each request as given, such as `reasoning` or `output_config`."""
+    api_key: str | SecretStr | None = field(default=None, repr=False)
+    """Sent in place of the provider's key, and held as a `SecretStr`. None uses the provider's."""
 
     def __post_init__(self) -> None:
         place = f"model {self.id!r}"
@@ -53,6 +59,22 @@ class Model(Options):
             object.__setattr__(self, "settings", plain(dict(self.settings)))
         except BadValue as problem:
             raise invalid_config(f"{place}: settings", str(problem)) from None
+        if self.api_key is not None:
+            object.__setattr__(self, "api_key", _checked_key(f"{place}: api_key", self.api_key))
+
+
+def _checked_key(place: str, given: object) -> SecretStr:
+    key = given.get_secret_value() if isinstance(given, SecretStr) else given
+    # An empty key must not pass for None, which would have the project pay.
+    if not isinstance(key, str) or not _KEY.fullmatch(key := str.strip(key)):
+        raise invalid_config(place, "give the key as text: 1 to 8,192 ASCII characters, no spaces.")
+    return SecretStr(key)
+
+
+def key_of(model: object) -> str:
+    """Return the key that a model brings with it, or ""."""
+    key = model.api_key if isinstance(model, Model) else None
+    return key.get_secret_value() if isinstance(key, SecretStr) else ""
 
 
 class ToolSpec(Struct, frozen=True):
@@ -166,3 +188,21 @@ class ModelAdapter(Protocol):
 
     def generate(self, request: ModelRequest) -> ModelReply | Awaitable[ModelReply]:
         """Make one try, sync or async, or raise `ModelError`. Many threads call this at once."""
+
+
+ModelFunction = ByRun[Model | ModelAdapter | str]
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """A function that chooses a model for each run. An id that it returns is at `auth`.
+
+    With `other_id`, that model is called in place of the chosen one, at its provider and key.
+    """
+
+    function: ModelFunction
+    auth: str | None = None
+    other_id: str | None = None
+
+
+AgentModel = Model | ModelAdapter | ModelChoice

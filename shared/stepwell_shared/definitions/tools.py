@@ -23,8 +23,10 @@ from pydantic import BaseModel, PydanticUserError
 
 from stepwell_shared.checks import (
     check_choice,
+    check_count,
     check_name,
     check_seconds,
+    check_takes_a_context,
     checked_items,
     first_sentence,
     refuse_unknown_options,
@@ -37,7 +39,7 @@ from stepwell_shared.definitions.callables import (
     name_of,
     open_signature,
 )
-from stepwell_shared.definitions.context import Context, current_context, in_a_workflow
+from stepwell_shared.definitions.context import ByRun, Context, current_context, in_a_workflow
 from stepwell_shared.definitions.models import ToolSpec
 from stepwell_shared.definitions.parameters import Parameters, parameters_of
 from stepwell_shared.definitions.waits import Approvers, Wait
@@ -67,7 +69,7 @@ def _in_context(ctx: Context | None) -> Iterator[None]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Tool(Generic[P, R]):
-    """A tool. Calling it from plain code validates, and ignores approval and timeout."""
+    """A tool. Calling it from plain code only validates: no approval, timeout or limit holds."""
 
     name: str
     """What the model, permissions and approvals call it."""
@@ -93,6 +95,12 @@ class Tool(Generic[P, R]):
     """The queue that its calls go to. None is the default queue."""
     max_call_cost_micros: int
     """Reserved before each call, and charged unless the tool reports its cost. 0 is free."""
+    available: ByRun[bool] | None = None
+    """A predicate on the `Context`, which says whether a run may use it. None lets every run."""
+    max_concurrency: int | None = None
+    """The most calls at once, over all workers. None is no limit."""
+    calls_per_minute: int | None = None
+    """The most calls in a sliding minute, over all workers. None is no limit."""
     function: Callable[P, R] = field(repr=False)
     """The function as it was written, which validates nothing."""
     is_async: bool = field(repr=False)
@@ -234,6 +242,9 @@ def define_tool(
     version: str = "1",
     queue: str | None = None,
     max_call_cost_micros: int = 0,
+    available: ByRun[bool] | None = None,
+    max_concurrency: int | None = None,
+    calls_per_minute: int | None = None,
 ) -> Tool[P, R]: ...
 @overload
 def define_tool(
@@ -250,6 +261,9 @@ def define_tool(
     version: str = "1",
     queue: str | None = None,
     max_call_cost_micros: int = 0,
+    available: ByRun[bool] | None = None,
+    max_concurrency: int | None = None,
+    calls_per_minute: int | None = None,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def define_tool(function: Any = None, /, **options: Any) -> Any:
     """Make a tool of a function, as a bare decorator or with options.
@@ -276,6 +290,10 @@ def define_tool(function: Any = None, /, **options: Any) -> Any:
         queue: Sends calls to the workers whose `--queues` has this name. None is "stepwell".
         max_call_cost_micros: Reserved before each call, and charged in full unless the tool calls
             `ctx.report_cost`. 0 is free.
+        available: A predicate on the `Context`, sync or async. Where it is false or fails, the
+            run's model is not offered the tool, and a call is refused.
+        max_concurrency: The most calls at once, over all workers. Others wait, and hold no worker.
+        calls_per_minute: The most calls in a sliding minute, over all workers, retries included.
     """
     if function is None:
         return lambda decorated: define_tool(decorated, **options)
@@ -307,6 +325,9 @@ def _build(
     version: str = "1",
     queue: str | None = None,
     max_call_cost_micros: int = 0,
+    available: ByRun[bool] | None = None,
+    max_concurrency: int | None = None,
+    calls_per_minute: int | None = None,
 ) -> Tool[..., Any]:
     place = f"tool {name!r}"
     check_name(f"{place}: name", name)
@@ -332,6 +353,12 @@ def _build(
     check_micros(f"{place}: max_call_cost_micros", max_call_cost_micros)
     if queue is not None:
         check_name(f"{place}: queue", queue)
+    if available is not None:
+        check_takes_a_context(f"{place}: available", available)
+    if max_concurrency is not None:
+        check_count(f"{place}: max_concurrency", max_concurrency, 1)
+    if calls_per_minute is not None:
+        check_count(f"{place}: calls_per_minute", calls_per_minute, 1)
     first = first_to_run(function)
     if inspect.isgeneratorfunction(first) or inspect.isasyncgenfunction(first):
         raise invalid_config(place, _RETURN_NOT_YIELD)
@@ -359,6 +386,9 @@ def _build(
         isolation=isolation,
         queue=queue,
         max_call_cost_micros=max_call_cost_micros,
+        available=available,
+        max_concurrency=max_concurrency,
+        calls_per_minute=calls_per_minute,
         function=function,
         is_async=inspect.iscoroutinefunction(first),
         parameters=parameters,

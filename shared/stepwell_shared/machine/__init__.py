@@ -56,6 +56,8 @@ def _record(draft: Draft, fact: f.Fact) -> None:
             agent_loop.open_run(draft, fact)
         case f.HandedOver():
             agent_loop.change_rules(draft, fact.rules)
+        case f.Instructed():
+            agent_loop.keep_instructions(draft, fact)
         case f.Steered():
             agent_loop.keep_steering(draft, fact)
         case f.SteeringVetted():

@@ -24,6 +24,7 @@ Kept = Literal[
     "votes",
     "steering",
     "summary",
+    "instructions",
 ]
 
 

@@ -41,6 +41,13 @@ class HandedOver(Struct, frozen=True):
     rules: Rules
 
 
+class Instructed(Struct, frozen=True):
+    """What an agent's function wrote as its instructions, which stand for the rest of the run."""
+
+    agent: str
+    text: str
+
+
 class Steered(Struct, frozen=True):
     """A user's message for the next model call. No guard has seen it yet.
 
@@ -430,6 +437,7 @@ Fact = (
     Signal
     | Opened
     | HandedOver
+    | Instructed
     | Steered
     | SteeringVetted
     | SummaryDue

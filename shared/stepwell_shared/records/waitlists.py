@@ -19,9 +19,14 @@ class SpentBudget(Struct, frozen=True):
 
 
 class RateLimit(Struct, frozen=True):
-    """How many calls a provider takes, at once and in a minute."""
+    """How many calls a provider or a tool takes, at once and in a minute.
 
-    provider: str
+    The calls under a model's own key are counted apart, by a digest of that key.
+    """
+
+    name: str
+    key_digest: str = ""
+    is_a_tool: bool = False
 
 
 class Breaker(Struct, frozen=True):
@@ -29,6 +34,7 @@ class Breaker(Struct, frozen=True):
 
     provider: str
     model: str
+    key_digest: str = ""
 
 
 Waitlist = Account | SpentBudget | RateLimit | Breaker

@@ -15,7 +15,7 @@ from stepwell.cli.options import json_option
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import publish_agents
 from stepwell_broker.registry.fleet import live_workers
-from stepwell_shared.definitions.catalogue import AgentInfo
+from stepwell_shared.definitions.catalogue import CHOSEN_BY_RUN, AgentInfo, ToolInfo
 from stepwell_shared.settings import Settings, load_settings
 
 _published_option = click.option(
@@ -62,7 +62,7 @@ def show_agent(name: str, published: bool, as_json: bool) -> None:
         "models": ", ".join(one.models),
         "input": sketch(one.input_schema),
         "output": sketch(one.output_schema),
-        "tools": ", ".join(f"{tool.name} ({tool.effects or 'undeclared'})" for tool in one.tools),
+        "tools": ", ".join(map(_tool, one.tools)),
         "delegates": ", ".join(one.delegates),
         "limits": ", ".join(f"{limit}={value}" for limit, value in one.limits.items()),
         "grants": ", ".join(one.grants),
@@ -70,6 +70,16 @@ def show_agent(name: str, published: bool, as_json: bool) -> None:
     for label, fact in facts.items():
         if fact:
             show(field(label, fact))
+
+
+def _tool(tool: ToolInfo) -> str:
+    notes = [
+        tool.effects or "undeclared",
+        tool.is_conditional and "for some runs",
+        tool.max_concurrency and f"{tool.max_concurrency:,} at once",
+        tool.calls_per_minute and f"{tool.calls_per_minute:,} a minute",
+    ]
+    return f"{tool.name} ({', '.join(str(one) for one in notes if one)})"
 
 
 def _agents(published: bool) -> list[AgentInfo]:
@@ -114,6 +124,8 @@ def _show_grants(agents: list[AgentInfo]) -> None:
     show("permissions = [")
     for one in agents:
         show((f"    # {one.name}", "dim"))
+        if CHOSEN_BY_RUN in one.models:
+            show(('    # Add "model:<alias>" for each provider that its function chooses.', "dim"))
         for grant in one.grants:
             show(f"    {json.dumps(grant, ensure_ascii=False)},")
     show("]")

@@ -25,7 +25,7 @@ from stepwell_shared.settings import (
     read_env_file,
 )
 from stepwell_workers.project.discovery import find_agents
-from stepwell_workers.project.loading import LoadedAgent, check_delegates
+from stepwell_workers.project.loading import LoadedAgent, check_delegates, check_tool_limits
 
 LONG_WAIT_SECONDS = 60
 
@@ -85,6 +85,8 @@ def _agents(settings: Settings, loaded: list[AgentInfo]) -> Iterator[Finding]:
         info = served.info
         loaded.append(info)
         how = "as a workflow" if info.is_workflow else "with the keys and prices that it needs"
+        if None in served.backends:
+            how = "and each run checks the key and price of the model that is chosen for it"
         yield Finding("ok", "agents", f"{info.name} loads, {how}.")
         for outage in served.outages:
             yield Finding("problem", "agents", f"agent {info.name!r}: {outage}")
@@ -93,9 +95,13 @@ def _agents(settings: Settings, loaded: list[AgentInfo]) -> Iterator[Finding]:
             problem = f"{info.name} is denied {', '.join(denied)}."
             cure = settings.reword(f"Add to permissions in {PROJECT_FILE}.")
             yield Finding("warning", "agents", problem, cure)
-        is_paid = any(one.provider and not one.provider.free for one in served.backends)
+        is_paid = any(one and one.provider and not one.provider.free for one in served.backends)
         if "max_cost_micros" not in info.limits:
             uncapped[info.name] = info, is_paid
+    try:
+        check_tool_limits(loaded)
+    except StepwellError as error:
+        yield Finding("problem", "agents", error.message)
     for name in uncapped:
         if name not in delegates and (payer := _first_paid(name, uncapped)):
             has = "has" if payer == name else f"delegates to {payer}, which has"

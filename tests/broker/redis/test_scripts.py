@@ -66,6 +66,8 @@ def test_a_waitlist_is_found_again_from_its_key_whatever_its_name():
     name = "a:b %3A waiting"
     waitlists = [Account("budget", name), Account("run", RUN), RateLimit(name), Breaker(name, name)]
     waitlists += [SpentBudget(name), SpentBudget("spent"), Account("budget", "spent")]
+    waitlists += [RateLimit(name, "0f"), Breaker(name, name, "0f"), RateLimit("tool=a@b")]
+    waitlists += [RateLimit("a/b", is_a_tool=True)]
     assert {type(one) for one in waitlists} == set(get_args(Waitlist))
     assert [KEYS.waitlist_at(KEYS.waitlist(one)) for one in waitlists] == waitlists
 

@@ -57,7 +57,7 @@ def test_a_bad_definition_is_refused_with_its_cure(function, options, words):
 TYPED = """
 from typing import assert_type
 from pydantic import BaseModel
-from stepwell import Client, Context, Flow, Wait, define_agent, define_tool, define_workflow
+from stepwell import Client, Context, Flow, Model, Wait, define_agent, define_tool, define_workflow
 
 class Invoice(BaseModel):
     cents: int
@@ -85,6 +85,14 @@ async def settle(invoice: Invoice, flow: Flow) -> int:
     return rows
 
 assert_type(Client().submit(settle, Invoice(cents=1)).resume().result().output, int | None)
+
+async def choose(ctx: Context) -> Model: return Model("m", auth="a", api_key=ctx.tenant)
+async def write(ctx: Context) -> str: return ""
+define_agent(model=choose, instructions=write, fallbacks=[choose, Model("m", auth="a")])
+define_agent(model=lambda ctx: "m", auth="a", instructions=lambda ctx: f"{ctx.tenant}")
+define_tool(available=lambda ctx: ctx.tags["plan"] == "pro", max_concurrency=1)
+define_agent(instructions=choose)  # wrong
+define_agent(instructions=lambda ctx: ctx.tennant)  # wrong
 """
 
 

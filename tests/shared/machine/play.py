@@ -170,7 +170,7 @@ class Play:
             waitlists = {
                 "model": [RateLimit("p"), SpentBudget("b")],
                 "summary": [SpentBudget("b")],
-                "tool": [SpentBudget("b")],
+                "tool": [RateLimit("t", is_a_tool=True), SpentBudget("b")],
             }
             waitlist = self.random.choice([None, *waitlists.get(step.kind, ())])
             wait = f.Deferred(name, 0 if waitlist else 1, waitlist)
@@ -191,6 +191,7 @@ class Play:
             return [f.Opened(rules), f.InputAccepted("hi"), *self._flow(run, name, step)]
         if not step.started:
             opening = [] if run.has_input else [f.Opened(self._rules(run)), f.InputAccepted("hi")]
+            opening += [f.Instructed(run.current_agent, "Help.")] * (not run.has_input)
             opening += [f.FilesRefused(("file",))] * bool(run.steering)
             if run.rules and run.rules.agent != run.agent:
                 opening.append(f.HandedOver(replace(run.rules, agent=run.agent)))

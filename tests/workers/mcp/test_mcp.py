@@ -213,3 +213,9 @@ def test_a_bad_definition_is_refused_at_once_without_its_secret(options, words):
 def test_effects_must_be_declared():
     with pytest.raises(StepwellError, match=r"effects.*The server is not asked"):
         McpServer(command=["a"]).tool("refund")
+
+
+def test_a_server_s_tool_keeps_its_predicate_and_its_limits(http):
+    options = {"available": lambda ctx: False, "max_concurrency": 2, "calls_per_minute": 9}
+    tool = http.tool("refund", effects="write", **options).load()
+    assert {name: getattr(tool, name) for name in options} == options

@@ -1,5 +1,7 @@
 """One way to call and to price a model, whether a provider's or a user's adapter."""
 
+import copy
+import hashlib
 import inspect
 import logging
 from collections.abc import Callable, Collection, Sequence
@@ -11,14 +13,17 @@ from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.checks import check_choice, check_seconds
 from stepwell_shared.definitions.models import (
     DEFAULT_MODEL_TIMEOUT,
+    AgentModel,
     Model,
     ModelAdapter,
+    ModelChoice,
     ModelError,
     ModelReply,
     ModelRequest,
     OnText,
     Reason,
     ToolSpec,
+    key_of,
 )
 from stepwell_shared.errors import StepwellError, invalid_config, suggest
 from stepwell_shared.machine.facts import Bill
@@ -43,10 +48,14 @@ _UNFIT = (TypeError, ValueError, RecursionError, msgspec.MsgspecError, StepwellE
 
 
 class Backend(Protocol):
-    """`alias` is what the permission `model:` names. An adapter has no `provider`."""
+    """`alias` is what the permission `model:` names. An adapter has no `provider`.
+
+    `key_digest` stands for the model's own `api_key`, if it has one, and may be stored.
+    """
 
     id: str
     alias: str
+    key_digest: str
     provider: Provider | None
     file_kinds: Collection[str]
 
@@ -67,8 +76,19 @@ class Backend(Protocol):
         """What to do about a failure."""
 
 
-def alias_of(model: Model | ModelAdapter) -> str:
-    return model.auth if isinstance(model, Model) else model.id
+def alias_of(model: AgentModel) -> str | None:
+    """Return None if only a run can tell."""
+    return model.auth if isinstance(model, Model | ModelChoice) else model.id
+
+
+def provider_of(alias: str, settings: Settings) -> Provider:
+    if alias not in settings.providers:
+        raise invalid_config(
+            "auth",
+            f"there is no provider {alias!r}.{suggest(alias, settings.providers)} "
+            f"Add [providers.{alias}] to {PROJECT_FILE}.",
+        )
+    return settings.providers[alias]
 
 
 def open_backend(
@@ -77,29 +97,37 @@ def open_backend(
     tools: Sequence[ToolSpec],
     output_schema: dict[str, Any] | None,
     max_output_tokens: int | None = None,
+    short_lived: bool = False,
 ) -> Backend:
     if not isinstance(model, Model):
         return _Adapter(model)
-    if model.auth not in settings.providers:
-        raise invalid_config(
-            "auth",
-            f"there is no provider {model.auth!r}.{suggest(model.auth, settings.providers)} "
-            f"Add [providers.{model.auth}] to {PROJECT_FILE}.",
-        )
-    backend = _Hosted(model, settings)
+    backend = _Hosted(model, settings, short_lived)
     backend.http.check(tools, output_schema, max_output_tokens)
     return backend
 
 
+def with_key(backend: Backend, key: str) -> Backend:
+    """Return the backend of the same `Model` with another `api_key`, at next to no cost."""
+    assert isinstance(backend, _Hosted)
+    other = copy.copy(backend)
+    other.http, other.key_digest = backend.http.with_key(key), _digest_of(key)
+    return other
+
+
+def _digest_of(key: str) -> str:
+    # With a label, so that it matches no hash of the key that is kept elsewhere.
+    return hashlib.sha256(f"stepwell rate limit {key}".encode()).hexdigest()[:24] if key else ""
+
+
 class _Hosted:
-    def __init__(self, model: Model, settings: Settings) -> None:
-        self.id, self.alias = model.id, model.auth
-        provider = settings.providers[model.auth]
+    def __init__(self, model: Model, settings: Settings, short_lived: bool) -> None:
+        self.id, self.alias, self.key_digest = model.id, model.auth, _digest_of(key_of(model))
+        provider = provider_of(model.auth, settings)
         self._table = settings.reword(f"[providers.{self.alias}]")
         self.provider: Provider | None = provider
         self._model = model
         self.file_kinds: Collection[str] = provider.file_kinds
-        self.http = connect(model, provider)
+        self.http = connect(model, provider, short_lived)
         self._pricing = pricing(model, provider)
         self._ceiling = model.max_call_cost_micros
         if self._pricing and self._ceiling == 0:
@@ -140,7 +168,8 @@ class _Hosted:
                 "closed to your account. Name one from the provider's list."
             )
         if names_an_empty_account(error):
-            return f"Add credit to your account at {self.alias!r}, or add a fallback."
+            whose = "the account of its api_key" if self.key_digest else "your account"
+            return f"Add credit to {whose} at {self.alias!r}, or add a fallback."
         if error.message.startswith("HTTP 404"):
             return f"Check the model's id, and api and base_url in {table}."
         assert self.provider
@@ -158,12 +187,15 @@ class _Hosted:
             "refused": "Change the input or the instructions, or add a fallback.",
             "invalid reply": f"Check api and base_url in {table}, or add a fallback.",
         }
+        if self.key_digest:
+            cures["authentication"] = "Check the api_key that this run's Model was given."
         return cures[error.reason]
 
 
 class _Adapter:
     def __init__(self, adapter: ModelAdapter) -> None:
         self.id = self.alias = adapter.id
+        self.key_digest = ""
         self.provider: Provider | None = None
         self._adapter = adapter
         self.file_kinds = adapter.capabilities

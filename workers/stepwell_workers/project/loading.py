@@ -1,31 +1,45 @@
 """A project's agents, made ready to serve: whatever can be wrong with one shows here, at load."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from stepwell_shared.definitions.agent_options import transfer_tool_name
-from stepwell_shared.definitions.agents import Agent
-from stepwell_shared.definitions.catalogue import AgentInfo, ToolInfo
+from stepwell_shared.definitions.agents import Agent, check_calls_tools
+from stepwell_shared.definitions.catalogue import CHOSEN_BY_RUN, AgentInfo, ToolInfo
 from stepwell_shared.definitions.limits import Bounds, lowest, set_in
-from stepwell_shared.definitions.models import ToolSpec
+from stepwell_shared.definitions.models import (
+    AgentModel,
+    Model,
+    ModelAdapter,
+    ModelChoice,
+    ToolSpec,
+)
 from stepwell_shared.definitions.tools import RemoteTool, Tool
 from stepwell_shared.errors import StepwellError, invalid_config, suggest
 from stepwell_shared.settings import AGENTS_FOLDER, DEFAULT_QUEUE, Settings, read_env_file
-from stepwell_workers.models.backends import Backend, alias_of, open_backend
+from stepwell_workers.models.backends import Backend, alias_of, open_backend, provider_of
 from stepwell_workers.project.delegates import DelegateTool
 from stepwell_workers.project.discovery import find_agents
 from stepwell_workers.project.input_schemas import published_schema
+from stepwell_workers.project.offers import ChosenModels, Offered, Ready
 from stepwell_workers.project.remote_tools import LoadedTools, in_words
 
 log = logging.getLogger(__name__)
 
 AnyAgent = Agent[Any, Any]
+T = TypeVar("T")
+
+_NO_TOOLS = Offered(())
 
 
 class LoadedAgent:
-    """An agent with its instructions read, its tools loaded and its models checked."""
+    """An agent with its instructions read, its tools loaded and its models checked.
+
+    Where a function chooses the model, the backend is None, and `ready` opens the chosen one.
+    """
 
     def __init__(
         self, agent: AnyAgent, settings: Settings, known: Mapping[str, AnyAgent] | None = None
@@ -44,8 +58,8 @@ class LoadedAgent:
                 transfer_tool_name(name): known[name] for name in agent.handoffs if known
             }
             self.backends = self._offer_tools()
-            summarizer = agent.summarizer
-            self.summarizer = open_backend(summarizer, settings, (), None) if summarizer else None
+            self.summarizer = self._open_fixed(agent.summarizer, (), None, None)
+            self._summarizers = ChosenModels(self._open_summarizer)
         except StepwellError as error:
             problem = settings.reword(error.message)
             raise StepwellError(error.code, f"agent {agent.name!r}: {problem}") from None
@@ -53,43 +67,87 @@ class LoadedAgent:
 
     @property
     def specs(self) -> Sequence[ToolSpec]:
+        return self.offered.specs
+
+    @property
+    def offered(self) -> Offered:
         """The tools as the model is told of them, once the servers that were down are asked."""
         self._loaded.retry(self._offer_tools)
-        return self._specs
+        return self._offered
 
     @property
     def outages(self) -> list[str]:
         """Why each server that has not answered yet did not."""
         return list(dict.fromkeys(self._loaded.outages.values()))
 
-    def _offer_tools(self) -> list[Backend]:
+    def ready(self, model: Model | ModelAdapter, is_for_a_summary: bool) -> Ready:
+        """Check a model that a function has chosen, as the agent's own are checked at load."""
+        offered = _NO_TOOLS if is_for_a_summary else self.offered
+        if isinstance(model, Model):
+            return (self._summarizers if is_for_a_summary else self._chosen).ready(model)
+        if offered.specs:
+            check_calls_tools(model)
+        return Ready(open_backend(model, self._settings, (), None), offered)
+
+    def _offer_tools(self) -> list[Backend | None]:
         specs: Sequence[ToolSpec] = (
             *(tool.spec for tool in self.tools.values()),
             *(delegate_tool.spec for delegate_tool in self.delegate_tools.values()),
             *(_transfer_spec(name, other) for name, other in self.handoffs.items()),
         )
+        backends, self._offered = self._fitted(specs, self._open)
+        self._chosen = ChosenModels(partial(self._open_chosen, specs))
+        return backends
+
+    def _fitted(
+        self, specs: Sequence[ToolSpec], open: Callable[[Sequence[ToolSpec]], T]
+    ) -> tuple[T, Offered]:
+        def taken(spec: ToolSpec) -> ToolSpec:
+            try:
+                open([spec])
+            except StepwellError:
+                return in_words(spec)
+            return spec
+
         try:
-            backends = self._open(specs)
+            return open(specs), Offered(specs)
         except StepwellError:
             # A server's schema is not the user's to mend.
             remote = {tool.name for tool in self.agent.tools if isinstance(tool, RemoteTool)}
-            specs = tuple(self._taken(spec) if spec.name in remote else spec for spec in specs)
-            backends = self._open(specs)
-        self._specs = specs
-        return backends
+            specs = tuple(taken(spec) if spec.name in remote else spec for spec in specs)
+            return open(specs), Offered(specs)
 
-    def _taken(self, spec: ToolSpec) -> ToolSpec:
-        try:
-            self._open([spec])
-        except StepwellError:
-            return in_words(spec)
-        return spec
+    @property
+    def _output_cap(self) -> int:
+        limits = lowest(set_in(self._settings.limits), set_in(self.agent.limits))
+        return Bounds(**limits).max_output_tokens
 
-    def _open(self, specs: Sequence[ToolSpec]) -> list[Backend]:
-        agent, settings = self.agent, self._settings
-        output = agent.output_json_schema
-        cap = Bounds(**lowest(set_in(settings.limits), set_in(agent.limits))).max_output_tokens
-        return [open_backend(model, settings, specs, output, cap) for model in agent.models]
+    def _open(self, specs: Sequence[ToolSpec]) -> list[Backend | None]:
+        output, cap = self.agent.output_json_schema, self._output_cap
+        return [self._open_fixed(model, specs, output, cap) for model in self.agent.models]
+
+    def _open_fixed(
+        self,
+        model: AgentModel | None,
+        specs: Sequence[ToolSpec],
+        output: dict[str, Any] | None,
+        cap: int | None,
+    ) -> Backend | None:
+        if not isinstance(model, ModelChoice | None):
+            return open_backend(model, self._settings, specs, output, cap)
+        if model and model.auth:
+            provider_of(model.auth, self._settings)
+        return None
+
+    def _open_chosen(self, specs: Sequence[ToolSpec], model: Model) -> Ready:
+        def open(specs: Sequence[ToolSpec]) -> Backend:
+            output, cap = self.agent.output_json_schema, self._output_cap
+            return open_backend(model, self._settings, specs, output, cap, short_lived=True)
+
+        return Ready(*self._fitted(specs, open))
+
+    def _open_summarizer(self, model: Model) -> Ready:
+        return Ready(open_backend(model, self._settings, (), None, short_lived=True), _NO_TOOLS)
 
 
 def _transfer_spec(name: str, agent: AnyAgent) -> ToolSpec:
@@ -131,9 +189,25 @@ def assemble(
     check_delegates(agents)
     known = {agent.name: agent for agent in agents}
     loaded = {agent.name: LoadedAgent(agent, settings, known) for agent in agents}
+    check_tool_limits(one.info for one in loaded.values())
     outages = dict.fromkeys(outage for one in loaded.values() for outage in one.outages)
     meanwhile = "Calls of its tools fail until it answers."
     return Project(loaded, [*warnings, *(f"{outage} {meanwhile}" for outage in outages)])
+
+
+def check_tool_limits(agents: Iterable[AgentInfo]) -> None:
+    """Calls are counted by the tool's name, whichever agent makes them."""
+    seen: dict[str, tuple[str, object]] = {}
+    for agent in agents:
+        for tool in agent.tools:
+            if any(limits := (tool.max_concurrency, tool.calls_per_minute)):
+                first, its_limits = seen.setdefault(tool.name, (agent.name, limits))
+                if limits != its_limits:
+                    raise invalid_config(
+                        f"tool {tool.name!r}",
+                        f"agents {first!r} and {agent.name!r} give it different limits, and its "
+                        "calls are counted together. Give both the same, or rename one.",
+                    )
 
 
 def check_delegates(agents: Iterable[AnyAgent]) -> None:
@@ -164,8 +238,9 @@ def describe(
 ) -> AgentInfo:
     """Return an agent's entry in the catalogue. This needs no provider key."""
     tools = list(LoadedTools(agent).by_name.values() if tools is None else tools)
+    aliases = [alias_of(model) for model in (*agent.models, agent.summarizer) if model]
     grants = [
-        *(f"model:{alias_of(model)}" for model in (*agent.models, agent.summarizer) if model),
+        *(f"model:{alias}" for alias in aliases if alias),
         *(grant for tool in tools for grant in tool.grants),
         *(f"agent:{one.name}" for one in agent.agents),
         *(f"agent:{name}" for name in agent.handoffs),
@@ -174,7 +249,9 @@ def describe(
         name=agent.name,
         description=agent.description,
         version=agent.version,
-        models=tuple(model.id for model in agent.models),
+        models=tuple(
+            CHOSEN_BY_RUN if isinstance(one, ModelChoice) else one.id for one in agent.models
+        ),
         tools=tuple(
             ToolInfo(
                 tool.name,
@@ -183,6 +260,9 @@ def describe(
                 tool.effects,
                 tool.queue or DEFAULT_QUEUE,
                 tool.parameters.input.schema,
+                tool.available is not None,
+                tool.max_concurrency,
+                tool.calls_per_minute,
             )
             for tool in tools
         ),
@@ -203,7 +283,7 @@ def describe(
 
 def _read_instructions(agent: AnyAgent) -> str:
     if (file := agent.instructions_file) is None:
-        return agent.instructions or ""
+        return agent.instructions if isinstance(agent.instructions, str) else ""
     try:
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

@@ -7,6 +7,7 @@ One pool shared by hundreds of threads is rescanned at every request. So each co
 of one, and idle ones wait on a stack.
 """
 
+import copy
 import socket
 import ssl
 import threading
@@ -134,18 +135,30 @@ class Connection(httpcore2.NetworkBackend, httpcore2.NetworkStream):
 
 
 class Endpoint:
-    """One server that takes POSTs, from any number of threads."""
+    """One server that takes POSTs, from any number of threads.
 
-    def __init__(self, url: httpx2.URL, headers: Mapping[str, str], timeout: float) -> None:
+    Endpoints that are `short_lived` share each server's idle connections, and so leave none behind.
+    """
+
+    def __init__(
+        self, url: httpx2.URL, headers: Mapping[str, str], timeout: float, short_lived: bool = False
+    ) -> None:
         self._host = url.netloc.decode()
-        self._headers = [
-            (name.encode(), value.encode())
-            for name, value in {"host": self._host, **headers}.items()
-        ]
+        self._headers = self._encoded(headers)
         self._timeout = timeout
         self._tls = _tls() if url.scheme == "https" else None
         self._proxy = _proxy_for(url)
-        self._idle: deque[Connection] = deque()
+        self._idle = _idle_at(url.scheme, self._host) if short_lived else deque[Connection]()
+
+    def with_headers(self, headers: Mapping[str, str]) -> "Endpoint":
+        """Return one that sends these headers instead, over the same connections."""
+        other = copy.copy(self)
+        other._headers = self._encoded(headers)
+        return other
+
+    def _encoded(self, headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+        named = {"host": self._host, **headers}
+        return [(name.encode(), value.encode()) for name, value in named.items()]
 
     @contextmanager
     def post(
@@ -204,6 +217,11 @@ class Endpoint:
         with suppress(IndexError):
             while now - self._idle[0].idle_since > IDLE_SECONDS:
                 self._idle.popleft().pool.close()
+
+
+@cache
+def _idle_at(scheme: str, host: str) -> deque[Connection]:
+    return deque()
 
 
 @cache

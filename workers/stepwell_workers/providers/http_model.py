@@ -1,5 +1,6 @@
 """One call to a model over HTTP, from Stepwell's request to Stepwell's reply."""
 
+import copy
 import os
 import re
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from stepwell_shared.definitions.models import (
     ModelRequest,
     OnText,
     ToolSpec,
+    key_of,
 )
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.records.messages import ToolCall
@@ -53,19 +55,29 @@ _MAX_NAME = 256
 class HttpModel:
     """A model at a provider. Any number of threads may call it at once."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, short_lived: bool = False) -> None:
         model, provider = api.model, api.provider
         self._api = api
-        self._key = _read_key(model, provider)
+        self._key = key_of(model) or _read_key(model, provider)
         self._cloud = None
         if provider.cloud and not self._key:
             self._cloud = CloudCredentials(model.auth, provider)
-        given = {name.lower(): value for name, value in provider.headers.items()}
         self._url, self._stream_url = api.url, api.stream_url
-        headers = _HEADERS | api.headers(self._key) | given
-        self._endpoint = Endpoint(self._url, headers, model.timeout)
+        self._endpoint = Endpoint(self._url, self._headers(), model.timeout, short_lived)
         self._reasoning = Reasoning(api)
         self._offers: dict[tuple[int, int], Offer] = {}
+
+    def with_key(self, key: str) -> "HttpModel":
+        """Return the same model under another `api_key`. The two share all else."""
+        other = copy.copy(self)
+        other._key = key
+        other._endpoint = self._endpoint.with_headers(other._headers())
+        return other
+
+    def _headers(self) -> dict[str, str]:
+        api = self._api
+        given = {name.lower(): value for name, value in api.provider.headers.items()}
+        return _HEADERS | api.headers(self._key) | given
 
     def check(
         self,
@@ -200,11 +212,11 @@ class HttpModel:
         )
 
 
-def connect(model: Model, provider: Provider) -> HttpModel:
+def connect(model: Model, provider: Provider, short_lived: bool = False) -> HttpModel:
     """Check a model's settings and key. No connection is opened until the first call."""
     api = _APIS[provider.api](model, provider)
     check_settings(api)
-    return HttpModel(api)
+    return HttpModel(api, short_lived)
 
 
 def _read_key(model: Model, provider: Provider) -> str:

@@ -55,6 +55,8 @@ class Work:
         # The session is the submitted agent's, whoever answers in it.
         self.memory = self.submitted.agent.memory
         self._facts: list[Fact] = []
+        # By its id, what an `available` predicate has said in this step, or why it failed.
+        self.verdicts: dict[int, bool | str] = {}
         self.files = OwnedFiles(lease.store, self.spec.root_id)
 
     def hand_to(self, loaded: LoadedAgent, rules: Rules) -> None:

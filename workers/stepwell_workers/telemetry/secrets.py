@@ -65,6 +65,11 @@ def hide_headers(headers: Mapping[str, str]) -> None:
     _of_this_step.set(hidden)
 
 
+def hide_key(key: str, headers: Mapping[str, str]) -> None:
+    """Have a model's own key scrubbed as a run's headers are, and kept no longer than they."""
+    hide_headers({**headers, "a model's key": key})
+
+
 def scrub(text: str) -> str:
     """Blank out the process's secrets, and the headers of the step under way."""
     hidden = _of_this_step.get()

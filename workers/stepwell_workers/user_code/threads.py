@@ -62,6 +62,8 @@ class BackgroundCall:
         self._lock = threading.Lock()
         self._ended: tuple[Any, BaseException | None] | None = None
         self._started = self._given_up = self._cancelled = False
+        self._is_running = False
+        self._on_stop: Callable[[], object] | None = None
         self._task: Future[None] | None = None
         self._row_on_loop = NO_ROW
         self._stalled_before = (
@@ -109,6 +111,20 @@ class BackgroundCall:
         if self._task:
             self._task.cancel()
 
+    def when_over(self, callback: Callable[[], object]) -> None:
+        """After `wait`, call back once none of the function runs: now, or later on a thread."""
+        with self._lock:
+            if self._is_running:
+                self._on_stop = callback
+                return
+        callback()
+
+    def _stop(self) -> None:
+        with self._lock:
+            self._is_running, callback, self._on_stop = False, self._on_stop, None
+        if callback:
+            on_a_thread(callback)
+
     def _is_woken_within(self, seconds: float) -> bool:
         try:
             self._wakeups.get(timeout=max(0, seconds))
@@ -134,7 +150,7 @@ class BackgroundCall:
             if self._given_up:
                 return False
             if self._started or (time.monotonic() < self._deadline and self._may_start()):
-                self._started = True
+                self._started = self._is_running = True
                 return True
         self._end(None, NeverStarted())
         return False
@@ -155,6 +171,8 @@ class BackgroundCall:
         scoreboard.current.remove(row)
         if inspect.isawaitable(result):
             self._started = not self._is_repeatable
+            # If `wait` gives up before the loop gets to it, the rest never runs.
+            self._stop()
             self._hand_to_the_loop(lambda: result)
             if inspect.iscoroutine(result) and self._task:
                 self._task.add_done_callback(lambda task: _close_if_unstarted(result))
@@ -182,6 +200,7 @@ class BackgroundCall:
         self._end(result, error)
 
     def _end(self, result: Any, error: BaseException | None) -> None:
+        self._stop()
         with self._lock:
             self._ended = (result, error)
             late = self._given_up

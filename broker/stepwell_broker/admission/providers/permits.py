@@ -1,13 +1,14 @@
-"""Leave to make one call to a model, under its provider's rate limit and its breaker."""
+"""Leave to make one call under a rate limit: a tool's, or a provider's with a model's breaker."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_shared.records.usage import Usage
-from stepwell_shared.records.waitlists import Breaker
+from stepwell_shared.records.waitlists import Breaker, RateLimit
 from stepwell_shared.settings import Provider
 
 FAILURES_THAT_OPEN = 3
@@ -69,20 +70,38 @@ class CountFailure(Write, frozen=True, tag="count_failure"):
     cooldown: int
 
 
+class ToolLimits(NamedTuple):
+    """A tool's limits, under the names that a provider's have."""
+
+    max_concurrency: int | None
+    requests_per_minute: int | None
+    tokens_per_minute: None = None
+
+
 class Permit:
     """It is taken in the commit that starts the call: together with the money, or not at all.
 
     The step's lease puts `checks` and `start_writes` in that commit, and `end_writes` in its last.
+    A model is named by its breaker. A tool has none.
     """
 
     def __init__(
-        self, store: Store, step_id: str, token: str, model: Breaker, provider: Provider
+        self,
+        store: Store,
+        step_id: str,
+        token: str,
+        callee: Breaker | RateLimit,
+        limits: Provider | ToolLimits,
     ) -> None:
         self._store, self._step_id, self._name = store, step_id, f"{step_id} {token}"
-        self._rate_limit = store.keys.rate_limit(model.provider)
-        self._breaker = store.keys.waitlist(model)
-        self._limits = (provider.max_concurrency or 0, provider.requests_per_minute or 0)
-        self._token_limit = provider.tokens_per_minute or 0
+        self._breaker = ""
+        if isinstance(callee, Breaker):
+            self._breaker = store.keys.waitlist(callee)
+            callee = RateLimit(callee.provider, callee.key_digest)
+        self.waitlist = callee
+        self._rate_limit = store.keys.waitlist(callee)
+        self._limits = (limits.max_concurrency or 0, limits.requests_per_minute or 0)
+        self._token_limit = limits.tokens_per_minute or 0
         self._is_limited = any(self._limits) or self._token_limit > 0
         self._tokens = 0
         self.end_writes: list[Write] = []
@@ -91,7 +110,7 @@ class Permit:
 
     @property
     def checks(self) -> list[Check]:
-        checks: list[Check] = [BreakerAllows(self._step_id, self._breaker)]
+        checks: list[Check] = [BreakerAllows(self._step_id, self._breaker)] if self._breaker else []
         if self._is_limited:
             limits = (*self._limits, self._token_limit, self._tokens)
             checks.append(PermitIsFree(self._step_id, self._rate_limit, *limits))
@@ -119,18 +138,24 @@ class Permit:
         asked = (self._step_id, self._breaker, self._rate_limit, *self._limits)
         return bool(self._store.run(_IS_RATE_LIMITED, *asked, self._token_limit, least_tokens))
 
+    def hold(self) -> None:
+        """Have the worker renew the permit until `give_back`, whatever becomes of the lease."""
+        at_once, _ = self._limits
+        self.held_under = self._rate_limit if at_once else ""
+
+    def give_back(self) -> None:
+        if self.held_under:
+            self.held_under = ""
+            self._store.set_clock(self._store.run(_RELEASE_PERMIT, self._rate_limit, self._name))
+
     @contextmanager
     def in_flight(self) -> Iterator[None]:
         """Hold the permit, and give it back even if the lease is lost."""
-        at_once, _ = self._limits
-        self.held_under = self._rate_limit if at_once else ""
+        self.hold()
         try:
             yield
         finally:
-            if at_once:
-                self.held_under = ""
-                now = self._store.run(_RELEASE_PERMIT, self._rate_limit, self._name)
-                self._store.set_clock(now)
+            self.give_back()
 
     def report(self, model_is_up: bool, usage: Usage | None) -> None:
         """Have the breaker told how the call went. With no `usage`, its reservation stands."""

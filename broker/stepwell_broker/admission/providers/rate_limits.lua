@@ -1,5 +1,5 @@
--- A provider's rate limit: the most calls at once, and the most calls and tokens in a minute.
--- 0 is no limit.
+-- A provider's or a tool's rate limit: the most calls at once, and the most calls and tokens in
+-- a minute. 0 is no limit.
 -- @include admission/providers/tokens
 -- @include admission/waitlists
 local MOST_CLEARED = 200
@@ -71,7 +71,11 @@ function checks.permit_is_free(_, step_id, rate_limit, at_once, a_minute, token_
 end
 
 function writes.take_permit(_, permit, rate_limit, at_once, a_minute, lease)
-  if at_once > 0 then redis.call('ZADD', keys.permits(rate_limit), now + lease, permit) end
+  if at_once > 0 then
+    redis.call('ZADD', keys.permits(rate_limit), now + lease, permit)
+    -- Nobody may ever come to clear a dead worker's permit. Renewing one puts this off.
+    redis.call('PEXPIRE', keys.permits(rate_limit), whole(lease + 86400000))
+  end
   if a_minute > 0 then
     redis.call('ZADD', keys.recent_calls(rate_limit), now, permit)
     redis.call('PEXPIRE', keys.recent_calls(rate_limit), 61000)

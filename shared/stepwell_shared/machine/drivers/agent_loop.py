@@ -31,6 +31,10 @@ def change_rules(draft: Draft, rules: Rules) -> None:
     draft.set(rules=rules)
 
 
+def keep_instructions(draft: Draft, fact: f.Instructed) -> None:
+    draft.do(e.Keep("instructions", fact.agent, fact.text))
+
+
 def keep_steering(draft: Draft, fact: f.Steered) -> None:
     run = draft.run
     if run.ending is None:

@@ -32,9 +32,14 @@ function limit([name, amount]) {
 
 const chips = (names) => names.length > 0 && html`<span class="chips">${names.map((name) => html`<code>${name}</code>`)}</span>`;
 
-const tool = ({ name, description, effects }) => html`
+const tool = ({ name, description, effects, is_conditional, max_concurrency, calls_per_minute }) => html`
   <li>
-    <div class="line"><${Icon} name="tool" /><code>${name}</code><${Badge} status=${effects ?? "undeclared"}>${EFFECTS[effects]}<//></div>
+    <div class="line">
+      <${Icon} name="tool" /><code>${name}</code><${Badge} status=${effects ?? "undeclared"}>${EFFECTS[effects]}<//>
+      ${is_conditional && html`<${Badge} tone="accent">For some runs<//>`}
+      ${max_concurrency && html`<${Badge} tone="accent">${count(max_concurrency)} at once<//>`}
+      ${calls_per_minute && html`<${Badge} tone="accent">${count(calls_per_minute)} a minute<//>`}
+    </div>
     <div class="lead"><${Prose} text=${description} /></div>
   </li>`;
 

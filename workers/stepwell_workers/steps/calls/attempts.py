@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import fields
 from types import NoneType
 from typing import Any
@@ -141,7 +141,7 @@ class InTheWorker(_Attempt):
                     may_start=self._may_start,
                     on_late=self._returned_late,
                 )
-                result = running.wait(work.lease.lost)
+                result = self._wait_for(running)
         except NeverStarted:
             self._report(self._not_started())
         except Overdue:
@@ -155,6 +155,23 @@ class InTheWorker(_Attempt):
         else:
             fault_point("called", work.lease)
             self._report(self._checked_in_time(result))
+
+    def _wait_for(self, running: BackgroundCall) -> Any:
+        """A call that nobody waits for any more keeps its permit for as long as it runs."""
+        lease = self._work.lease
+        if lease.permit is None:
+            return running.wait(lease.lost)
+        lease.permit.hold()
+        try:
+            return running.wait(lease.lost)
+        finally:
+            running.when_over(self._give_back_the_permit)
+
+    def _give_back_the_permit(self) -> None:
+        assert self._work.lease.permit
+        # It is no longer renewed, and so lapses if Redis is away.
+        with suppress(StepwellError):
+            self._work.lease.permit.give_back()
 
     def _content_of(self, result: Any) -> str:
         shape = self._tool.output
@@ -207,7 +224,8 @@ class InAProcess(_Attempt):
     def make(self, process: ToolProcess, files: Sequence[File]) -> None:
         work = self._work
         span = tracing.tool_call(work.spec, self._tool.name, self._ctx.call_id)
-        with suppress(IsolatedCallFailed), span:
+        in_flight = work.lease.permit.in_flight() if work.lease.permit else nullcontext()
+        with suppress(IsolatedCallFailed), in_flight, span:
             ending = self._call(process, files) if self._may_start() else protocol.TooLate()
             if isinstance(ending, Raised | Ended):
                 raise IsolatedCallFailed

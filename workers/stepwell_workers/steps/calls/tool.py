@@ -4,15 +4,19 @@ import logging
 import random
 from typing import Any
 
+from stepwell_broker.admission.providers.permits import ToolLimits
+from stepwell_broker.admission.refusals import MustWait
 from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Call, RetrySafety
 from stepwell_shared.machine.waits import votes
 from stepwell_shared.records.approvals import ApprovalRule
+from stepwell_shared.records.outcomes import RunError
+from stepwell_shared.records.waitlists import RateLimit
 from stepwell_shared.values import BadValue
 from stepwell_workers.isolation.pool import ProcessPool, Unloadable
 from stepwell_workers.isolation.process import ToolProcess
-from stepwell_workers.steps import files, spending
+from stepwell_workers.steps import by_run, files, spending
 from stepwell_workers.steps.calls.attempts import InAProcess, InTheWorker
 from stepwell_workers.steps.calls.vetting import is_a_forks_write
 from stepwell_workers.steps.screening import NoRule, approval_rule, needs_approval, run_hook
@@ -35,6 +39,16 @@ def do_tool_step(work: Work, pool: ProcessPool | None) -> None:
     work.require(tool.grants)
     if call.uncertain and call.tries and _retry_safety(tool) in ("undeclared", "write"):
         raise Halted("DEFINITION_CHANGED", f"tool {tool.name!r} is no longer safe to repeat.")
+    # The answer may have changed since the call was vetted, as while it waited for approval.
+    if refusal := by_run.unavailable(work, tool):
+        work.finish(_refused(work, call, refusal))
+        return
+    if any(limits := ToolLimits(tool.max_concurrency, tool.calls_per_minute)):
+        permit = work.lease.require_tool_permit(tool.name, limits)
+        # Asked first, so that a backlog takes no child process, and runs no validator or hook.
+        if permit.is_rate_limited():
+            _wait_for_a_permit(work, tool, permit.waitlist)
+            return
     if pool is None or not _needs_a_process(work, tool):
         _check_and_call(work, tool, None)
         return
@@ -56,6 +70,20 @@ def do_tool_step(work: Work, pool: ProcessPool | None) -> None:
         _check_and_call(work, tool, process)
     finally:
         pool.release(process)
+
+
+def _refused(work: Work, call: Call, refusal: RunError) -> f.Fact:
+    # Told that it did not run, a model might repeat by other means what an earlier try did.
+    if call.uncertain:
+        return f.Halt(refusal.code, refusal.message)
+    return f.CallReturned(work.name, refusal.message, code=refusal.code, is_error=True)
+
+
+def _wait_for_a_permit(work: Work, tool: AnyTool, waitlist: RateLimit) -> None:
+    limits = {"max_concurrency": tool.max_concurrency, "calls_per_minute": tool.calls_per_minute}
+    named = ", ".join(f"{name}={most}" for name, most in limits.items() if most)
+    what = f"a permit under the limits of tool {tool.name!r} ({named})"
+    work.finish(f.Deferred(work.name, waitlist=waitlist, waits_for=what))
 
 
 def _needs_a_process(work: Work, tool: AnyTool) -> bool:
@@ -85,13 +113,18 @@ def _check_and_call(work: Work, tool: AnyTool, process: ToolProcess | None) -> N
     what, ceiling = f"a call to tool {tool.name!r}", tool.max_call_cost_micros
     spending.require_a_cap(work, what, ceiling)
     # Recorded before the tool starts: if this worker dies, the next one must not run it again.
-    if refusal := work.begin(f.ToolStarted(work.name, retry_safety, tool.version, ceiling, rule)):
-        spending.wait_or_halt(work, what, ceiling, refusal)
-        return
-    if process:
-        InAProcess(work, tool, retry_safety).make(process, given_files)
-    else:
-        InTheWorker(work, tool, retry_safety).make(value)
+    match refusal := work.begin(
+        f.ToolStarted(work.name, retry_safety, tool.version, ceiling, rule)
+    ):
+        case None:
+            if process:
+                InAProcess(work, tool, retry_safety).make(process, given_files)
+            else:
+                InTheWorker(work, tool, retry_safety).make(value)
+        case MustWait(RateLimit() as waitlist):
+            _wait_for_a_permit(work, tool, waitlist)
+        case _:
+            spending.wait_or_halt(work, what, ceiling, refusal)
 
 
 def _missing_approval(

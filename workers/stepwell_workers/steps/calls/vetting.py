@@ -17,7 +17,7 @@ from stepwell_shared.records.outcomes import RunError
 from stepwell_shared.records.waits import WaitRequest
 from stepwell_shared.settings import DEFAULT_QUEUE
 from stepwell_shared.values import BadValue
-from stepwell_workers.steps import files
+from stepwell_workers.steps import by_run, files
 from stepwell_workers.steps.calls.waits import must_be_checked
 from stepwell_workers.steps.screening import NoRule, approval_rule, needs_approval
 from stepwell_workers.steps.work import Work
@@ -30,9 +30,12 @@ def vet(work: Work, asked: ToolCall) -> f.VettedCall:
         return f.VettedCall(Call(asked.name, handoff=other.name))
     tool, delegate_tool = loaded.tools.get(asked.name), loaded.delegate_tools.get(asked.name)
     if (callee := tool or delegate_tool) is None:
-        known = [spec.name for spec in loaded.specs]
+        hidden = by_run.hidden_tools(work)
+        known = [spec.name for spec in loaded.specs if spec.name not in hidden]
         problem = f"There is no tool {asked.name!r}.{suggest(asked.name, known)}"
         return f.VettedCall(Call(asked.name), error=RunError("NOT_FOUND", problem))
+    if tool and (refusal := by_run.unavailable(work, tool)):
+        return f.VettedCall(Call(asked.name), error=refusal)
     work.require(callee.grants)
     try:
         if isinstance(asked.arguments, str):

@@ -4,6 +4,7 @@ import logging
 import random
 from contextlib import nullcontext
 
+from stepwell_broker.admission.providers.permits import Permit
 from stepwell_broker.faults import fault_point
 from stepwell_shared.definitions.agent_options import Stream
 from stepwell_shared.definitions.models import PASSING_REASONS, ModelError, ModelReply, ModelRequest
@@ -20,11 +21,21 @@ from stepwell_workers.telemetry.secrets import scrub
 log = logging.getLogger(__name__)
 
 
+def require_permit(work: Work, backend: Backend) -> Permit | None:
+    if backend.provider is None:
+        return None
+    return work.lease.require_permit(
+        backend.alias, backend.id, backend.provider, backend.key_digest
+    )
+
+
 def wait_for(work: Work, waitlist: Breaker | RateLimit) -> None:
     if isinstance(waitlist, RateLimit):
-        what = f"a permit under the limits of providers.{waitlist.provider}"
+        what = f"a permit under the limits of providers.{waitlist.name}"
     else:
         what = f"model {waitlist.model!r}, whose breaker is open after repeated failures"
+    if waitlist.key_digest:
+        what += ", counted for this run's api_key"
     work.finish(f.Deferred(work.name, waitlist=waitlist, waits_for=what))
 
 

@@ -43,9 +43,14 @@ class History:
     """
 
     def __init__(
-        self, work: Work, sessions: SessionStore, new: Sequence[Message], model: str = ""
+        self,
+        work: Work,
+        sessions: SessionStore,
+        instructions: str,
+        new: Sequence[Message],
+        model: str = "",
     ) -> None:
-        self._work, self._model = work, model
+        self._work, self._model, self._instructions = work, model, instructions
         own = [*work.lease.transcript(), *new]
         for message in own if work.spec.session else ():
             check_storable(work, message)
@@ -68,7 +73,7 @@ class History:
         sent = with_newest_files(work, in_call_order([*kept[: input_at - len(messages)], *turn]))
         self._earlier, self._own = sent[: -len(turn)], sent[-len(turn) :]
         self._turn = with_summary(self._covered.text, self._own)
-        self._allowed = work.bounds.max_context_bytes - len(work.loaded.instructions)
+        self._allowed = work.bounds.max_context_bytes - len(instructions)
         size = work.lease.transcript_bytes + sum(len(one.content.encode()) for one in new)
         if (
             size_of(turn) if start > input_at else size
@@ -97,7 +102,7 @@ class History:
             return self._covered.start
         text, start = last_summary(messages) or Covered()
         self._covered = covered = Covered(text, max(0, start))
-        fixed = len(work.loaded.instructions) + size_of(work.loaded.specs)
+        fixed = len(self._instructions) + size_of(work.loaded.specs)
         cap = work.memory.max_session_messages
         if (end := next_start([*map(_as_sent, messages)], covered, compact, fixed, cap)) is None:
             return covered.start

@@ -13,7 +13,7 @@ from stepwell_shared.records.messages import Message
 from stepwell_shared.records.waitlists import Breaker, RateLimit
 from stepwell_shared.values import size_of
 from stepwell_workers.models.backends import Backend
-from stepwell_workers.steps import spending
+from stepwell_workers.steps import by_run, spending
 from stepwell_workers.steps.model import calling
 from stepwell_workers.steps.model.attachments import untaken_input, with_bytes
 from stepwell_workers.steps.model.history import History
@@ -32,22 +32,24 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
     lease, loaded = work.lease, work.loaded
     # A deploy may have shortened the chain.
     index = min(lease.run.model_index, len(loaded.backends) - 1)
-    backend, has_fallback = loaded.backends[index], index + 1 < len(loaded.backends)
-    provider = backend.provider
-    permit = lease.require_permit(backend.alias, backend.id, provider) if provider else None
+    backend, offered = by_run.model_of(work, index)
+    has_fallback = index + 1 < len(loaded.backends)
+    permit = calling.require_permit(work, backend)
     # Asked before the run is opened, so that a backlog stays queued and runs no guards yet.
     if permit and permit.is_rate_limited(work.bounds.max_output_tokens):
-        calling.wait_for(work, RateLimit(backend.alias))
+        calling.wait_for(work, permit.waitlist)
         return
 
     opening = [] if lease.run.has_input else [open_run(work)]
     work.require([f"model:{backend.alias}"])
     new = [*opening, *take_steering(work, opening)]
-    history = History(work, sessions, new, f"{backend.alias}/{backend.id}")
+    instructions = by_run.instructions_of(work)
+    history = History(work, sessions, instructions, new, f"{backend.alias}/{backend.id}")
     if history.is_summary_due:
         work.finish(f.SummaryDue(work.name))
         return
-    empty = _empty_request(work)
+    tools, schema = offered.without(by_run.hidden_tools(work)), work.agent.output_json_schema
+    empty = ModelRequest(instructions, (), tools, schema, work.bounds.max_output_tokens, lease.lost)
     in_a_minute = backend.bytes_in_a_minute(empty)
     is_affordable = partial(_is_affordable, work, backend, empty)
     request = replace(empty, messages=history.to_send(is_affordable, in_a_minute))
@@ -75,12 +77,6 @@ def do_model_step(work: Work, sessions: SessionStore) -> None:
             calling.wait_for(work, waitlist)
         case _:
             spending.wait_or_halt(work, what, ceiling, refusal)
-
-
-def _empty_request(work: Work) -> ModelRequest:
-    loaded, tokens = work.loaded, work.bounds.max_output_tokens
-    schema = work.agent.output_json_schema
-    return ModelRequest(loaded.instructions, (), loaded.specs, schema, tokens, work.lease.lost)
 
 
 def _is_affordable(

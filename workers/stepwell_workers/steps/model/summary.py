@@ -11,7 +11,7 @@ from stepwell_shared.records.messages import Message
 from stepwell_shared.records.waitlists import Account, RateLimit, SpentBudget
 from stepwell_shared.values import size_of, to_json
 from stepwell_workers.models.backends import Backend
-from stepwell_workers.steps import spending
+from stepwell_workers.steps import by_run, spending
 from stepwell_workers.steps.model import calling
 from stepwell_workers.steps.model.compaction import BYTES_IN_A_TOKEN
 from stepwell_workers.steps.model.history import History
@@ -30,11 +30,14 @@ _LEAST_ROOM, _KEPT_OF_EACH = 16_000, 2000
 
 
 def do_summary_step(work: Work, sessions: SessionStore) -> None:
-    backend, compact = work.submitted.summarizer or work.loaded.backends[0], work.memory.compact
-    history = History(work, sessions, ())
+    compact, history = (
+        work.memory.compact,
+        History(work, sessions, by_run.instructions_of(work), ()),
+    )
     if compact is None or (start := history.summary_start) is None:
         work.finish(f.Summarized(work.name))
         return
+    backend = by_run.summarizer_of(work)
     work.require([f"model:{backend.alias}"])
     room = min(
         max(2 * compact.at_tokens * BYTES_IN_A_TOKEN, _LEAST_ROOM), work.bounds.max_context_bytes
@@ -47,10 +50,9 @@ def do_summary_step(work: Work, sessions: SessionStore) -> None:
     run_hook(work, "before_model_call", model=backend.id, messages=tuple(asked))
     what, ceiling = f"a summary by model {backend.id!r}", backend.ceiling(request)
     spending.require_a_cap(work, what, ceiling)
-    if backend.provider:
-        permit = work.lease.require_permit(backend.alias, backend.id, backend.provider)
-        if backend.provider.tokens_per_minute:
-            permit.reserve(backend.most_tokens(request))
+    permit = calling.require_permit(work, backend)
+    if permit and backend.provider and backend.provider.tokens_per_minute:
+        permit.reserve(backend.most_tokens(request))
     match refusal := work.begin(f.ModelStarted(work.name, backend.id, ceiling)):
         case None:
             work.finish(_summarized(work, backend, request, start))
