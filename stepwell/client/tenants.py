@@ -10,7 +10,6 @@ from stepwell_broker.submit.requests import (
     MAX_BUDGETS,
     check_indexed_name,
     checked_labels,
-    checked_tenant,
 )
 from stepwell_broker.tenants import entries, totals
 from stepwell_broker.tenants.totals import Tenant
@@ -39,7 +38,7 @@ class Tenants:
             max_queued: A submit that would queue more of its runs raises LIMIT_EXCEEDED.
             budgets: Names of the budgets that all of its runs spend from, beside their own.
         """
-        _check_name(name)
+        check_indexed_name("tenant", name)
         if type(weight) not in (int, float) or not 0 < weight <= entries.MAX_WEIGHT:
             raise invalid_input("weight", f"give a number above 0, up to {entries.MAX_WEIGHT:,}.")
         for place, most in (("max_running", max_running), ("max_queued", max_queued)):
@@ -54,7 +53,7 @@ class Tenants:
 
     def get(self, name: str) -> Tenant:
         """Return a tenant. Raise NOT_FOUND if it has no entry and no kept run."""
-        _check_name(name)
+        check_indexed_name("tenant", name)
         return totals.get_tenant(self._store, name)
 
     def list(self) -> Listing[Tenant]:
@@ -63,11 +62,6 @@ class Tenants:
 
     def delete(self, name: str) -> bool:
         """Delete a tenant's entry, and return whether there was one. All else of its stays."""
-        _check_name(name)
+        check_indexed_name("tenant", name)
         self._store.require_replicas()
         return entries.delete_entry(self._store.replicated(), name)
-
-
-def _check_name(name: str) -> None:
-    check_indexed_name("tenant", name)
-    checked_tenant(name)

@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 
+from stepwell.server.access.tenancy import keep_to_the_tenant
 from stepwell.server.backend import Backend
 from stepwell.server.errors import answer_errors, documented
 from stepwell.server.middleware import RequestChecks
@@ -22,6 +23,7 @@ from stepwell.server.routes import (
     runs,
     schedules,
     sessions,
+    tenants,
 )
 from stepwell.server.routes.console import serve_console
 from stepwell.server.tokens import Keyring, hide_from_end_users
@@ -37,7 +39,11 @@ def make_app(backend: Backend, keyring: Keyring, settings: Server) -> FastAPI:
         # FastAPI's own pages load their scripts from elsewhere.
         docs_url=None,
         redoc_url=None,
-        dependencies=[Depends(hide_from_end_users), Depends(refuse_near_misses)],
+        dependencies=[
+            Depends(hide_from_end_users),
+            Depends(keep_to_the_tenant),
+            Depends(refuse_near_misses),
+        ],
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
@@ -56,6 +62,7 @@ def make_app(backend: Backend, keyring: Keyring, settings: Server) -> FastAPI:
         schedules,
         sessions,
         budgets,
+        tenants,
         chat,
         agents,
         fleet,

@@ -18,7 +18,7 @@ _MAX_PROBLEMS = 8
 _STATUSES: dict[int, tuple[Code, str]] = {
     400: ("INVALID_INPUT", "The body is not JSON."),
     401: ("PERMISSION_DENIED", "The token is missing or unknown."),
-    403: ("PERMISSION_DENIED", "The token lacks the role."),
+    403: ("PERMISSION_DENIED", "The token lacks the role, or is tied to another tenant."),
     404: ("NOT_FOUND", "Something that the request names doesn't exist."),
     405: ("INVALID_INPUT", "The route has no such method."),
     409: ("CONFLICT", "It clashes with what was already done."),

@@ -1,7 +1,7 @@
 """The fleet's figures in Prometheus's format. All come from Redis, so any server gives the same."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
 from prometheus_client import Metric
@@ -13,14 +13,22 @@ from stepwell_broker.redis.store import Store
 from stepwell_broker.registry import fleet
 from stepwell_broker.registry.counters import BUCKET_NAMES, Series, read_counters
 from stepwell_broker.schedules.records import longest_overdue
+from stepwell_broker.tenants.totals import Tenant, count_runs_of, get_tenant, read_tenants
 from stepwell_broker.waits import pending
 from stepwell_shared.money import MICROS_PER_DOLLAR
-from stepwell_shared.records.outcomes import moment
+from stepwell_shared.records.outcomes import Status, moment
 
 Counters = Mapping[Series, Counter[str]]
 
 _CALL_LABELS = ("kind", "agent", "name")
 _TOKEN_TYPES = ("input", "output", "cache_read", "cache_write")
+_OF_A_TENANT: dict[str, tuple[str, Callable[[Tenant], float]]] = {
+    "queued_runs": ("A tenant's queued runs.", lambda one: one.queued),
+    "running_runs": ("Its running runs.", lambda one: one.running),
+    "waiting_runs": ("Its waiting runs.", lambda one: one.waiting),
+    "oldest_wait_seconds": ("How long its oldest has been queued.", lambda one: one.oldest_wait),
+    "cost_usd": ("What its kept runs cost.", lambda one: one.cost_micros / MICROS_PER_DOLLAR),
+}
 
 
 class FleetCollector(Collector):
@@ -29,6 +37,9 @@ class FleetCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from _gauges(self._store)
+        if names := [*dict.fromkeys(self._store.settings.server.metrics_tenants)]:
+            found = {one.name: one for one in read_tenants(self._store, names)}
+            yield from _of_tenants([found.get(one) or Tenant(name=one) for one in names], "tenant")
         counters = read_counters(self._store)
 
         def of(*kinds: str) -> Counters:
@@ -37,6 +48,41 @@ class FleetCollector(Collector):
         yield _ended_runs(of("run"))
         yield from _calls(of("model", "tool"))
         yield from _waits(of("wait"), of("pause"))
+
+
+class TenantCollector(Collector):
+    """For a token that is tied to a tenant. The fleet's counters count others' work too."""
+
+    def __init__(self, store: Store, tenant: str) -> None:
+        self._store, self._tenant = store, tenant
+
+    def collect(self) -> Iterator[Metric]:
+        store, tenant = self._store, self._tenant
+        yield _runs(count_runs_of(store, tenant))
+        yield from _approvals(store, tenant)
+        yield from _of_tenants([get_tenant(store, tenant)])
+
+
+def _of_tenants(tenants: Sequence[Tenant], *label: str) -> Iterator[Metric]:
+    for name, (meaning, read) in _OF_A_TENANT.items():
+        gauge = GaugeMetricFamily(f"stepwell_tenant_{name}", meaning, labels=label)
+        for tenant in tenants:
+            gauge.add_metric([tenant.name] if label else [], read(tenant))
+        yield gauge
+
+
+def _runs(counts: Mapping[Status, int]) -> Metric:
+    return _gauge("runs", "Runs that Redis holds.", "status", counts.items())
+
+
+def _approvals(store: Store, tenant: str | None) -> Sequence[Metric]:
+    count, oldest = pending.count_pending(store, tenant), _longest_wait(store, tenant)
+    return [
+        GaugeMetricFamily("stepwell_pending_approvals", "Calls that wait for a person.", count),
+        GaugeMetricFamily(
+            "stepwell_oldest_approval_seconds", "How long the oldest has waited.", oldest
+        ),
+    ]
 
 
 def _gauge(name: str, meaning: str, label: str, values: Iterable[tuple[str, float]]) -> Metric:
@@ -55,21 +101,20 @@ def _gauges(store: Store) -> Sequence[Metric]:
         "workers": ("Live workers.", len(workers)),
         "worker_slots": ("Steps that they can do at once.", sum(w.concurrency for w in workers)),
         "running_steps": ("Steps that workers hold.", fleet.count_running_steps(store)),
-        "pending_approvals": ("Calls that wait for a person.", pending.count_pending(store)),
         "overdue_schedule_seconds": ("How long a tick has been due.", longest_overdue(store)),
-        "oldest_approval_seconds": ("How long the oldest has waited.", _longest_wait(store)),
     }
     return [
         _gauge("queue_depth", "Steps that are ready and unclaimed.", "queue", depths),
         _gauge("queue_oldest_step_seconds", "How long the oldest has waited.", "queue", ages),
         _gauge("queue_workers", "Live workers that serve the queue.", "queue", staff),
-        _gauge("runs", "Runs that Redis holds.", "status", fleet.count_runs(store).items()),
+        _runs(fleet.count_runs(store)),
+        *_approvals(store, None),
         *(GaugeMetricFamily(f"stepwell_{name}", *total) for name, total in totals.items()),
     ]
 
 
-def _longest_wait(store: Store) -> float:
-    for oldest in pending.list_pending(store, pending.Wanted(), None, 1).items:
+def _longest_wait(store: Store, tenant: str | None) -> float:
+    for oldest in pending.list_pending(store, pending.Wanted(tenant=tenant), None, 1).items:
         return max(0, (moment(store.now()) - oldest.requested_at).total_seconds())
     return 0
 

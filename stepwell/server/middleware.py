@@ -49,7 +49,7 @@ class RequestChecks:
         self._keyring = keyring
         self._max_body_bytes = settings.max_body_bytes
         self._max_file_bytes = max_file_bytes
-        self._under_way = Counter[str]()
+        self._under_way = Counter[tuple[str | None, str]]()
         self._serve: ASGIApp = self._check
         if settings.cors_origins:
             # Around the checks, so that a page can read why it was refused.
@@ -96,7 +96,10 @@ class RequestChecks:
         caller = None
         try:
             caller = await self._keyring.identify(request.headers.get("authorization", ""))
-            if isinstance(caller, EndUser) and self._under_way[caller.name] >= MOST_FOR_AN_END_USER:
+            if (
+                isinstance(caller, EndUser)
+                and self._under_way[caller.tenant, caller.name] >= MOST_FOR_AN_END_USER
+            ):
                 caller = None
                 problem = "this user has too many requests under way."
                 raise Refused(429, f"{problem} Close one, or let it end.")
@@ -113,13 +116,13 @@ class RequestChecks:
 
     @contextmanager
     def _counted(self, caller: Caller, weight: int) -> Iterator[None]:
-        self._under_way[caller.name] += weight
+        self._under_way[caller.tenant, caller.name] += weight
         try:
             yield
         finally:
-            self._under_way[caller.name] -= weight
-            if not self._under_way[caller.name]:
-                del self._under_way[caller.name]
+            self._under_way[caller.tenant, caller.name] -= weight
+            if not self._under_way[caller.tenant, caller.name]:
+                del self._under_way[caller.tenant, caller.name]
 
     async def _read_body(self, request: Request) -> bytes:
         is_upload = request.scope["path"] == _UPLOADS

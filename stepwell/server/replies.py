@@ -12,6 +12,7 @@ from stepwell_broker.waits.progress import Stage
 from stepwell_shared.definitions.tools import Effects
 from stepwell_shared.errors import Code
 from stepwell_shared.records.approvals import Action, ApprovalKind
+from stepwell_shared.records.labels import Priority
 from stepwell_shared.records.outcomes import FinalStatus, Status
 from stepwell_shared.records.waits import AwaitedKind
 from stepwell_shared.settings import Role
@@ -165,6 +166,9 @@ class Approval(BaseModel):
     question: str | None
     options: list[str] | None
     answer_schema: dict[str, Any] | None
+    tenant: str | None
+    tags: dict[str, str]
+    priority: Priority
 
 
 class Progress(BaseModel):
@@ -235,6 +239,9 @@ class RunSummary(BaseModel):
     resumed_as: str | None
     forked_from: str | None
     batch: str | None
+    tenant: str | None
+    tags: dict[str, str]
+    priority: Priority
 
 
 class Run(RunSummary):
@@ -268,6 +275,7 @@ class Batch(BaseModel):
     ended: int
     counts: dict[Status, int]
     cost_micros: int
+    tenant: str | None
 
 
 class BatchChange(BaseModel):
@@ -307,6 +315,7 @@ class Session(BaseModel):
     message_count: int
     created_at: datetime
     updated_at: datetime
+    tenant: str | None
 
 
 class Budget(BaseModel):
@@ -319,6 +328,22 @@ class Budget(BaseModel):
     period: Literal["day", "month"] | None
     when_spent: Literal["block", "wait"]
     waiting: int = Field(description="How many calls are paused because it is spent.")
+
+
+class Tenant(BaseModel):
+    """Its entry, or the defaults if it has none, and how its runs stand. Children count as runs."""
+
+    name: str
+    weight: float
+    max_running: int | None
+    max_queued: int | None
+    budgets: list[str]
+    has_entry: bool
+    queued: int
+    running: int
+    waiting: int
+    oldest_wait: float = Field(description="Seconds for which its longest queued run has been so.")
+    cost_micros: int = Field(description="Of its runs that are still kept.")
 
 
 class Receipt(BaseModel):
@@ -352,6 +377,9 @@ class Schedule(BaseModel):
     budgets: list[str]
     limits: dict[str, Any]
     permissions: list[str] | None
+    tenant: str | None
+    tags: dict[str, str]
+    priority: Priority
 
 
 class Refusal(BaseModel):
@@ -390,11 +418,11 @@ class Agent(BaseModel):
 
 
 class Queue(BaseModel):
-    """`depth` counts the steps that are ready and unclaimed."""
+    """`depth` counts the steps that are ready and unclaimed. A tied token gets only `workers`."""
 
     name: str
-    depth: int
-    oldest_seconds: float
+    depth: int | None
+    oldest_seconds: float | None
     workers: int
 
 
@@ -405,10 +433,12 @@ class Worker(BaseModel):
 
 
 class Fleet(BaseModel):
+    """A token that is tied to a tenant gets its own counts, and no workers, steps or Flower."""
+
     queues: list[Queue]
     workers: list[Worker]
     runs: dict[Status, int]
-    running_steps: int
+    running_steps: int | None
     pending_approvals: int
     served_agents: list[str] = Field(description="The agents that a live worker has.")
     flower_url: str | None
@@ -418,6 +448,7 @@ class Caller(BaseModel):
     name: str
     roles: list[Role]
     groups: list[str]
+    tenant: str | None = Field(description="The tenant that it is tied to.")
 
 
 class Health(BaseModel):
@@ -457,6 +488,10 @@ class SchedulePage(Page):
 class BudgetPage(Page):
     items: list[Budget]
     refusals: dict[str, Refusal] = Field(description="By the name of a budget on this page.")
+
+
+class TenantPage(Page):
+    items: list[Tenant]
 
 
 class AgentPage(Page):

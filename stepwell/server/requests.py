@@ -11,12 +11,21 @@ from stepwell.client.listings import MAX_PAGE_SIZE
 from stepwell_broker.admission.money.budgets import WhenSpent
 from stepwell_broker.schedules.records import Overlap
 from stepwell_broker.submit.busy_sessions import IfBusy
-from stepwell_broker.submit.requests import MAX_BUDGETS, MAX_GRANTS, MAX_LABEL
+from stepwell_broker.submit.requests import (
+    MAX_BUDGETS,
+    MAX_GRANTS,
+    MAX_LABEL,
+    MAX_TAG_NAME,
+    MAX_TAG_VALUE,
+    MAX_TAGS,
+)
 from stepwell_broker.submit.restarts import RestartOptions
+from stepwell_broker.tenants.entries import MAX_RUNS, MAX_WEIGHT
 from stepwell_shared.checks import MAX_SECONDS
 from stepwell_shared.definitions import limits as definitions
 from stepwell_shared.ids import FILE_ID
 from stepwell_shared.money import MAX_MICROS
+from stepwell_shared.records.labels import Priority
 from stepwell_shared.values import MAX_VALUE_BYTES
 
 
@@ -31,12 +40,20 @@ Label = Annotated[str, Field(min_length=1, max_length=MAX_LABEL)]
 AgentName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._/-]{0,127}$")]
 FileId = Annotated[str, Field(pattern=f"^{FILE_ID}$")]
 LabelInPath = Annotated[str, Path(min_length=1, max_length=MAX_LABEL)]
-Cursor = Annotated[str | None, Query(max_length=MAX_LABEL, description="Another page gives it.")]
+# That of a schedule has a tenant and a name.
+Cursor = Annotated[str | None, Query(max_length=2 * MAX_LABEL + 1, description="A page gives it.")]
+Whose = Annotated[
+    Label | None, Query(description="The tenant that it belongs to. A tied token's own by default.")
+]
+TenantFilter = Annotated[Label | None, Query(description="Only this tenant's.")]
 IdempotencyKey = Annotated[
     str | None, Header(alias="Idempotency-Key", min_length=1, max_length=MAX_LABEL)
 ]
 PageSize = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)]
 
+_TagName = Annotated[str, Field(min_length=1, max_length=MAX_TAG_NAME)]
+_TagValue = Annotated[str, Field(min_length=1, max_length=MAX_TAG_VALUE)]
+_Runs = Annotated[int, Field(ge=1, le=MAX_RUNS)]
 _Micros = Annotated[int, Field(ge=0, le=MAX_MICROS)]
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
 _Positive = Annotated[int, Field(ge=1, lt=2**53)]
@@ -78,10 +95,14 @@ class RunOptions(Body):
     budgets: list[Label] = Field([], max_length=MAX_BUDGETS)
     limits: Limits | None = None
     permissions: list[Label] | None = Field(None, max_length=MAX_GRANTS)
+    tenant: Label | None = Field(None, description="A tied token's own by default.")
+    tags: dict[_TagName, _TagValue] | None = Field(None, max_length=MAX_TAGS)
+    priority: Priority | None = Field(None, description="Null is `normal`.")
 
     def options(self) -> dict[str, Any]:
         shared = self.model_dump(include={"session_id", "user_id", "budgets", "permissions"})
-        return {**shared, "limits": _as_defined(self.limits)}
+        labels = self.model_dump(include={"tenant", "tags", "priority"}, exclude_none=True)
+        return {**shared, **labels, "limits": _as_defined(self.limits)}
 
 
 class RunRequest(RunOptions):
@@ -152,6 +173,7 @@ class History(Body):
 
 class Notification(Body):
     topic: Label
+    tenant: Label | None = Field(None, description="Whose topic. A tied token's own by default.")
     data: Any = Field(None, description="The result of the call that waits.")
     ttl: _Seconds = Field(3600, description="Seconds for which it is kept if nothing waits.")
 
@@ -187,3 +209,12 @@ class BudgetTerms(Body):
     limit_micros: _Micros
     period: Literal["day", "month"] | None = None
     when_spent: WhenSpent | None = Field(None, description="Null keeps it. At first it is `block`.")
+
+
+class TenantTerms(Body):
+    """They replace all of the entry. Null is no limit."""
+
+    weight: float = Field(1, gt=0, le=MAX_WEIGHT)
+    max_running: _Runs | None = None
+    max_queued: _Runs | None = None
+    budgets: list[Label] = Field([], max_length=MAX_BUDGETS)

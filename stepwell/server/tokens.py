@@ -33,7 +33,8 @@ class Keyring:
             self.add_secret(ADMIN, settings.token.get_secret_value(), "STEPWELL_SERVER__TOKEN")
         for name, token in settings.tokens.items():
             roles = tuple(role for role in ROLES if {role, "admin"} & token.roles)
-            caller, place = Caller(name, roles, token.groups), f"server.tokens.{name}"
+            caller = Caller(name, roles, token.groups, tenant=token.tenant)
+            place = f"server.tokens.{name}"
             if self._jwts and name.startswith(END_USER_PREFIX):
                 raise invalid_config(place, "such names are end users'. Choose another.")
             if token.sha256:
@@ -86,7 +87,8 @@ _bearer = HTTPBearer(
     scheme_name="token",
     auto_error=False,
     description="A static token or a JWT. An end user's JWT has no role: it gets the replies named "
-    "`Own...`, 404 for whatever is not its own, and 429 for too many requests at once.",
+    "`Own...`, 404 for whatever is not its own, and 429 for too many requests at once. "
+    "For a token that is tied to a tenant, only that tenant's things exist.",
 )
 
 

@@ -63,6 +63,10 @@ ROUTES = {
     ("GET", "/v1/budgets/{name}"): "read",
     ("PUT", "/v1/budgets/{name}"): "admin",
     ("DELETE", "/v1/budgets/{name}"): "admin",
+    ("GET", "/v1/tenants"): "read",
+    ("GET", "/v1/tenants/{name}"): "read",
+    ("PUT", "/v1/tenants/{name}"): "admin",
+    ("DELETE", "/v1/tenants/{name}"): "admin",
     ("GET", "/v1/agents"): "read",
     ("GET", "/v1/agents/{name}"): "read",
     ("GET", "/v1/fleet"): "read",
@@ -143,6 +147,7 @@ def test_a_token_learns_its_own_name_and_roles(api):
         "name": "finance",
         "roles": ["read", "approve"],
         "groups": [],
+        "tenant": None,
     }
     assert api.read("/v1/me")["roles"] == ["read", "submit", "approve", "notify", "admin"]
 

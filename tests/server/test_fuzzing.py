@@ -56,6 +56,9 @@ def things_that_exist(api, path, ended):
     if path.startswith("/v1/schedules/"):
         api.fleet.client.schedules.set("manager", "manager", "go", every=86_400)
         return {"agent": "manager", "name": "manager", "every": 86_400, "cron": None}
+    if path.startswith("/v1/tenants/"):
+        api.fleet.client.tenants.set("fuzzed")
+        return {"name": "fuzzed", "budgets": []}
     if path.endswith("/answer"):
         asked = api.waiting("waiter", plan(call("ask_user", question="Why?")))[1]
         return {"id": asked, "answer": "Because."}
@@ -74,9 +77,13 @@ def test_no_request_gets_a_500_or_an_undocumented_reply(api):
     for found in schemathesis.openapi.from_dict(api.read("/openapi.json")).get_all_operations():
         operation = found.ok()
         answered[operation.label] = fuzz(
-            api, operation, things_that_exist(api, operation.path, ended)
+            api, operation, things_that_exist(api, operation.path, ended) | {"tenant": None}
         )
     api.fleet.client.schedules.delete("manager")
+    for schedule in api.fleet.client.schedules.list():
+        api.fleet.client.schedules.delete(schedule.name, tenant=schedule.tenant)
+    for tenant in api.fleet.client.tenants.list():
+        api.fleet.client.tenants.delete(tenant.name)
     assert answered.keys() == {f"{method} {path}" for method, path in [*ROUTES, HEALTH]}
     assert [label for label, statuses in answered.items() if min(statuses) >= 300] == []
 

@@ -23,6 +23,7 @@ from stepwell_broker.runs.records import first_records
 from stepwell_broker.sessions.stores import has_a_live_turn
 from stepwell_broker.sessions.turns import Turn, turn_of
 from stepwell_broker.submit.attachments import give_files, take_files_back
+from stepwell_broker.tenants.tied import tied_tenant
 from stepwell_shared.errors import NoRoom, StepwellError
 from stepwell_shared.ids import new_run_id
 from stepwell_shared.machine.clocks import START
@@ -65,10 +66,6 @@ class _Interruption(Struct):
 
 class Busy(StepwellError):
     """A CONFLICT: the session has a live turn."""
-
-
-class TenantFull(NoRoom):
-    """Its message tells of no other tenant's runs."""
 
 
 class IdempotencyKey(Struct):
@@ -257,11 +254,14 @@ def refusal_in(store: Store, spec: RunSpec, reply: Any) -> StepwellError:
         case [b"newer tenant"]:
             return newer_format(f"tenant {spec.tenant!r}")
         case [b"tenant full", queued, most]:
-            return TenantFull(
+            return NoRoom(
                 "LIMIT_EXCEEDED",
                 f"tenant {spec.tenant!r} has {queued:,} runs queued, and its max_queued is "
                 f"{most:,}. Submit fewer or later, or raise it.",
             )
+        case [b"full", _] if tied_tenant.get():
+            # The count is of other tenants' runs too.
+            return NoRoom("LIMIT_EXCEEDED", "the server is busy. Try again later.")
         case [b"full", queued]:
             most = store.settings.max_queued_runs
             return NoRoom(

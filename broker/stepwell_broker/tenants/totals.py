@@ -47,9 +47,11 @@ class Tenant(Struct, frozen=True, kw_only=True):
 
 def get_tenant(store: Store, name: str) -> Tenant:
     """A token's own tenant exists for it, whether or not Redis holds anything of it."""
+    if (tied := tied_tenant.get()) not in (None, name):
+        raise StepwellError("NOT_FOUND", f"there is no tenant {name!r} for this token.")
     if found := read_tenants(store, [name]):
         return found[0]
-    if name == tied_tenant.get():
+    if tied:
         return Tenant(name=name)
     cure = suggest(name, _names(store, None, 1000)) or " A tenant has an entry or a kept run."
     raise StepwellError("NOT_FOUND", f"there is no tenant {name!r}.{cure}")

@@ -37,6 +37,8 @@ class Jwt(Table):
     """What a token's `iss` must be. None takes any."""
     user_claim: _Name = "sub"
     """The claim that holds the user's id."""
+    tenant_claim: _Name | None = None
+    """The claim that ties a token to a tenant. One that lacks it is refused. None ties none."""
     staff: tuple[Staff, ...] = ()
     """The values of claims that give roles and groups. No other does."""
     agents: tuple[_Name, ...] = ()
@@ -51,7 +53,7 @@ class Jwt(Table):
     file_bytes_per_hour: int = Field(100 * 1024 * 1024, ge=0)
     """How many bytes of files each end user may send in an hour. 0 takes none."""
     budgets: tuple[_Name, ...] = Field((), max_length=16)
-    """The budgets that end users' runs spend from. In a name, "{user}" stands for the user's id."""
+    """The budgets that end users' runs spend from. "{user}" and "{tenant}" are filled in."""
     limits: Annotated[Limits, BeforeValidator(limits_from)] = Limits()
     """Limits for end users' runs. They can only lower the agent's and the project's."""
     permissions: tuple[_Name, ...] | None = Field(None, max_length=1000)
@@ -72,4 +74,10 @@ class Jwt(Table):
     def _has_one_kind_of_key(self) -> Self:
         if (self.secret_env is None) == (self.jwks_url is None):
             raise ValueError("give exactly one of secret_env and jwks_url")
+        return self
+
+    @model_validator(mode="after")
+    def _has_the_tenant_that_it_names(self) -> Self:
+        if self.tenant_claim is None and any("{tenant}" in name for name in self.budgets):
+            raise ValueError('a budget has "{tenant}" in its name, so give tenant_claim')
         return self

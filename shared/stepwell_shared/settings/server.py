@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from stepwell_shared.settings.jwt import Jwt
-from stepwell_shared.settings.tables import Count, Role, Table
+from stepwell_shared.settings.tables import Count, Role, Table, TenantName
 
 # As a browser writes it: in lower case, and with no default port.
 _ORIGIN = re.compile(
@@ -23,6 +23,8 @@ class Token(Table):
         (), max_length=200
     )
     """The groups that its holder is in, for tools whose `Approvers` name one."""
+    tenant: TenantName | None = None
+    """The one tenant whose things exist for its holder. None is all, and those of none."""
     secret_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     """The server's variable that holds the secret. Give this or `sha256`."""
     sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$")
@@ -50,6 +52,8 @@ class Server(Table):
     """How the application's own tokens are checked, and what end users reach. None takes none."""
     cors_origins: tuple[str, ...] = ()
     """The origins whose pages may call the API, such as "https://shop.example"."""
+    metrics_tenants: tuple[TenantName, ...] = Field(default=(), max_length=1000)
+    """The tenants that get gauges of their own in /metrics, with the label `tenant`."""
 
     @field_validator("cors_origins")
     @classmethod

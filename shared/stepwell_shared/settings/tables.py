@@ -14,6 +14,7 @@ from stepwell_shared.errors import StepwellError, suggest
 Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
 Count = Annotated[int, Field(gt=0)]
 Role = Literal["read", "submit", "approve", "notify", "admin"]
+TenantName = Annotated[str, Field(min_length=1, max_length=512, pattern=r"^[^\x00]*$")]
 
 
 class Table(BaseModel):

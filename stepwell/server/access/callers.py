@@ -3,9 +3,11 @@
 import asyncio
 import hashlib
 import logging
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,9 +21,11 @@ from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.records import read_run
 from stepwell_broker.runs.reports import RunSummary
 from stepwell_broker.submit.requests import keyed_by_user, submitter
+from stepwell_broker.tenants.tied import tied_tenant
 from stepwell_broker.waits.approvals import get_approval
 from stepwell_broker.waits.pending import Wanted
 from stepwell_shared.errors import StepwellError
+from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.records.approvals import Approval
 from stepwell_shared.settings import Jwt, Role
 
@@ -34,12 +38,16 @@ _THEIR_OPTIONS = frozenset({"session_id", "if_busy", "files"})
 
 @dataclass(frozen=True)
 class Caller:
-    """A token with roles, for which everything exists. `user_id` is the user that a JWT names."""
+    """A token with roles. `user_id` is the user that a JWT names.
+
+    Everything exists for it, unless it is tied to a `tenant`: see tenancy.py.
+    """
 
     name: str
     roles: tuple[Role, ...]
     groups: tuple[str, ...] = ()
     user_id: str | None = None
+    tenant: str | None = None
 
     @property
     def view(self) -> View:
@@ -53,13 +61,15 @@ class Caller:
     def asking(self) -> Iterator[None]:
         """Hold while its request is served.
 
-        It sets the value for every caller: after a large body, asyncio gives the connection's
+        It sets the values for every caller: after a large body, asyncio gives the connection's
         next request a copy of this one's context.
         """
         before = keyed_by_user.set(isinstance(self, EndUser))
+        tied_before = tied_tenant.set(self.tenant)
         try:
             yield
         finally:
+            tied_tenant.reset(tied_before)
             keyed_by_user.reset(before)
 
     @contextmanager
@@ -71,7 +81,7 @@ class Caller:
             submitter.reset(before)
 
     def did(self, deed: str) -> None:
-        log.info("Token %r %s", self.name, deed)
+        log.info("Token %r%s %s", self.name, of_tenant(self.tenant), deed)
 
     def whose(self, user_id: str | None) -> str | None:
         """Return the user whose records are meant by a request that names `user_id`."""
@@ -170,19 +180,22 @@ class EndUser(Caller):
             if (
                 is_given
                 and name not in _THEIR_OPTIONS
-                and (name, value) != ("user_id", self.user_id)
+                and (name, value) not in (("user_id", self.user_id), ("tenant", self.tenant))
             ):
                 raise _not_theirs_to_choose(name)
-        settings = self.settings
+        settings, own = self.settings, {"{user}": self.user_id, "{tenant}": self.tenant}
+        # In one pass, or a user could be named "{tenant}".
+        fill_in = partial(re.compile("{user}|{tenant}").sub, lambda found: own[found[0]] or "")
         return {name: asked[name] for name in _THEIR_OPTIONS & asked.keys()} | {
             "user_id": self.user_id,
-            "budgets": [one.replace("{user}", self.user_id or "") for one in settings.budgets],
+            "budgets": [*map(fill_in, settings.budgets)],
             "limits": settings.limits,
             "permissions": settings.permissions,
         }
 
     def count_file(self, store: Store, size: int) -> None:
-        if not use_allowance(store, self.name, size, most := self.settings.file_bytes_per_hour):
+        most = self.settings.file_bytes_per_hour
+        if not use_allowance(store, self.name, size, most, self.tenant):
             problem = f"a user may send {most:,} bytes of files in an hour."
             raise Refused(429, f"{problem} Send less, or try again later.")
 
@@ -200,11 +213,7 @@ class EndUser(Caller):
             raise _hidden()
 
     def runs_in(self, page: Page[RunSummary]) -> list[RunSummary]:
-        return [
-            run
-            for run in page.items
-            if self._owns(run.agent, run.user_id, run.parent_run_id or run.forked_from)
-        ]
+        return [run for run in page.items if self._owns(run, run.parent_run_id or run.forked_from)]
 
     async def approvals_in(self, store: Store, listed: list[Approval]) -> list[Approval]:
         """Only questions are theirs, at any depth of their runs."""
@@ -220,11 +229,12 @@ class EndUser(Caller):
             if error.code == "NOT_FOUND":
                 return False
             raise
-        return self._owns(spec.agent, spec.user_id, spec.ancestors or spec.in_a_fork)
+        return self._owns(spec, spec.ancestors or spec.in_a_fork)
 
-    def _owns(self, agent: str, user_id: str | None, is_derived: object) -> bool:
+    def _owns(self, run: RunSpec | RunSummary, is_derived: object) -> bool:
         """A delegate's run holds a call's arguments, and a fork is an operator's experiment."""
-        return user_id == self.user_id and agent in self.settings.agents and not is_derived
+        is_theirs = (run.user_id, run.tenant) == (self.user_id, self.tenant)
+        return is_theirs and run.agent in self.settings.agents and not is_derived
 
 
 def _streamers(catalogue: Catalogue, agent: str) -> set[str]:
@@ -245,3 +255,8 @@ def _not_theirs_to_choose(name: str) -> Refused:
 
 def _hidden() -> StepwellError:
     return StepwellError("NOT_FOUND", "it is not this end user's.")
+
+
+def of_tenant(tenant: str | None) -> str:
+    """Return what follows a name in the log, if the thing is a tenant's."""
+    return f" of tenant {tenant!r}" if tenant else ""

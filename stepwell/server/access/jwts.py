@@ -12,7 +12,7 @@ from stepwell.server.errors import Refused
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.settings import Jwt, Role
 
-LONGEST_USER_ID = 256
+LONGEST_ID = 256
 # Seconds by which the issuer's clock may differ.
 LEEWAY = 5
 # With the bytes of secret that each needs.
@@ -33,22 +33,21 @@ class Verifier:
 
     async def identify(self, token: str, taken_names: Container[str]) -> Caller:
         claims, settings = await self._verified(token), self._settings
-        user_id = _claim(claims, settings.user_claim)
-        user_id = str(user_id) if type(user_id) is int else user_id
-        is_text = isinstance(user_id, str) and user_id.isprintable()
-        if not is_text or not 0 < len(user_id) <= LONGEST_USER_ID:
-            wanted = f"a user's id, of 1 to {LONGEST_USER_ID} characters"
-            raise _refused(f"its `{settings.user_claim}` is not {wanted}")
+        user_id = _id_in(claims, settings.user_claim, "a user's id")
+        claim = settings.tenant_claim
+        tenant = _id_in(claims, claim, "a tenant's name") if claim else None
         given = [one for one in settings.staff if _has(_claim(claims, one.claim), one.value)]
         granted = {role for one in given for role in one.roles}
         if not granted:
-            return EndUser(END_USER_PREFIX + user_id, (), user_id=user_id, settings=settings)
+            return EndUser(
+                END_USER_PREFIX + user_id, (), user_id=user_id, tenant=tenant, settings=settings
+            )
         # Staff act under their own id, by which `allow_submitter` knows their runs.
         if user_id in taken_names or user_id.startswith(END_USER_PREFIX):
             raise _refused("its user has the name of another actor")
         roles = tuple(role for role in get_args(Role) if {role, "admin"} & granted)
         groups = tuple(dict.fromkeys(group for one in given for group in one.groups))
-        return Caller(user_id, roles, groups, user_id)
+        return Caller(user_id, roles, groups, user_id, tenant)
 
     async def _verified(self, token: str) -> dict[str, Any]:
         try:
@@ -102,6 +101,14 @@ def _claim(claims: Mapping[str, Any], name: str) -> Any:
     found: Any = claims
     for part in name.split("."):
         found = found.get(part) if isinstance(found, dict) else None
+    return found
+
+
+def _id_in(claims: Mapping[str, Any], name: str, what: str) -> str:
+    found = _claim(claims, name)
+    found = str(found) if type(found) is int else found
+    if not (isinstance(found, str) and found.isprintable() and 0 < len(found) <= LONGEST_ID):
+        raise _refused(f"its `{name}` is not {what}, of 1 to {LONGEST_ID} characters")
     return found
 
 

@@ -49,7 +49,13 @@ class History:
 
 class Thread:
     def __init__(
-        self, backend: Backend, caller: Caller, agent: str, id: str, user_id: str | None
+        self,
+        backend: Backend,
+        caller: Caller,
+        agent: str,
+        id: str,
+        user_id: str | None,
+        tenant: str | None,
     ) -> None:
         caller.check_agent(agent)
         self.caller, self.agent, self.id = caller, agent, id
@@ -58,7 +64,7 @@ class Thread:
         self.view = caller.view_of(backend.catalogue, agent)
         self._user_id = caller.whose(user_id or caller.user_id)
         with self._by_user():
-            self._session, self._kept = backend.locate_session(agent, id, self._user_id, None)
+            self._session, self._kept = backend.locate_session(agent, id, self._user_id, tenant)
 
     def take(self, post: Post) -> Position | None:
         """Act on a request. Return where its reply starts, or None if it has nothing new."""
@@ -138,6 +144,7 @@ class Thread:
         if run_id:
             return f"/v1/runs/{run_id}/files/{file.id}"
         owner = {"user_id": self._session.owner} if self._session.owner else {}
+        owner |= {"tenant": self._session.tenant} if self._session.tenant else {}
         query = urlencode({"agent": self.agent, "session_id": self.id, **owner})
         return f"/v1/session-files/{file.id}?{query}"
 
@@ -167,6 +174,7 @@ class Thread:
             key = f"chat-{hashlib.sha256(parts.encode()).hexdigest()[:40]}"
         # Only text can steer, so a message with files is a turn of its own.
         asked: dict[str, Any] = {"session_id": self.id, "user_id": self._user_id}
+        asked["tenant"] = self._session.tenant
         asked |= {"files": said.files} if said.files else {"if_busy": "steer"}
         options = self.caller.submit_options(self.agent, asked)
         if size := sum(one.info.size for one in said.files if not isinstance(one, str)):
@@ -215,8 +223,8 @@ class Thread:
             if error.code != "NOT_FOUND":
                 raise
             return False
-        address = found and (found.agent, found.id, found.owner)
-        return address == (ours.agent, ours.id, ours.owner)
+        address = found and (found.agent, found.id, found.owner, found.tenant)
+        return address == (ours.agent, ours.id, ours.owner, ours.tenant)
 
     def _position(self, run_id: str, held: list[str]) -> Position:
         return _position_in(read_news(self._store, run_id, 0, None), held)

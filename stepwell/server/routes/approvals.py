@@ -17,6 +17,7 @@ from stepwell.server.requests import (
     PageSize,
     Rejection,
     Settlement,
+    TenantFilter,
 )
 from stepwell.server.tokens import Approver, ApproverOrUser, Reader, ReaderOrUser
 from stepwell_broker.waits.pending import Wanted
@@ -41,12 +42,13 @@ async def list_approvals(
     search: Label | None = None,
     cursor: Cursor = None,
     limit: PageSize = PAGE_SIZE,
+    tenant: TenantFilter = None,
 ) -> object:
     """List what waits for a person, oldest first. A run's list includes its descendants'.
 
-    `search` is words, all of which must be in a call's tool, agent, user, input or error.
+    `search` is words, all of which must be in a call's tool, agent, user, labels, input or error.
     """
-    wanted = caller.narrowed(Wanted(run_id, agent, kind, user_id, search))
+    wanted = caller.narrowed(Wanted(run_id, agent, kind, user_id, search, tenant))
     if wanted is None:
         return {"items": [], "next": None, "previous": None}
     page = await client.approvals.list(**asdict(wanted)).page(cursor, limit)

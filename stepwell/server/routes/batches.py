@@ -4,9 +4,18 @@ from fastapi import APIRouter, Request
 
 from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
+from stepwell.server.access.callers import of_tenant
 from stepwell.server.backend import TheClient
 from stepwell.server.errors import documented
-from stepwell.server.requests import BatchSubmission, Cursor, LabelInPath, PageSize, Restart
+from stepwell.server.requests import (
+    BatchSubmission,
+    Cursor,
+    LabelInPath,
+    PageSize,
+    Restart,
+    TenantFilter,
+    Whose,
+)
 from stepwell.server.routes.runs import SUBMIT_ERRORS, callers_trace
 from stepwell.server.tokens import Reader, Submitter
 
@@ -17,10 +26,14 @@ _ONE = "/{name:any_text}"
 
 @router.get("", response_model=replies.BatchPage)
 async def list_batches(
-    _: Reader, client: TheClient, cursor: Cursor = None, limit: PageSize = PAGE_SIZE
+    _: Reader,
+    client: TheClient,
+    cursor: Cursor = None,
+    limit: PageSize = PAGE_SIZE,
+    tenant: TenantFilter = None,
 ) -> object:
     """List batches, newest first."""
-    return await client.batches.list().page(cursor, limit)
+    return await client.batches.list(tenant=tenant).page(cursor, limit)
 
 
 @router.post(
@@ -37,10 +50,12 @@ async def submit_batch(
 
 
 @router.post(f"{_ONE}/cancel", response_model=replies.BatchChange, responses=documented(404))
-async def cancel_batch(caller: Submitter, client: TheClient, name: LabelInPath) -> object:
+async def cancel_batch(
+    caller: Submitter, client: TheClient, name: LabelInPath, tenant: Whose = None
+) -> object:
     """Cancel each of its runs that has not ended. It is safe to repeat."""
-    change = await client.batches.cancel(name)
-    caller.did(f"cancelled {change.changed} of the runs of batch {name!r}")
+    change = await client.batches.cancel(name, tenant=tenant)
+    caller.did(f"cancelled {change.changed} of the runs of batch {name!r}{of_tenant(tenant)}")
     return change
 
 
@@ -53,15 +68,18 @@ async def resume_batch(
     name: LabelInPath,
     request: Request,
     body: Restart | None = None,
+    tenant: Whose = None,
 ) -> object:
     """Resume each run that failed, or was blocked, cancelled or in doubt, if it can be."""
     with callers_trace(request), caller.submitting():
-        change = await client.batches.resume(name, **(body or Restart()).options())
-    caller.did(f"resumed {change.changed} of the runs of batch {name!r}")
+        change = await client.batches.resume(name, tenant=tenant, **(body or Restart()).options())
+    caller.did(f"resumed {change.changed} of the runs of batch {name!r}{of_tenant(tenant)}")
     return change
 
 
 @router.get(_ONE, response_model=replies.Batch, responses=documented(404))
-async def get_batch(_: Reader, client: TheClient, name: LabelInPath) -> object:
+async def get_batch(
+    _: Reader, client: TheClient, name: LabelInPath, tenant: Whose = None
+) -> object:
     """Read a batch's counts by status, and its cost."""
-    return await client.batches.get(name)
+    return await client.batches.get(name, tenant=tenant)

@@ -17,13 +17,13 @@ router = APIRouter(prefix="/budgets", tags=["budgets"])
 
 @router.get("", response_model=replies.BudgetPage)
 async def list_budgets(
-    _: Reader, backend: TheBackend, cursor: Cursor = None, limit: PageSize = PAGE_SIZE
+    caller: Reader, backend: TheBackend, cursor: Cursor = None, limit: PageSize = PAGE_SIZE
 ) -> object:
     """List budgets by name, and the last call that each refused if it still wouldn't fit."""
     page = await backend.client.budgets.list().page(cursor, limit)
     blocking = [one for one in page.items if one.when_spent == "block"]
     left = {one.name: one.limit_micros - one.spent_micros for one in blocking}
-    latest = await asyncio.to_thread(latest_refusals, backend.store, left)
+    latest = await asyncio.to_thread(latest_refusals, backend.store, left, caller.tenant)
     refusals = {name: one for name, one in latest.items() if one.ceiling_micros > left[name]}
     return {"items": page.items, "next": page.next, "refusals": refusals}
 
@@ -50,7 +50,7 @@ async def set_budget(
 
 @router.delete("/{name:any_text}", response_model=replies.Deleted, responses=documented(404, 409))
 async def delete_budget(caller: Admin, client: TheClient, name: LabelInPath) -> object:
-    """Delete a budget with what it has spent, unless a live run or a schedule names it."""
+    """Delete a budget with what it has spent, unless a live run, schedule or tenant names it."""
     if deleted := await client.budgets.delete(name):
         caller.did(f"deleted budget {name!r}")
     return {"deleted": deleted}

@@ -14,7 +14,7 @@ from stepwell.server.chat.posts import THREAD_ID, Post
 from stepwell.server.chat.threads import HISTORY_SHOWN, Thread
 from stepwell.server.errors import Refused, documented
 from stepwell.server.event_stream import EventStream
-from stepwell.server.requests import Label, LabelInPath, PageSize
+from stepwell.server.requests import Label, LabelInPath, PageSize, Whose
 from stepwell.server.tokens import ChatterOrUser, ReaderOrUser, SubmitterOrUser
 from stepwell_broker.submit.requests import MAX_LABEL
 
@@ -42,12 +42,13 @@ def chat_by_ag_ui(
     agent: LabelInPath,
     body: ag_ui.AgUiRequest,
     user_id: OnBehalfOf = None,
+    tenant: Whose = None,
 ) -> Response:
     """Take the newest user message, or answers to interrupts, and stream the reply.
 
     With neither, send the thread's messages, and then follow its live reply.
     """
-    thread, post = Thread(backend, caller, agent, body.threadId, user_id), body.post()
+    thread, post = Thread(backend, caller, agent, body.threadId, user_id, tenant), body.post()
     start = thread.take(post) or thread.history()
     return EventStream(_as_sent(ag_ui.stream(thread, body, start, post)))
 
@@ -59,9 +60,10 @@ def chat_by_vercel(
     agent: LabelInPath,
     body: vercel.VercelRequest,
     user_id: OnBehalfOf = None,
+    tenant: Whose = None,
 ) -> Response:
     """Take the newest user message, or tools' outputs and approvals, and stream the reply."""
-    thread, post = Thread(backend, caller, agent, body.id, user_id), body.post()
+    thread, post = Thread(backend, caller, agent, body.id, user_id, tenant), body.post()
     if (position := thread.take(post)) is None:
         raise Refused(422, "messages: the last is neither the user's, nor an answer to a request.")
     continued = None if post.said else body.messages[-1].id
@@ -76,9 +78,10 @@ def read_vercel_messages(
     thread: ThreadInPath,
     user_id: OnBehalfOf = None,
     limit: PageSize = HISTORY_SHOWN,
+    tenant: Whose = None,
 ) -> object:
     """Read a thread's newest messages as UIMessages, up to its live reply."""
-    found = Thread(backend, caller, agent, thread, user_id)
+    found = Thread(backend, caller, agent, thread, user_id, tenant)
     history = found.history(limit)
     run_id = history.live and history.live.run_id
     return {"messages": vercel.messages_in(found, history), "run_id": run_id}
@@ -96,9 +99,10 @@ def resume_vercel_stream(
     thread: ThreadInPath,
     user_id: OnBehalfOf = None,
     run_id: Annotated[Label | None, Query(description="This turn, even if it has ended.")] = None,
+    tenant: Whose = None,
 ) -> Response:
     """Stream the live reply again from its start, as the SDK's resumeStream expects."""
-    found = Thread(backend, caller, agent, thread, user_id)
+    found = Thread(backend, caller, agent, thread, user_id, tenant)
     if (position := found.live_reply(run_id)) is None:
         return Response(status_code=204)
     return _vercel_stream(vercel.stream(found, position, Post()))
@@ -114,9 +118,10 @@ def stop_chat(
     agent: LabelInPath,
     thread: ThreadInPath,
     user_id: OnBehalfOf = None,
+    tenant: Whose = None,
 ) -> object:
     """Cancel the thread's live turns. To hang up doesn't, since a reload hangs up too."""
-    return {"cancelled": Thread(backend, caller, agent, thread, user_id).stop()}
+    return {"cancelled": Thread(backend, caller, agent, thread, user_id, tenant).stop()}
 
 
 def _vercel_stream(chunks: AsyncIterator[dict[str, Any]]) -> Response:

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from stepwell.server import replies
 from stepwell.server.backend import TheBackend, TheClient, TheStore
 from stepwell.server.errors import documented
-from stepwell.server.requests import AgentName, Label
+from stepwell.server.requests import AgentName, Label, Whose
 from stepwell.server.tokens import ReaderOrUser, SubmitterOrUser
 from stepwell_broker.files.reading import files_of_run
 from stepwell_broker.files.uploads import upload_for
@@ -70,10 +70,12 @@ async def read_session_file(
     agent: AgentName,
     session_id: Label,
     user_id: Label | None = None,
+    tenant: Whose = None,
 ) -> Response:
     """Read a file of a session's finished turns."""
     caller.check_agent(agent)
-    return download(await client.sessions.file(agent, session_id, file_id, caller.whose(user_id)))
+    user_id = caller.whose(user_id)
+    return download(await client.sessions.file(agent, session_id, file_id, user_id, tenant=tenant))
 
 
 def download(file: File) -> Response:

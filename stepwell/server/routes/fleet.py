@@ -1,5 +1,7 @@
 """The state of the deployment, for people, for Prometheus and for a health check."""
 
+from collections import Counter
+
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
@@ -7,10 +9,11 @@ from prometheus_client import generate_latest
 from stepwell.server import replies
 from stepwell.server.backend import TheBackend
 from stepwell.server.errors import Refused, documented
-from stepwell.server.metrics import FleetCollector
+from stepwell.server.metrics import FleetCollector, TenantCollector
 from stepwell.server.tokens import Anyone, AnyoneOrUser, Reader
 from stepwell_broker.redis.health import ping
 from stepwell_broker.registry import fleet
+from stepwell_broker.tenants.totals import count_runs_of
 from stepwell_broker.waits import pending
 from stepwell_shared.errors import StepwellError
 
@@ -19,16 +22,29 @@ probes = APIRouter(tags=["fleet"], responses=documented(503))
 
 
 @router.get("/fleet", response_model=replies.Fleet)
-def get_fleet(_: Reader, backend: TheBackend) -> object:
+def get_fleet(caller: Reader, backend: TheBackend) -> object:
     """Read the queues, the live workers, and how many runs and approvals there are."""
     store = backend.store
     workers = fleet.live_workers(store)
+    served = sorted({one for worker in workers for one in worker.serves if " " not in one})
+    if tenant := caller.tenant:
+        staff = Counter(queue for worker in workers for queue in worker.queues)
+        return {
+            "queues": [
+                {"name": name, "workers": count, "depth": None, "oldest_seconds": None}
+                for name, count in sorted(staff.items())
+            ],
+            "workers": [],
+            "served_agents": served,
+            "runs": count_runs_of(store, tenant),
+            "running_steps": None,
+            "pending_approvals": pending.count_pending(store, tenant),
+            "flower_url": None,
+        }
     return {
         "queues": fleet.queues(store),
         "workers": workers,
-        "served_agents": sorted(
-            {one for worker in workers for one in worker.serves if " " not in one}
-        ),
+        "served_agents": served,
         "runs": fleet.count_runs(store),
         "running_steps": fleet.count_running_steps(store),
         "pending_approvals": pending.count_pending(store),
@@ -38,14 +54,18 @@ def get_fleet(_: Reader, backend: TheBackend) -> object:
 
 @router.get("/me", response_model=replies.Caller)
 async def get_caller(caller: AnyoneOrUser) -> object:
-    """Read the name, roles and groups of the token that asks."""
+    """Read the name, roles, groups and tenant of the token that asks."""
     return caller
 
 
-@probes.get("/metrics", response_class=PlainTextResponse, responses=documented(401))
-def get_metrics(_: Anyone, backend: TheBackend) -> Response:
-    """Read the whole fleet's metrics, for Prometheus. Any token will do, also one with no role."""
-    text = generate_latest(FleetCollector(backend.store))
+@probes.get("/metrics", response_class=PlainTextResponse, responses=documented(401, 403, 422))
+def get_metrics(caller: Anyone, backend: TheBackend) -> Response:
+    """Read the whole fleet's metrics, for Prometheus. Any token will do, also one with no role.
+
+    One that is tied to a tenant gets only that tenant's gauges.
+    """
+    store, tenant = backend.store, caller.tenant
+    text = generate_latest(TenantCollector(store, tenant) if tenant else FleetCollector(store))
     return Response(text, media_type="text/plain; version=0.0.4")
 
 

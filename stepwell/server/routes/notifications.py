@@ -16,4 +16,4 @@ async def notify(
     _: Notifier, client: TheClient, body: Notification, idempotency_key: IdempotencyKey = None
 ) -> object:
     """Settle the oldest wait on a topic. If there is none, keep this for the next."""
-    return await client.notify(body.topic, body.data, idempotency_key, body.ttl)
+    return await client.notify(body.topic, body.data, idempotency_key, body.ttl, tenant=body.tenant)

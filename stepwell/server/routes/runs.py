@@ -25,6 +25,7 @@ from stepwell.server.requests import (
     Restart,
     Steering,
     Submission,
+    TenantFilter,
 )
 from stepwell.server.tokens import Reader, ReaderOrUser, Submitter, SubmitterOrUser
 from stepwell_broker.redis.store import Store
@@ -48,7 +49,7 @@ async def submit_run(
     response: Response,
     idempotency_key: IdempotencyKey = None,
 ) -> object:
-    """Queue a run. The same `Idempotency-Key`, for one agent and user, gives the same run."""
+    """Queue a run. The same `Idempotency-Key`, for one agent, user and tenant, gives one run."""
     more = body.model_dump(include={"start_at", "if_busy", "files", "headers", "batch"})
     options = caller.submit_options(body.agent, body.options() | more)
     key = caller.own_key(idempotency_key)
@@ -68,23 +69,26 @@ async def list_runs(
     batch: Label | None = None,
     cursor: Cursor = None,
     limit: PageSize = PAGE_SIZE,
+    tenant: TenantFilter = None,
 ) -> object:
     """List runs, children included, newest first."""
     # Even an empty page has a cursor, which tells whether anything matched.
     caller.check_choices(batch=batch)
     if agent:
         caller.check_agent(agent)
-    found = client.runs.list(agent, status, user_id=caller.whose(user_id), batch=batch)
+    found = client.runs.list(
+        agent, status, user_id=caller.whose(user_id), batch=batch, tenant=tenant
+    )
     page = await found.page(cursor, limit)
     return {"items": [*map(caller.view.summary, caller.runs_in(page))], "next": page.next}
 
 
 @short_ids.get("/{id}", response_model=replies.RunPage, responses=documented(404))
 def find_runs_by_short_id(
-    _: Reader, backend: TheBackend, id: Annotated[str, Path(pattern="^run_[0-9a-f]{4,20}$")]
+    caller: Reader, backend: TheBackend, id: Annotated[str, Path(pattern="^run_[0-9a-f]{4,20}$")]
 ) -> object:
     """List up to 20 runs whose id starts like this. It looks through the ids of all runs."""
-    return {"items": find_runs(backend.store, id), "next": None}
+    return {"items": find_runs(backend.store, id, caller.tenant), "next": None}
 
 
 @router.get("/{id}", response_model=own.either(replies.Run, own.OwnRun), responses=documented(404))

@@ -6,13 +6,23 @@ from fastapi import APIRouter
 
 from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
-from stepwell.server.access.callers import EndUser
+from stepwell.server.access.callers import EndUser, of_tenant
 from stepwell.server.backend import Backend, TheBackend, TheClient
 from stepwell.server.errors import documented
-from stepwell.server.requests import AgentName, Cursor, History, Label, LabelInPath, PageSize
+from stepwell.server.requests import (
+    AgentName,
+    Cursor,
+    History,
+    Label,
+    LabelInPath,
+    PageSize,
+    TenantFilter,
+    Whose,
+)
 from stepwell.server.tokens import Admin, AdminOrUser, Reader, ReaderOrUser
 from stepwell_broker.sessions.managed import list_recent
 from stepwell_broker.sessions.turns import live_turns
+from stepwell_broker.submit.requests import checked_tenant
 
 MOST_LIVE_TURNS = 20
 
@@ -28,9 +38,10 @@ def list_recent_sessions(
     user_id: Label | None = None,
     cursor: Cursor = None,
     limit: PageSize = PAGE_SIZE,
+    tenant: TenantFilter = None,
 ) -> object:
     """List the sessions in Redis across agents and owners, from the last to be given a turn."""
-    return list_recent(backend.store, agent, user_id, cursor, limit)
+    return list_recent(backend.store, agent, user_id, cursor, limit, checked_tenant(tenant))
 
 
 @router.get("", response_model=replies.SessionPage)
@@ -41,10 +52,13 @@ async def list_sessions(
     user_id: Label | None = None,
     cursor: Cursor = None,
     limit: PageSize = PAGE_SIZE,
+    tenant: Whose = None,
 ) -> object:
     """List an agent's sessions, newest first."""
     caller.check_agent(agent)
-    return await client.sessions.list(agent, caller.whose(user_id)).page(cursor, limit)
+    return await client.sessions.list(agent, caller.whose(user_id), tenant=tenant).page(
+        cursor, limit
+    )
 
 
 @router.get("/{id:any_text}", response_model=replies.MessagePage)
@@ -56,17 +70,18 @@ async def read_session(
     user_id: Label | None = None,
     cursor: Cursor = None,
     limit: PageSize = PAGE_SIZE,
+    tenant: Whose = None,
 ) -> object:
     """Read the messages of a session's finished turns, oldest first."""
     caller.check_agent(agent)
     user_id = caller.whose(user_id)
-    messages = backend.client.sessions.messages(agent, id, user_id)
+    messages = backend.client.sessions.messages(agent, id, user_id, tenant=tenant)
     page = await messages.page(cursor, limit)
     # Only the message after an answer shows that it was invalid.
     is_cut = page.next and isinstance(caller, EndUser)
     later = (await messages.page(page.next, 1)).items if is_cut else []
     view = await asyncio.to_thread(caller.view_of, backend.catalogue, agent)
-    head = await asyncio.to_thread(_head, backend, agent, id, user_id)
+    head = await asyncio.to_thread(_head, backend, agent, id, user_id, tenant)
     return {"items": view.messages(page.items, later), "next": page.next, **head}
 
 
@@ -80,10 +95,11 @@ async def add_to_session(
     agent: AgentName,
     body: History,
     user_id: Label | None = None,
+    tenant: Whose = None,
 ) -> object:
     """Add whole turns from elsewhere, which no guard sees, unless the session has a live turn."""
-    added = await client.sessions.add(agent, id, body.messages, user_id)
-    caller.did(f"added {added} messages to session {id!r} of {agent}")
+    added = await client.sessions.add(agent, id, body.messages, user_id, tenant=tenant)
+    caller.did(f"added {added} messages to session {id!r} of {agent}{of_tenant(tenant)}")
     return {"added": added}
 
 
@@ -94,15 +110,18 @@ async def delete_session(
     id: LabelInPath,
     agent: AgentName,
     user_id: Label | None = None,
+    tenant: Whose = None,
 ) -> object:
     """Delete a session, unless it has a live turn."""
     caller.check_agent(agent)
-    if deleted := await client.sessions.delete(agent, id, caller.whose(user_id)):
-        caller.did(f"deleted session {id!r} of {agent}")
+    if deleted := await client.sessions.delete(agent, id, caller.whose(user_id), tenant=tenant):
+        caller.did(f"deleted session {id!r} of {agent}{of_tenant(tenant)}")
     return {"deleted": deleted}
 
 
-def _head(backend: Backend, agent: str, id: str, user_id: str | None) -> dict[str, object]:
-    session, _ = backend.locate_session(agent, id, user_id, None)
+def _head(
+    backend: Backend, agent: str, id: str, user_id: str | None, tenant: str | None
+) -> dict[str, object]:
+    session, _ = backend.locate_session(agent, id, user_id, tenant)
     turns = live_turns(backend.store, session, MOST_LIVE_TURNS)
     return {"owner": session.owner, "live_turns": turns}
