@@ -13,6 +13,7 @@ import { RunPage } from "./pages/runs/run.js";
 import { Schedules } from "./pages/schedules/list.js";
 import { Sessions } from "./pages/sessions/list.js";
 import { SessionPage } from "./pages/sessions/session.js";
+import { Tenants } from "./pages/tenants.js";
 
 export const HOME = "approvals";
 
@@ -24,10 +25,10 @@ const trouble = ({ workers, queues }) => (!workers.length || queues.some((queue)
 // The key makes another run's page a new one, with nothing left of the last.
 const RunOrRuns = ({ id, query }) => (id ? html`<${RunPage} key=${id} id=${id} query=${query} />` : html`<${Runs} query=${query} />`);
 
-const Batch = ({ query }) => html`<${BatchPage} key=${query.name} query=${query} />`;
+const Batch = ({ query }) => html`<${BatchPage} key=${JSON.stringify([query.name, query.tenant])} query=${query} />`;
 
 const Session = ({ query }) =>
-  html`<${SessionPage} key=${JSON.stringify([query.agent, query.id, query.user_id])} query=${query} />`;
+  html`<${SessionPage} key=${JSON.stringify([query.agent, query.id, query.user_id, query.tenant])} query=${query} />`;
 
 /** In the sidebar's order. `name` is the start of the address, and the icon. `mark` is given the fleet. */
 export const SECTIONS = [
@@ -37,8 +38,9 @@ export const SECTIONS = [
   { name: "sessions", label: "Sessions", Page: Sessions },
   { name: "schedules", label: "Schedules", Page: Schedules },
   { name: "budgets", label: "Budgets", Page: Budgets },
+  { name: "tenants", label: "Tenants", Page: Tenants },
   { name: "agents", label: "Agents", Page: Agents },
-  { name: "fleet", label: "Fleet", Page: Fleet, mark: trouble },
+  { name: "fleet", label: "Fleet", Page: Fleet, mark: trouble, isOfAllTenants: true },
 ];
 
 const UNLISTED = [{ name: "session", under: "sessions", Page: Session }, { name: "batch", under: "batches", Page: Batch }];

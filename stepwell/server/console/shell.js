@@ -6,10 +6,13 @@ import { outages, REFRESH_MS, useRead } from "./core/reading.js";
 import { address, go, pageTitle, route } from "./core/route.js";
 import { html, useEffect, useErrorBoundary, useMemo, useStore } from "./core/view.js";
 import { Icon } from "./parts/icons.js";
+import { spelt } from "./parts/values.js";
 import { Notice, Unread } from "./parts/widgets.js";
 import { HOME, PAGES, SECTIONS } from "./sections.js";
 
 const AGENTS_MS = 30_000;
+
+const isFor = (me, page) => !(me.tenant && page.isOfAllTenants);
 
 export const Shell = ({ visit }) => html`<${Visit.Provider} value=${visit}><${Frame} /><//>`;
 
@@ -25,7 +28,8 @@ function Frame() {
   }, [workers]);
   const known = useMemo(() => ({ ...visit, fleet: fleet.data, agents: agents.data?.items ?? [] }), [fleet.data, agents.data]);
 
-  const page = PAGES.get(place.section);
+  const asked = PAGES.get(place.section);
+  const page = asked && isFor(visit.me, asked) ? asked : undefined;
   useEffect(() => {
     if (!page) go(address(HOME), { replace: true });
   }, [place]);
@@ -70,7 +74,7 @@ function Sidebar({ here }) {
     <aside class="sidebar">
       <a class="brand" href=${address(HOME)}><img src="console/logo.svg" alt="" />Stepwell</a>
       <nav aria-label="Sections">
-        ${SECTIONS.map(({ name, label, mark }) => html`
+        ${SECTIONS.filter((page) => isFor(me, page)).map(({ name, label, mark }) => html`
           <a href=${address(name)} aria-current=${name === here ? "page" : undefined}>
             <${Icon} name=${name} /><span>${label}</span>${fleet && mark?.(fleet)}
           </a>`)}
@@ -78,7 +82,10 @@ function Sidebar({ here }) {
       ${fleet?.flower_url && html`
         <a class="outside" href=${fleet.flower_url} target="_blank" rel="noreferrer"><${Icon} name="external" />Flower</a>`}
       <div class="me">
-        <div><strong>${me.name}</strong><small>${me.roles.includes("admin") ? "all roles" : me.roles.join(", ")}</small></div>
+        <div>
+          <strong>${me.name}</strong>
+          <small>${me.tenant && [spelt(me.tenant), " · "]}${me.roles.includes("admin") ? "all roles" : me.roles.join(", ")}</small>
+        </div>
         <button type="button" aria-label="Sign out" title="Sign out" onClick=${signOut}><${Icon} name="leave" /></button>
       </div>
     </aside>`;

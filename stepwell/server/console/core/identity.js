@@ -45,9 +45,11 @@ async function whoHas(secret) {
 }
 
 function enter(secret, me) {
-  if (nameIn(localStorage.getItem(MARK)) !== me.name) {
+  // Two tenants may have staff of the same name.
+  const name = me.tenant ? `${me.name} of ${me.tenant}` : me.name;
+  if (nameIn(localStorage.getItem(MARK)) !== name) {
     localStorage.removeItem(TOKEN);
-    localStorage.setItem(MARK, `${randomId()} ${me.name}`);
+    localStorage.setItem(MARK, `${randomId()} ${name}`);
   }
   sessionStorage.setItem(TOKEN, secret);
   sessionStorage.setItem(MARK, localStorage.getItem(MARK));
@@ -59,7 +61,9 @@ function enter(secret, me) {
     },
     onUnknown: () => isOver() || forget(secret),
   });
-  const visit = { id: randomId(), me, api, can: (role) => me.roles.includes(role), drafts: new Map() };
+  // To "operate" is to change budgets and tenants' entries, which no tenant's own admin may.
+  const can = (role) => (role === "operate" ? can("admin") && !me.tenant : me.roles.includes(role));
+  const visit = { id: randomId(), me, api, can, drafts: new Map() };
   identity.set({ visit });
 }
 

@@ -26,10 +26,10 @@ export function Budgets({ query }) {
   const refusals = new Map(Object.entries(list.data?.refusals ?? {}));
   const entry = (budget) => html`
     <${Budget} key=${budget.name} budget=${budget} refusal=${refusals.get(budget.name)} onDeleted=${list.refresh}
-      onChange=${can("admin") && (() => setEditing({ budget }))} />`;
+      onChange=${can("operate") && (() => setEditing({ budget }))} />`;
   return html`
     <${Heading} title="Budgets" lead="Money is reserved before each call, and settled after it.">
-      ${can("admin") && html`<${Button} kind="primary" icon="plus" onClick=${() => setEditing({})}>New budget<//>`}
+      ${can("operate") && html`<${Button} kind="primary" icon="plus" onClick=${() => setEditing({})}>New budget<//>`}
     <//>
     ${list.data ? html`
       ${list.data.items.length ? html`<ul class="grid">${list.data.items.map(entry)}</ul>` : html`
@@ -76,8 +76,9 @@ function Budget({ budget, refusal, onChange, onDeleted }) {
       <div class="line foot">
         <small>When spent, it ${budget.when_spent === "wait" ? "pauses" : "blocks"} its runs.</small>
         ${onChange && html`<${Button} kind="link" onClick=${onChange}>Change<//>`}
-        <${Delete} route=${path`budgets/${name}`} noun="budget" name=${name} look="link wary" onDone=${onDeleted}
-          lead="What it has spent is forgotten, and a run that names it is refused." />
+        ${onChange && html`
+          <${Delete} route=${path`budgets/${name}`} noun="budget" name=${name} look="link wary" onDone=${onDeleted}
+            lead="What it has spent is forgotten, and a run that names it is refused." />`}
       </div>
     </li>`;
 }

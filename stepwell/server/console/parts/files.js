@@ -15,8 +15,8 @@ const MOST_FILES = 100;
 
 /** Each gives the function from a file's id to its route. */
 export const ofRun = (run) => (id) => path`runs/${run}/files/${id}`;
-export const ofSession = (agent, session_id, user_id) => (id) =>
-  withQuery(path`session-files/${id}`, { agent, session_id, user_id });
+export const ofSession = (agent, session_id, user_id, tenant) => (id) =>
+  withQuery(path`session-files/${id}`, { agent, session_id, user_id, tenant });
 
 export function Files({ files, routeOf }) {
   return files.length > 0 && html`

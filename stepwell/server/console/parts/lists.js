@@ -33,6 +33,9 @@ export function AgentFilter() {
   return html`<${ChoiceFilter} name="agent" label="Agent" options=${options} />`;
 }
 
+/** A token that is tied to a tenant has nothing to choose. */
+export const TenantFilter = () => !useVisit().me.tenant && html`<${TextFilter} name="tenant" label="Tenant" />`;
+
 /** `counts` are [status, number], and `all` is their whole. A number that is 0 or null is not shown. */
 export const StatusTabs = ({ counts, all, chosen, linkTo }) => html`
   <nav class="tabs" aria-label="Status">

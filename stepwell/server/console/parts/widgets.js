@@ -23,13 +23,13 @@ export const When = ({ at }) => html`<time datetime=${at} title=${new Date(at).t
 
 export const runAddress = (id) => path`#/runs/${id}`;
 
-export const batchAddress = (name) => address("batch", { name });
+export const batchAddress = (name, tenant) => address("batch", { name, tenant });
 
 export const RunLink = ({ id, children }) =>
   html`<a href=${runAddress(id)}>${children ?? html`<code>${shortId(id)}</code>`}</a>`;
 
-export const SessionLink = ({ run: { agent, session_id: id, user_id } }) =>
-  id && html`<a href=${address("session", { agent, id, user_id })}>Whole session</a>`;
+export const SessionLink = ({ run: { agent, session_id: id, user_id, tenant } }) =>
+  id && html`<a href=${address("session", { agent, id, user_id, tenant })}>Whole session</a>`;
 
 export const BackLink = ({ href, children }) => html`<a class="back" href=${href}><${Icon} name="back" />${children}</a>`;
 

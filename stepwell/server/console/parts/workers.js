@@ -4,7 +4,7 @@ import { useVisit } from "../core/identity.js";
 import { html } from "../core/view.js";
 import { Notice } from "./widgets.js";
 
-const hasWorker = (fleet, queue) => fleet.workers.some(({ queues }) => queues.includes(queue));
+const hasWorker = (fleet, queue) => fleet.queues.some(({ name, workers }) => name === queue && workers > 0);
 
 /** Whether a run has a step that no live worker can do. */
 export const isStranded = (fleet, { agent, queues }) =>
@@ -14,7 +14,7 @@ export const isStranded = (fleet, { agent, queues }) =>
 export function MissingWorkers({ runs }) {
   const { fleet } = useVisit();
   const lack = (title, cure) => html`<${Notice} key=${title} tone="bad" title=${title}><p>${cure}</p><//>`;
-  if (!fleet.workers.length) {
+  if (!fleet.queues.some(({ workers }) => workers > 0)) {
     return lack("No worker is running", html`Nothing goes on until one starts: <code>stepwell worker</code>`);
   }
   const needed = runs?.flatMap(({ queues }) => queues) ?? fleet.queues.filter(({ depth }) => depth).map(({ name }) => name);

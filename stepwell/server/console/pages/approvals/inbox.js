@@ -5,13 +5,13 @@ import { address, go, usePage } from "../../core/route.js";
 import { html, useEffect, useListener } from "../../core/view.js";
 import { requestOf } from "../../parts/calls.js";
 import { Icon } from "../../parts/icons.js";
-import { AgentFilter, ChoiceFilter, Filters, filtered, listQuery, Pager, TextFilter } from "../../parts/lists.js";
+import { AgentFilter, ChoiceFilter, Filters, filtered, listQuery, Pager, TenantFilter, TextFilter } from "../../parts/lists.js";
 import { gist, spelt } from "../../parts/values.js";
 import { BackLink, Empty, Heading, Unread, When } from "../../parts/widgets.js";
 import { KINDS, kindOf } from "./kinds.js";
 import { Request } from "./request.js";
 
-const FILTERS = ["run_id", "agent", "kind", "user_id", "search"];
+const FILTERS = ["run_id", "agent", "kind", "user_id", "tenant", "search"];
 const isWide = matchMedia("(min-width: 1000px)");
 
 export function Inbox({ id, query }) {
@@ -48,6 +48,7 @@ export function Inbox({ id, query }) {
       <${Filters}>
         <${TextFilter} name="search" label="Search" />
         <${TextFilter} name="user_id" label="User" />
+        <${TenantFilter} />
         <${AgentFilter} />
         <${ChoiceFilter} name="kind" label="Kind"
           options=${[["", "All kinds"], ...[...KINDS].map(([name, { label }]) => [name, label])]} />
@@ -77,7 +78,7 @@ const Entry = ({ request, href, isOpen }) => html`
       <div class="line"><code>${request.tool}</code><${When} at=${request.requested_at} /></div>
       <p class="gist">${gist(kindOf(request).gist?.(request) ?? request.input)}</p>
       <div class="line">
-        <small>${request.agent}${request.user_id && [" · ", spelt(request.user_id)]}</small>
+        <small>${request.agent}${[request.tenant, request.user_id].map((one) => one && [" · ", spelt(one)])}</small>
         ${kindOf(request).flag(request)}
       </div>
     </a>

@@ -12,6 +12,7 @@ import { readRoute } from "../../core/route.js";
 import { html, useEffect, useState } from "../../core/view.js";
 import { FLOW_WAIT, requestOf, stepOf, verdict } from "../../parts/calls.js";
 import { FilesIn } from "../../parts/files.js";
+import { labelsOf } from "../../parts/labels.js";
 import { Transcript } from "../../parts/transcript.js";
 import { spelt, Value } from "../../parts/values.js";
 import { Button, Card, Facts, RunLink, SessionLink, Unread, When } from "../../parts/widgets.js";
@@ -80,6 +81,7 @@ export function Request({ id, linkAfter, onChange }) {
   const facts = [
     ["Run", html`<${RunLink} id=${request.run_id} />`],
     ["Part of", request.root_run_id !== request.run_id && html`<${RunLink} id=${request.root_run_id} />`],
+    ...labelsOf(request),
     ["User", request.user_id && spelt(request.user_id)],
     ["Cost so far", run.data ? dollars(run.data.cost_micros) : "…"],
     ["Asked", html`<${When} at=${request.requested_at} />`],

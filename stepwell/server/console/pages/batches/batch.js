@@ -1,6 +1,6 @@
 // One batch: its totals, its runs, and cancelling or resuming them all.
 
-import { path } from "../../core/api.js";
+import { path, withQuery } from "../../core/api.js";
 import { count, dollars, plural, sum } from "../../core/format.js";
 import { useDraft, useVisit } from "../../core/identity.js";
 import { useRead } from "../../core/reading.js";
@@ -20,8 +20,8 @@ const MOST_REASONS = 10;
 
 export function BatchPage({ query }) {
   const { can } = useVisit();
-  const read = useRead(path`batches/${query.name ?? ""}`);
-  const runs = useRead(read.data && "runs", { ...listQuery(query, "status"), batch: query.name });
+  const read = useRead(path`batches/${query.name ?? ""}`, { tenant: query.tenant });
+  const runs = useRead(read.data && "runs", { ...listQuery(query, "status", "tenant"), batch: query.name });
   const [Asking, setAsking] = useState(null);
   const [change, setChange] = useState(null);
   const batch = read.data;
@@ -38,7 +38,8 @@ export function BatchPage({ query }) {
   const present = Object.entries(batch.counts).filter(([status, number]) => number > 0 || status === query.status);
   return html`
     <div class="run stack">
-      <${Heading} title=${spelt(batch.name)} back=${html`<${BackLink} href=${address("batches")}>Batches<//>`}>
+      <${Heading} title=${spelt(batch.name)} lead=${batch.tenant && ["Of tenant ", spelt(batch.tenant), "."]}
+        back=${html`<${BackLink} href=${address("batches")}>Batches<//>`}>
         ${can("submit") && live > 0 && html`<${Button} kind="wary" icon="cross" onClick=${() => setAsking(() => CancelAll)}>Cancel batch<//>`}
         ${can("submit") && resumable > 0 && html`<${Button} kind="primary" icon="resume" onClick=${() => setAsking(() => ResumeAll)}>Resume<//>`}
       <//>
@@ -57,23 +58,23 @@ export function BatchPage({ query }) {
           ${runs.data.items.length ? html`<${RunTable} runs=${runs.data.items} />` : html`<p class="card quiet">No run matches.</p>`}
           <${Pager} page=${runs.data} />` : html`<${Unread} read=${runs} />`}
       </div>
-      ${Asking && html`<${Asking} name=${batch.name} live=${live} resumable=${resumable} onDone=${onDone} onClose=${() => setAsking(null)} />`}
+      ${Asking && html`<${Asking} name=${batch.name} tenant=${batch.tenant} live=${live} resumable=${resumable} onDone=${onDone} onClose=${() => setAsking(null)} />`}
     </div>`;
 }
 
-function CancelAll({ name, live, onDone, onClose }) {
+function CancelAll({ name, tenant, live, onDone, onClose }) {
   const { api } = useVisit();
-  const act = async () => onDone(await api.send("POST", path`batches/${name}/cancel`), "told to end");
+  const act = async () => onDone(await api.send("POST", withQuery(path`batches/${name}/cancel`, { tenant })), "told to end");
   return html`
     <${Dialog} title="Cancel this batch?" verb="Cancel its runs" dismiss="Keep it going" tone="danger" act=${act} onClose=${onClose}
       lead=${`It has ${plural(live, "live run")}. A write that is under way is finished first. You can resume them later.`} />`;
 }
 
-function ResumeAll({ name, resumable, onDone, onClose }) {
+function ResumeAll({ name, tenant, resumable, onDone, onClose }) {
   const { api } = useVisit();
-  const [typed, setTyped] = useDraft(`resume batch ${name}`, blankRestart());
+  const [typed, setTyped] = useDraft(`resume batch ${JSON.stringify([name, tenant])}`, blankRestart());
   async function act() {
-    onDone(await api.send("POST", path`batches/${name}/resume`, readRestart(typed)), "resumed");
+    onDone(await api.send("POST", withQuery(path`batches/${name}/resume`, { tenant }), readRestart(typed)), "resumed");
     setTyped(null);
   }
   return html`

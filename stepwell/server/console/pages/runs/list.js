@@ -5,13 +5,14 @@ import { useRead } from "../../core/reading.js";
 import { address, usePage } from "../../core/route.js";
 import { html } from "../../core/view.js";
 import { Awaiting } from "../../parts/awaited.js";
-import { AgentFilter, Filters, filtered, listQuery, Pager, StatusTabs, Table, TextFilter } from "../../parts/lists.js";
+import { useTenantColumn } from "../../parts/labels.js";
+import { AgentFilter, Filters, filtered, listQuery, Pager, StatusTabs, Table, TenantFilter, TextFilter } from "../../parts/lists.js";
 import { spelt } from "../../parts/values.js";
 import { Badge, Empty, Heading, RunLink, runAddress, Unread, When } from "../../parts/widgets.js";
 import { isStranded, MissingWorkers } from "../../parts/workers.js";
 import { NewRunButton } from "./new-run.js";
 
-const FILTERS = ["agent", "status", "user_id"];
+const FILTERS = ["agent", "status", "user_id", "tenant"];
 const START_OF_AN_ID = /^(?:run_)?([0-9a-f]{4,20})$/;
 
 export function RunStatus({ run }) {
@@ -24,6 +25,7 @@ const Name = ({ run, waits: [first, ...others] }) => html`
   <${RunLink} id=${run.id}>${run.agent}<//>
   ${run.parent_run_id && html`<small class="child">delegate</small>`}
   ${run.resumed_from ? html`<small class="child">resume</small>` : run.forked_from && html`<small class="child">fork</small>`}
+  ${run.priority !== "normal" && html`<small class="child">${run.priority} priority</small>`}
   ${run.resumed_as && html`<small class="child">resumed</small>`}
   ${run.current_agent !== run.agent && html`<small class="child">handed to ${run.current_agent}</small>`}
   ${first && html`<small class="awaited"><${Awaiting} one=${first} />${others.length > 0 && ` · and ${run.is_workflow ? "" : `${count(others.length)} `}more`}</small>`}`;
@@ -39,7 +41,7 @@ const COLUMNS = [
 ];
 
 export const RunTable = ({ runs }) => html`
-  <div class="card rows"><${Table} columns=${COLUMNS} rows=${runs} keyOf=${(run) => run.id} link=${(run) => runAddress(run.id)} /></div>`;
+  <div class="card rows"><${Table} columns=${useTenantColumn(COLUMNS, runs)} rows=${runs} keyOf=${(run) => run.id} link=${(run) => runAddress(run.id)} /></div>`;
 
 export function Runs({ query }) {
   usePage("Runs", false);
@@ -47,7 +49,7 @@ export function Runs({ query }) {
     <${Heading} title="Runs" lead="Newest first, delegates included."><${NewRunButton} agent=${query.agent} kind="primary" /><//>
     <${Filters}>
       <${TextFilter} name="id" label="Run id, or its start" />
-      ${!query.id && html`<${TextFilter} name="user_id" label="User" /><${AgentFilter} />`}
+      ${!query.id && html`<${TextFilter} name="user_id" label="User" /><${TenantFilter} /><${AgentFilter} />`}
     <//>
     ${query.id ? html`<${Found} id=${query.id} />` : html`<${Listed} query=${query} />`}`;
 }
@@ -79,7 +81,7 @@ function Listed({ query }) {
 function Statuses({ query }) {
   const { runs } = useVisit().fleet;
   // The counts are the whole fleet's, so they would mislead under a filter.
-  const isCounted = !query.agent && !query.user_id;
+  const isCounted = !query.agent && !query.user_id && !query.tenant;
   const counts = Object.entries(runs).map(([status, number]) => [status, isCounted ? number : null]);
   return html`
     <${StatusTabs} counts=${counts} all=${sum(counts.map(([, number]) => number))} chosen=${query.status}

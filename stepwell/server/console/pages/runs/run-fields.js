@@ -8,8 +8,10 @@ import { draftOf, readDraft } from "../../forms/drafts.js";
 import { binder, SelectField, TextField } from "../../forms/fields.js";
 import { SchemaForm } from "../../forms/schema-form.js";
 
+const PRIORITIES = [["high", "High"], ["normal", "Normal"], ["low", "Low"]];
+
 /** The values are these and `agent`, a name. `given` may be an input to start from. */
-export const BLANK = { user_id: "", session_id: "", budgets: "", cap: "", inputs: {} };
+export const BLANK = { tenant: "", priority: "normal", user_id: "", session_id: "", budgets: "", cap: "", inputs: {} };
 
 // An agent may have gone since a schedule was set.
 const agentOf = (values, agents) => agents.find(({ name }) => name === values.agent) ?? { input_schema: {} };
@@ -25,6 +27,8 @@ export function readRun(values, agents, fixed) {
   const body = {
     agent: values.agent,
     input: readDraft(draftFor(values, agent), "input"),
+    tenant: (fixed?.tenant ?? values.tenant.trim()) || null,
+    priority: values.priority,
     user_id: fixed?.user_id ?? (values.user_id.trim() || null),
     session_id: fixed?.session_id ?? ((!agent.is_workflow && values.session_id.trim()) || null),
     budgets: values.budgets.split(",").map((one) => one.trim()).filter(Boolean),
@@ -37,8 +41,8 @@ export function readRun(values, agents, fixed) {
 }
 
 /** With `fixed`, the agent and those fields are left out. */
-export function RunFields({ values, onValues, fixed }) {
-  const { agents, fleet } = useVisit();
+export function RunFields({ values, onValues, fixed, isTenantFixed }) {
+  const { agents, fleet, me } = useVisit();
   const [agent, bind] = [agentOf(values, agents), binder(values, onValues)];
   const options = [...new Set([...agents.map(({ name }) => name), values.agent])].map((name) =>
     (fleet.served_agents.includes(name) ? [name, name] : [name, `${name} (no worker)`, true]));
@@ -53,5 +57,7 @@ export function RunFields({ values, onValues, fixed }) {
       ${!agent.is_workflow && fieldFor("session_id", "Session id")}
       ${fieldFor("budgets", "Budgets", { placeholder: "one, another" })}
       ${fieldFor("cap", "Cost limit, in $", { inputmode: "decimal" })}
+      ${!me.tenant && fieldFor("tenant", "Tenant", { disabled: isTenantFixed })}
+      <${SelectField} ...${bind("priority")} label="Priority" options=${PRIORITIES} />
     </div>`;
 }

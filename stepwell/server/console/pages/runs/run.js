@@ -10,6 +10,7 @@ import { Dialog } from "../../forms/dialog.js";
 import { isSummary } from "../../parts/calls.js";
 import { toast } from "../../parts/toasts.js";
 import { FilesIn } from "../../parts/files.js";
+import { labelsOf } from "../../parts/labels.js";
 import { Transcript } from "../../parts/transcript.js";
 import { Prose, spelt, Value } from "../../parts/values.js";
 import {
@@ -60,10 +61,11 @@ export function RunPage({ id, query }) {
   const details = [
     ["Run", html`<code>${run.id}</code>`],
     ["Version", run.version],
-    ["User", run.user_id && html`<a href=${address("runs", { user_id: run.user_id })}>${spelt(run.user_id)}</a>`],
+    ...labelsOf(run),
+    ["User", run.user_id && html`<a href=${address("runs", { user_id: run.user_id, tenant: run.tenant })}>${spelt(run.user_id)}</a>`],
     ["Session", run.session_id && spelt(run.session_id)],
-    ["Schedule", run.schedule && html`<a href=${address("schedules")}>${spelt(run.schedule)}</a>`],
-    ["Batch", run.batch && html`<a href=${batchAddress(run.batch)}>${spelt(run.batch)}</a>`],
+    ["Schedule", run.schedule && html`<a href=${address("schedules", { tenant: run.tenant })}>${spelt(run.schedule)}</a>`],
+    ["Batch", run.batch && html`<a href=${batchAddress(run.batch, run.tenant)}>${spelt(run.batch)}</a>`],
     ["Parent", run.parent_run_id && html`<${RunLink} id=${run.parent_run_id} />`],
     ["Root", run.root_run_id !== (run.parent_run_id ?? run.id) && html`<${RunLink} id=${run.root_run_id} />`],
   ];
@@ -168,7 +170,7 @@ function RunFigures({ run, tree }) {
   const makers = [!run.calls && `${count(models)} to models, ${count(tools)} to tools`, (run.calls || byCode > 0) && `${count(byCode)} by ${run.calls ? "its code" : "workflows"}`];
   const end = run.ended_at ? Date.parse(run.ended_at) : !run.outcome && Date.now();
   const unconfirmed = run.calls ? run.outcome?.unconfirmed_micros : sum(steps.filter((step) => step.unconfirmed).map((step) => step.cost_micros));
-  const budgets = run.budgets.length ? spelt(run.budgets.join(", ")) : "no named budget";
+  const budgets = run.budgets.length ? spelt(run.budgets.join(", ")) : `no named budget${run.tenant ? " of its own" : ""}`;
   const [all, out] = [tokens(run.usage), run.usage.output_tokens];
   const cost = html`<span title=${exactDollars(run.cost_micros)}>${dollars(run.cost_micros)}</span>`;
   return html`<${Figures} rows=${[

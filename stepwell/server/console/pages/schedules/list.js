@@ -1,12 +1,13 @@
 import { useAction, useArmed } from "../../core/acting.js";
-import { path } from "../../core/api.js";
+import { path, withQuery } from "../../core/api.js";
 import { count, duration } from "../../core/format.js";
 import { useVisit } from "../../core/identity.js";
 import { useRead } from "../../core/reading.js";
 import { usePage } from "../../core/route.js";
 import { html, useState } from "../../core/view.js";
 import { Delete } from "../../forms/delete.js";
-import { listQuery, Pager } from "../../parts/lists.js";
+import { labelsOf } from "../../parts/labels.js";
+import { Filters, listQuery, Pager, TenantFilter } from "../../parts/lists.js";
 import { toast } from "../../parts/toasts.js";
 import { gist, spelt } from "../../parts/values.js";
 import { Badge, Button, Empty, Facts, Heading, RunLink, Unread } from "../../parts/widgets.js";
@@ -20,19 +21,21 @@ const RUNS_SHOWN = 5;
 
 export function Schedules({ query }) {
   const { agents, can } = useVisit();
-  const list = useRead("schedules", listQuery(query));
+  const list = useRead("schedules", listQuery(query, "tenant"));
   const [editing, setEditing] = useState(null);
   usePage("Schedules", Boolean(list.data));
   const entry = (schedule) => html`
-    <${Schedule} key=${schedule.name} schedule=${schedule} onEdit=${() => setEditing({ schedule })} onChange=${list.refresh} />`;
+    <${Schedule} key=${JSON.stringify([schedule.name, schedule.tenant])} schedule=${schedule}
+      onEdit=${() => setEditing({ schedule })} onChange=${list.refresh} />`;
   return html`
     <${Heading} title="Schedules" lead="Runs that are submitted at set times.">
       ${can("admin") && agents.length > 0 && html`<${Button} kind="primary" icon="plus" onClick=${() => setEditing({})}>New schedule<//>`}
     <//>
+    <${Filters}><${TenantFilter} /><//>
     <div class="stack alerts"><${MissingWorkers} runs=${[]} /></div>
     ${list.data ? html`
       ${list.data.items.length ? html`<ul class="grid">${list.data.items.map(entry)}</ul>` : html`
-        <div class="card"><${Empty} icon="schedules" title="No schedules yet">A schedule submits a run at each of its times.<//></div>`}
+        <div class="card"><${Empty} icon="schedules" title=${query.tenant ? "No schedule matches" : "No schedules yet"}>A schedule submits a run at each of its times.<//></div>`}
       <${Pager} page=${list.data} />` : html`<${Unread} read=${list} />`}
     ${editing && html`<${Plan} schedule=${editing.schedule} onSaved=${list.refresh} onClose=${() => setEditing(null)} />`}`;
 }
@@ -55,7 +58,7 @@ function Tick({ at, zone }) {
 function Schedule({ schedule, onEdit, onChange }) {
   const { can, fleet } = useVisit();
   const { name, agent, cron, every, timezone: zone, paused, next_times: next, last_runs: runs } = schedule;
-  const route = path`schedules/${name}`;
+  const routeOf = (action = "") => withQuery(path`schedules/${name}` + action, { tenant: schedule.tenant });
   const isOverdue = Date.now() - Date.parse(next[0]) > OVERDUE_MS;
   return html`
     <li class="schedule" data-key=${name}>
@@ -71,6 +74,7 @@ function Schedule({ schedule, onEdit, onChange }) {
         ["Time zone", zone],
         ["If a run is live", new Map(OVERLAPS).get(schedule.overlap)],
         ["Skipped", schedule.skipped && count(schedule.skipped)],
+        ...labelsOf(schedule),
         ["User", schedule.user_id && spelt(schedule.user_id)],
         ["Session", schedule.session_id && spelt(schedule.session_id)],
         ["Budgets", schedule.budgets.length && spelt(schedule.budgets.join(", "))],
@@ -94,9 +98,9 @@ function Schedule({ schedule, onEdit, onChange }) {
       </div>
       ${can("admin") && html`
         <div class="actions">
-          <${Switch} route=${route} isPaused=${paused} onChange=${onChange} />
+          <${Switch} routeOf=${routeOf} isPaused=${paused} onChange=${onChange} />
           <${Button} icon="edit" onClick=${onEdit}>Change<//>
-          <${Delete} route=${route} noun="schedule" name=${name} onDone=${onChange} lead="It starts no more runs. Those that are live go on." />
+          <${Delete} route=${routeOf()} noun="schedule" name=${name} onDone=${onChange} lead="It starts no more runs. Those that are live go on." />
         </div>`}
     </li>`;
 }
@@ -110,12 +114,12 @@ function LastRun({ run: { id, at, status }, zone }) {
 }
 
 /** It waits after it changes, or a double tap on Pause would resume. */
-function Switch({ route, isPaused, onChange }) {
+function Switch({ routeOf, isPaused, onChange }) {
   const { api } = useVisit();
   const { isSending, problem, run } = useAction();
   const isArmed = useArmed(isPaused);
   async function act() {
-    await api.send("POST", `${route}/${isPaused ? "resume" : "pause"}`).finally(onChange);
+    await api.send("POST", routeOf(isPaused ? "/resume" : "/pause")).finally(onChange);
     toast(isPaused ? "The schedule is resumed." : "The schedule is paused.");
   }
   return html`

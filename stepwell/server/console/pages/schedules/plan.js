@@ -1,6 +1,6 @@
 // The form that sets a schedule.
 
-import { path } from "../../core/api.js";
+import { path, withQuery } from "../../core/api.js";
 import { exactDollars } from "../../core/format.js";
 import { useDraft, useVisit } from "../../core/identity.js";
 import { Problem } from "../../core/problem.js";
@@ -21,6 +21,8 @@ function valuesOf(schedule) {
     timing: cron ? "cron" : "every",
     cron: cron ?? "",
     every: String(every ?? ""),
+    tenant: schedule.tenant ?? "",
+    priority: schedule.priority,
     user_id: schedule.user_id ?? "",
     session_id: schedule.session_id ?? "",
     budgets: schedule.budgets.join(", "),
@@ -39,12 +41,13 @@ function readTiming({ timing, cron, every, timezone, overlap }) {
 /** Setting replaces all of a schedule, so what the form doesn't show, or was left alone, is sent back. */
 function withRest(body, values, schedule) {
   const before = valuesOf(schedule);
-  const untouched = ["user_id", "session_id", "budgets"].filter((field) => values[field] === before[field]);
+  const untouched = ["tenant", "user_id", "session_id", "budgets"].filter((field) => values[field] === before[field]);
   return {
     ...body,
     ...Object.fromEntries(untouched.map((field) => [field, schedule[field]])),
     limits: { ...schedule.limits, max_cost_micros: body.limits?.max_cost_micros },
     permissions: schedule.permissions,
+    tags: schedule.tags,
   };
 }
 
@@ -62,7 +65,9 @@ export function Plan({ schedule, onSaved, onClose }) {
     const name = schedule?.name ?? values.name.trim();
     if (!name) throw new Problem("Give it a name.", { field: "name" });
     const [route, body] = [path`schedules/${name}`, { ...readTiming(values), ...readRun(values, agents) }];
-    if (!schedule && (await api.has(route))) throw new Problem("A schedule has this name already. Change it in the list.", { field: "name" });
+    if (!schedule && (await api.has(withQuery(route, { tenant: body.tenant })))) {
+      throw new Problem("A schedule has this name already. Change it in the list.", { field: "name" });
+    }
     const { paused } = await api.send("PUT", route, schedule ? withRest(body, values, schedule) : body);
     toast(paused ? "The schedule is set, and stays paused." : "The schedule is set.");
     if (!schedule) setValues(null);
@@ -80,6 +85,6 @@ export function Plan({ schedule, onSaved, onClose }) {
         <${TextField} ...${bind("timezone")} label="Time zone" autocapitalize="off" />
         <${SelectField} ...${bind("overlap")} label="If a run is live" options=${OVERLAPS} />
       </div>
-      <${RunFields} values=${values} onValues=${setValues} />
+      <${RunFields} values=${values} onValues=${setValues} isTenantFixed=${Boolean(schedule)} />
     <//>`;
 }
