@@ -52,7 +52,12 @@ def test_no_claim_gives_a_role_or_a_group_unless_the_settings_map_it(shop):
     near = [{"realm": {"roles": one}} for one in ("leader", ["admin"], {"lead": 1}, [["lead"]])]
     team = {"https://shop.example/team": "money"}
     for claims in (grand, team, *near):
-        assert me(shop, 7, **claims).json() == {"name": "end-user:7", "roles": [], "groups": []}
+        assert me(shop, 7, **claims).json() == {
+            "name": "end-user:7",
+            "roles": [],
+            "groups": [],
+            "tenant": None,
+        }
     assert me(shop, "ana", **LEAD, **team).json() == {
         "name": "ana",
         "roles": ["read", "submit", "approve"],
