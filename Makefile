@@ -54,7 +54,7 @@ bench: ## Measure Stepwell beside its peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 .env: ## Write random secrets for docker-compose.yml
-	@umask 077; for name in REDIS_PASSWORD FLOWER_PASSWORD SERVER_TOKEN; do \
+	@umask 077; for name in REDIS_PASSWORD POSTGRES_PASSWORD FLOWER_PASSWORD SERVER_TOKEN; do \
 		echo "$$name=$$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')"; done > $@
 	@echo "Wrote .env"
 

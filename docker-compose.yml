@@ -9,13 +9,15 @@ name: stepwell
 
 x-environment: &environment
   STEPWELL_REDIS_URL: ${REDIS_URL:-redis://:${REDIS_PASSWORD:?run make .env}@redis:6379/0}
+  STEPWELL_HISTORY_URL: ${HISTORY_URL:-postgresql://stepwell:${POSTGRES_PASSWORD:?run make .env}@postgres:5432/stepwell}
+  STEPWELL_HOT_RETENTION: ${HOT_RETENTION:-3600}
 
 x-stepwell: &stepwell
   build:
     context: .
     dockerfile: workers/Dockerfile
     args:
-      EXTRAS: ${EXTRAS:-server}
+      EXTRAS: postgres,${EXTRAS:-server}
   init: true
   restart: unless-stopped
   cap_drop: [ALL]
@@ -108,6 +110,29 @@ services:
       interval: 2s
       start_period: 2m
 
+  postgres:
+    image: postgres:17-alpine
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: stepwell
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run make .env}
+    volumes:
+      - postgres-data:/var/lib/postgresql/data
+    healthcheck:
+      # Over TCP, since the server that first sets it up listens on its socket alone.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, stepwell]
+      interval: 2s
+      start_period: 2m
+
+  # It runs once. Nothing waits for it: until the tables are there, finished runs stay in Redis.
+  migrate:
+    <<: *stepwell
+    command: [stepwell, history, migrate]
+    restart: on-failure
+    depends_on:
+      postgres:
+        condition: service_healthy
+
   replica-1:
     <<: *replica
     environment:
@@ -176,6 +201,7 @@ services:
       interval: 10s
 
 volumes:
+  postgres-data:
   redis-data:
   replica-1-data:
   replica-2-data:

@@ -28,14 +28,16 @@ def overridden_settings() -> list[str]:
 
 
 class Deployment:
-    def __init__(self, project: Path, store: Store, running: ExitStack) -> None:
+    def __init__(
+        self, project: Path, store: Store, running: ExitStack, history_url: str | None = None
+    ) -> None:
         from stepwell import Client
 
         self.store = store
         self.redis: Any = Redis.from_url(store.url, socket_timeout=PATIENCE)
-        self.client = Client(store.url)
+        self.client = Client(store.url, history_url=history_url)
         self.workers: list[Process] = []
-        self._project = project
+        self.project = project
         self._running = running
 
     @property
@@ -47,12 +49,12 @@ class Deployment:
         command = [sys.executable, "-m", "stepwell", "worker"]
         command += ["--concurrency", str(slots)] if slots else []
         env = {
-            "STEPWELL_PROJECT": str(self._project),
+            "STEPWELL_PROJECT": str(self.project),
             "STEPWELL_REDIS_URL": self.store.url,
             "PYTHONPATH": str(REPOSITORY),
         }
         for _ in range(how_many):
-            starting = started("Stepwell's worker", command, env=env, cwd=self._project)
+            starting = started("Stepwell's worker", command, env=env, cwd=self.project)
             self.workers.append(self._running.enter_context(starting))
         for worker in self.workers:
             worker.wait_until(lambda: self._consumers() >= len(self.workers), "start")
@@ -106,16 +108,22 @@ class Deployment:
 
 
 @contextmanager
-def deployment(model: StandIn, appendfsync: str = "everysec") -> Iterator[Deployment]:
-    """Yield a new project on an empty Redis, with no worker yet."""
+def deployment(
+    model: StandIn, appendfsync: str = "everysec", history: tuple[str, float] | None = None
+) -> Iterator[Deployment]:
+    """Yield a new project on an empty Redis, with no worker yet.
+
+    `history` is its `history_url` and its `hot_retention`.
+    """
     with (
         tempfile.TemporaryDirectory(prefix="stepwell-bench-") as folder,
         private_redis(appendfsync) as store,
         ExitStack() as workers,
     ):
         shutil.copytree(AGENTS, Path(folder, "agents"))
-        Path(folder, "stepwell.toml").write_text(PROJECT_FILE.format(url=model.base_url))
-        yield Deployment(Path(folder), store, workers)
+        settings = 'history_url = "{}"\nhot_retention = {}\n'.format(*history) if history else ""
+        Path(folder, "stepwell.toml").write_text(settings + PROJECT_FILE.format(url=model.base_url))
+        yield Deployment(Path(folder), store, workers, history and history[0])
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import Any
 from benchmarks.contender import timed
 from benchmarks.deployment import Deployment, deployment
 from benchmarks.findings import Finding, at_least, at_most
+from benchmarks.history import history
 from benchmarks.plan import Plan
 from benchmarks.processes import run_to_end
 from benchmarks.stand_in import StandIn
@@ -153,6 +154,7 @@ MEASURES = {
         workflows,
         queued,
         writes,
+        history,
         startup,
     )
 }

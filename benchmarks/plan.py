@@ -16,6 +16,7 @@ GROWTH = (
     "workflows",
     "queued",
     "writes",
+    "history",
     "startup",
 )
 

@@ -37,7 +37,9 @@ class _LocalClient(Client):
         self._settings = settings
         super().__init__()
 
-    def _open_store(self, redis_url: str | None, namespace: str | None) -> Store:
+    def _open_store(
+        self, redis_url: str | None, namespace: str | None, history_url: str | None
+    ) -> Store:
         return Store(self._settings)
 
 
@@ -48,7 +50,7 @@ def local_client(
     """Serve agents in this process, on a Redis that is thrown away when the block ends.
 
     It needs no project. Inside one, the project's limits, permissions and providers apply, and
-    its Redis, its DynamoDB table and its file store are never touched.
+    its Redis, history database, DynamoDB table and file store are never touched.
 
     Args:
         agents: With their delegates. With none, the project's agents are served.
@@ -63,6 +65,8 @@ def local_client(
         PrivateRedis(Path(folder)) as redis,
     ):
         own_data = {"redis_url": SecretStr(redis.url), "replicas": 0}
+        history_url = settings.history_url and SecretStr(f"sqlite:///{folder}/history.db")
+        own_data |= {"history_url": history_url}
         files = settings.files.model_copy(update={"url": None})
         own_stores = {"agent_sessions": AgentSessions(), "files": files}
         settings = settings.model_copy(update=own_data | own_stores)

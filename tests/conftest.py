@@ -24,6 +24,28 @@ def redis_server(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="session")
+def postgres_server():
+    from tests.support.postgres_server import PostgresServer
+
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def history(request, fleet):
+    """The module's `fleet`, with a new history database of each kind."""
+    from tests.support.history import History
+
+    url = f"sqlite:///{fleet.folder}/history.db"
+    if request.param == "postgresql":
+        url = request.getfixturevalue("postgres_server").new_database(
+            fleet.namespace.replace("-", "_")
+        )
+    with History(fleet, url) as history:
+        yield history
+
+
 @pytest.fixture(scope="module")
 def fleet(request, redis_server, tmp_path_factory):
     """Two workers that serve the test module's own agents, under its SETTINGS if it has any.

@@ -30,6 +30,7 @@ SECTIONS = {
         "budgets": ("commands.budgets", "Set and read named budgets."),
         "tenants": ("commands.tenants", "Set tenants' shares and limits, and see their load."),
         "sessions": ("commands.sessions", "List, read and delete conversations."),
+        "history": ("commands.history", "Make and upgrade the tables of the history database."),
         "agent": ("commands.agent", "List and show agents, and the grants that they need."),
     },
     "Services": {

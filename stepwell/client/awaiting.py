@@ -301,10 +301,17 @@ class AsyncClient:
         redis_url: None is that of `STEPWELL_REDIS_URL` or the nearest project's settings, or else
             that project's private Redis.
         namespace: Goes before every key. None is the setting `namespace`.
+        history_url: The database to which finished runs move. None is the setting `history_url`.
     """
 
-    def __init__(self, redis_url: str | None = None, *, namespace: str | None = None) -> None:
-        self._wrap(Client(redis_url, namespace=namespace))
+    def __init__(
+        self,
+        redis_url: str | None = None,
+        *,
+        namespace: str | None = None,
+        history_url: str | None = None,
+    ) -> None:
+        self._wrap(Client(redis_url, namespace=namespace, history_url=history_url))
 
     @classmethod
     def from_client(cls, client: Client) -> Self:

@@ -12,6 +12,7 @@ from stepwell.client.runs import Run, Runs
 from stepwell.client.schedules import Schedules
 from stepwell.client.sessions import Sessions
 from stepwell.client.tenants import Tenants
+from stepwell_broker.history.state import close_database
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
@@ -65,10 +66,17 @@ class Client:
         redis_url: None is that of `STEPWELL_REDIS_URL` or the nearest project's settings, or else
             that project's private Redis.
         namespace: Goes before every key. None is the setting `namespace`.
+        history_url: The database to which finished runs move. None is the setting `history_url`.
     """
 
-    def __init__(self, redis_url: str | None = None, *, namespace: str | None = None) -> None:
-        self._store = store = self._open_store(redis_url, namespace)
+    def __init__(
+        self,
+        redis_url: str | None = None,
+        *,
+        namespace: str | None = None,
+        history_url: str | None = None,
+    ) -> None:
+        self._store = store = self._open_store(redis_url, namespace, history_url)
         use_few_connections(store)
         self._catalogue = catalogue = Catalogue(store)
         self.runs = Runs(store)
@@ -88,8 +96,10 @@ class Client:
         self.tenants = Tenants(store)
         """Sets tenants' shares, limits and budgets, and reads how their runs stand."""
 
-    def _open_store(self, redis_url: str | None, namespace: str | None) -> Store:
-        return Store(load_settings(namespace=namespace), redis_url)
+    def _open_store(
+        self, redis_url: str | None, namespace: str | None, history_url: str | None
+    ) -> Store:
+        return Store(load_settings(namespace=namespace, history_url=history_url), redis_url)
 
     @overload
     def submit(
@@ -221,6 +231,7 @@ class Client:
 
     def close(self) -> None:
         """Close the connections. Runs go on, unless this was the last user of a private Redis."""
+        close_database(self._store)
         self._store.close()
 
     def __enter__(self) -> Self:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from stepwell.client.runs import Run
 from stepwell_broker.redis.formats import FORMAT, check_format
-from stepwell_broker.runs.records import decode_entry, read_run, stored_transcript
+from stepwell_broker.runs.records import decode_entry, read_run, read_transcript
 from stepwell_shared.definitions.agents import Agent
 from stepwell_shared.definitions.context import Context
 from stepwell_shared.errors import StepwellError, invalid_input
@@ -63,7 +63,7 @@ def _history_of(run: Run[Any]) -> _History:
     state = read_run(run._store, run.id)
     if not (state.workflow and state.has_input):
         raise invalid_input("run", f"{run.id} is not a workflow that has started.")
-    entries = [*map(decode_entry, stored_transcript(run._store, run.id))]
+    entries = [*map(decode_entry, read_transcript(run._store, run.id))]
     succeeded = state.status == "succeeded"
     spec, fed = state.spec, state.workflow.fed
     return _History(FORMAT, spec.user_id, succeeded, fed, entries, spec.tenant, spec.tags)

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -51,6 +52,21 @@ class PostgresServer:
     def restart(self):
         self._stop()
         self._start()
+
+    @contextmanager
+    def away(self):
+        self._stop()
+        try:
+            yield
+        finally:
+            self._start()
+
+    def new_database(self, name):
+        """Return its URL."""
+        server = f"postgresql://test@127.0.0.1:{self.port}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{server}/{name}"
 
     def query(self, sql):
         with psycopg.connect(f"postgresql://test@127.0.0.1:{self.port}/postgres") as connection:

@@ -124,7 +124,7 @@ def deliver(store: Store, signals: Iterable[SignalId]) -> None:
         run_id, name = unread.popleft()
         field = f"signal:{name}"
         try:
-            snapshot, stored = read_snapshot(store, run_id, field, name)
+            snapshot, stored = read_snapshot(store, run_id, field, name, may_have_moved=False)
         except StepwellError as error:
             # One that a newer Stepwell stored stays on its timer, for a newer dispatcher.
             if error.code in ("NOT_FOUND", "UNSUPPORTED_FORMAT"):

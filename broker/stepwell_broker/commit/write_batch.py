@@ -108,6 +108,8 @@ class WriteBatch:
                 yield w.DropStep(name)
             case e.Keep(what, step, value):
                 yield w.SetField(f"{what}:{step}", to_json(value))
+                if self._before.ended:
+                    yield w.CopyAgain(run.spec.root_id)
             case e.Discard(what, step):
                 yield w.DeleteFields([f"{what}:{step}"])
             case e.DropFiles(file_ids):

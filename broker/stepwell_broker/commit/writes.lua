@@ -2,6 +2,7 @@
 -- @include admission/waitlists
 -- @include batches/totals
 -- @include files/owners
+-- @include history/owed
 -- @include runs/following/notify
 -- @include runs/records
 -- @include runs/signals
@@ -107,6 +108,11 @@ function writes.create_child(run, child, root, agent, state, input, record, caps
   enqueue(child .. ':' .. FIRST_STEP, record)
 end
 
-function writes.retain_until(run, due) redis.call('ZADD', keys.retained, due, run) end
+function writes.retain_until(run, due)
+  redis.call('ZADD', keys.retained, due, run)
+  if keeps_history() then owe_copy(run) end
+end
+
+function writes.copy_again(run, root) owe_again(run, root) end
 
 function writes.remember_key(_, key, value, ttl) redis.call('SET', key, value, 'PX', ttl) end

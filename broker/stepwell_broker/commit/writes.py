@@ -154,9 +154,15 @@ class CreateChild(Write, frozen=True, tag="create_child"):
 
 
 class RetainUntil(Write, frozen=True, tag="retain_until"):
-    """Have the dispatcher delete this root run's tree at `due`."""
+    """Have the dispatcher delete this root run's tree at `due`. Any history is owed a copy."""
 
     due: str
+
+
+class CopyAgain(Write, frozen=True, tag="copy_again"):
+    """The run has changed since it ended, so any copy of it in the history is out of date."""
+
+    root: str
 
 
 class RememberKey(Write, frozen=True, tag="remember_key"):

@@ -11,6 +11,7 @@ from stepwell_broker.dispatcher.enqueue_delayed import enqueue_delayed
 from stepwell_broker.dispatcher.fire_schedules import fire_schedules
 from stepwell_broker.dispatcher.fire_timers import fire_timers
 from stepwell_broker.dispatcher.forget_sessions import forget_sessions
+from stepwell_broker.dispatcher.keep_history import HistoryKeeper
 from stepwell_broker.dispatcher.purge_runs import purge_runs
 from stepwell_broker.dispatcher.reclaim_leases import reclaim_leases
 from stepwell_broker.dispatcher.release_files import release_files
@@ -48,6 +49,9 @@ class Dispatcher:
 
     def run(self) -> None:
         """Sweep until `stop` is called."""
+        if self._store.settings.history_url:
+            keeper = HistoryKeeper(self._store, self._stopped)
+            threading.Thread(target=keeper.run, name="stepwell-history", daemon=True).start()
         complain = Complaint(log, "The dispatcher is waiting")
         while not self._stopped.is_set():
             more = False

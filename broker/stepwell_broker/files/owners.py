@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from stepwell_broker.history.moved import moved_runs
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_shared.machine.state import Session
@@ -66,6 +67,15 @@ def reachable_files(
         if session and (name := _session_owner(store, session)):
             return owned_files(store, name, ids) | found
     return found
+
+
+def files_in_history(store: Store, root_id: str, ids: Sequence[str]) -> dict[str, Stored]:
+    """Return what `reachable_files` did before the tree moved."""
+    if not (moved := moved_runs(store)) or not (root := moved.records([root_id], ()).get(root_id)):
+        return {}
+    name = "session" in root.fields and _session_owner(store, root.fields["session"])
+    own = {one.id: _decoded(root_id, one.record) for one in moved.files(root_id) if one.id in ids}
+    return (owned_files(store, name, ids) if name else {}) | own
 
 
 def release_files(store: Store, owner: Owner) -> None:

@@ -9,10 +9,12 @@ local keys = {
   dispatcher = prefix .. 'dispatcher',
   due_schedules = prefix .. 'due-schedules',
   file_owners = prefix .. 'file-owners',
+  history = prefix .. 'history',
   idle_sessions = prefix .. 'idle-sessions',
   labelling = prefix .. 'labelling',
   lanes = prefix .. 'lanes',
   leases = prefix .. 'leases',
+  leaving_history = prefix .. 'leaving-history',
   recent_sessions = prefix .. 'recent-sessions',
   resend_marks = prefix .. 'resend-marks',
   retained = prefix .. 'retained',
@@ -21,6 +23,7 @@ local keys = {
   shortfall = prefix .. 'shortfall',
   tenants = prefix .. 'tenants',
   timers = prefix .. 'timers',
+  uncopied = prefix .. 'uncopied',
   unowned_blobs = prefix .. 'unowned-blobs',
   waitlists = prefix .. 'waitlists',
 }
@@ -30,6 +33,7 @@ function keys.events(run) return prefix .. 'run:' .. run .. ':events' end
 function keys.watchers(run) return prefix .. 'run:' .. run .. ':watchers' end
 function keys.tree(run) return prefix .. 'run:' .. run .. ':tree' end
 function keys.branches(run) return prefix .. 'run:' .. run .. ':branches' end
+function keys.forks(run) return prefix .. 'label:fork:' .. run end
 function keys.files(owner) return prefix .. 'files:' .. owner end
 function keys.blob(blob) return prefix .. 'blob:' .. blob end
 function keys.runs(status, agent)

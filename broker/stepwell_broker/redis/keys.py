@@ -36,6 +36,13 @@ class Keys:
         self.workers = f"{prefix}workers"
         self.waitlists = f"{prefix}waitlists"
         self.idle_sessions = f"{prefix}idle-sessions"
+        # Hash, while history is `on`: its `database`, whether any run has `moved`, the last
+        # `error`, and how far the `scan` for earlier trees has got. See history/state.py.
+        self.history = f"{prefix}history"
+        # Sorted set: the roots of the trees that are owed to the history, by when to try them.
+        self.uncopied = f"{prefix}uncopied"
+        # Hash: a root that is being deleted from the history -> what Redis is then to let go.
+        self.leaving_history = f"{prefix}leaving-history"
         # Sorted sets by time: owners of files that may be gone, and blobs outside Redis to delete.
         self.file_owners = f"{prefix}file-owners"
         self.unowned_blobs = f"{prefix}unowned-blobs"
@@ -104,6 +111,10 @@ class Keys:
     def branches(self, run_id: str) -> str:
         """Sorted set: a workflow's calls that have no result yet, by their `Activity`."""
         return f"{self.prefix}run:{run_id}:branches"
+
+    def forks(self, run_id: str) -> str:
+        """The index of the label that a run's forks have."""
+        return self.label("fork", run_id)
 
     def files(self, owner: str) -> str:
         """Hash: a file's id -> its blob, and what is known of it. See files/owners.py."""

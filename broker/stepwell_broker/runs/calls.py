@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.records import decode_entry, stored_transcript
+from stepwell_broker.runs.records import decode_entry, read_transcript
 from stepwell_broker.runs.reports import RunReport, RunSummary
 from stepwell_broker.runs.step_reports import StepReport
 from stepwell_shared import ids
@@ -48,7 +48,7 @@ def read_calls(
     store: Store, report: RunReport, live_children: Sequence[RunSummary], delegates: Sequence[str]
 ) -> list[CallReport]:
     """Return a workflow's calls, branch by branch. `delegates` are the names of its agents."""
-    calls = _in_history([*map(decode_entry, stored_transcript(store, report.id))])
+    calls = _in_history([*map(decode_entry, read_transcript(store, report.id))])
     tries = defaultdict(list)
     for step in report.steps:
         tries[step.id].append(step)

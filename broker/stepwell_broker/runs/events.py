@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from stepwell_broker.history.moved import read_moved
+from stepwell_broker.history.records import Piece
 from stepwell_broker.redis.connections import Command, Outage
 from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.outages import OUTAGES
@@ -54,11 +56,15 @@ def parse(entries: list[Any]) -> Entries:
 def read(store: Store, run_id: str, after: int, wait: float) -> Entries:
     """Return what follows event `after`, waiting a while if nothing does. An outage is a wait."""
     try:
+        key = store.keys.run(run_id)
+        # A run that has moved would be waited for in vain.
+        if store.settings.history_url and not store.connections.send_blocking(("EXISTS", key)):
+            return read_replicated(store, run_id, after)
         command = read_command(store.keys.events(run_id), after, wait)
         reply = store.connections.send_blocking(command)
         if reply and not store.waits_for_replicas:
             return parse(reply[0][1])
-        if reply or not store.connections.send_blocking(("EXISTS", store.keys.run(run_id))):
+        if reply or not store.connections.send_blocking(("EXISTS", key)):
             return read_replicated(store, run_id, after)
     except OUTAGES as error:
         if not store.connections.is_passing(error):
@@ -92,12 +98,20 @@ def found(run_id: str, reply: Any, exists: int) -> Entries:
     return parse(reply[0][1] if reply else [])
 
 
+def read_from_history(store: Store, run_id: str, after: int) -> Entries:
+    """Return what follows event `after` of a run that Redis lacks, or raise NOT_FOUND."""
+    pieces: list[Piece] = ["outcome"] if after == PAST_ALL_EVENTS else ["outcome", "events"]
+    return parse(read_moved(store, run_id, pieces).entries(after))
+
+
 def read_end(store: Store, run_id: str) -> datetime | None:
     """Return when a run ended: its last event stands just before its outcome."""
     happened, outcome = parse(
         store.call("XREVRANGE", store.keys.events(run_id), "+", "-", "COUNT", 2)
     )
-    return happened[0].at if outcome and happened else None
+    if not happened and not store.call("EXISTS", store.keys.run(run_id)):
+        happened, outcome = read_from_history(store, run_id, 0)
+    return happened[-1].at if outcome and happened else None
 
 
 def read_outcome(store: Store, run_id: str) -> Outcome[Any]:

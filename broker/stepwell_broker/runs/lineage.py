@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.records import read_run, read_snapshot
+from stepwell_broker.runs.records import read_fields, read_run, read_snapshot
 from stepwell_shared import ids
 from stepwell_shared.errors import invalid_input
 from stepwell_shared.machine.history import Entry
@@ -26,8 +26,8 @@ def run_with_the_history(store: Store, run: Run) -> Run | None:
 
 def successor_of(store: Store, run_id: str) -> str | None:
     """Return the run that resumes this one. That is deleted first, and then there is none."""
-    successor = store.call("HGET", store.keys.run(run_id), "resumed_as")
-    is_kept = successor and store.call("EXISTS", store.keys.run(successor.decode()))
+    [(_, successor)] = read_fields(store, [(run_id, ["resumed_as"])])
+    is_kept = successor and read_fields(store, [(successor.decode(), [])])[0][0]
     return successor.decode() if is_kept else None
 
 

@@ -6,12 +6,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from stepwell_broker.history.moved import find_moved, read_moved
+from stepwell_broker.history.moved import no_such_run as no_such_run
+from stepwell_broker.history.records import piece_with
 from stepwell_broker.queue.records import step_record
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.slices import read_list
 from stepwell_shared import ids
-from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.effects import Kept
 from stepwell_shared.machine.history import Entry
 from stepwell_shared.machine.state import Run, RunSpec, new_run
@@ -30,13 +32,6 @@ decode_decision = msgspec.json.Decoder(tuple[Decision, str]).decode
 class Snapshot(Struct, frozen=True):
     revision: int
     run: Run
-
-
-def no_such_run(run_id: object) -> StepwellError:
-    return StepwellError(
-        "NOT_FOUND",
-        f"there is no run {run_id!r:.80}. Check the id; a run is deleted after its retention.",
-    )
 
 
 def first_records(spec: RunSpec) -> tuple[str, str]:
@@ -65,7 +60,7 @@ def state_fields(name: str) -> tuple[str, str]:
 
 
 def read_snapshot(
-    store: Store, run_id: str, field: str = "", name: str = ""
+    store: Store, run_id: str, field: str = "", name: str = "", *, may_have_moved: bool = True
 ) -> tuple[Snapshot, bytes | None]:
     """Read a run and, at the same instant, one more of its fields.
 
@@ -78,17 +73,30 @@ def read_snapshot(
     )
     if state is None:
         if ids.branch_of(name):
-            return read_snapshot(store, run_id, field)
-        raise no_such_run(run_id)
+            return read_snapshot(store, run_id, field, may_have_moved=may_have_moved)
+        if not may_have_moved:
+            raise no_such_run(run_id)
+        fields = read_moved(store, run_id, [piece_with(field)]).fields
+        revision, state, value = fields["rev"], fields["state"], fields.get(field)
     check_format(format, f"run {run_id}")
     return Snapshot(int(revision), decode_run(state)), value
 
 
 def read_kept(store: Store, run_id: str, what: Kept, step: str = "") -> Any:
     """Return a value that is kept beside a run's state, or None."""
-    return msgspec.json.decode(
-        store.call("HGET", store.keys.run(run_id), f"{what}:{step}") or "null"
-    )
+    return msgspec.json.decode(read_fields(store, [(run_id, [f"{what}:{step}"])])[0][1] or "null")
+
+
+def read_fields(store: Store, asked: Sequence[tuple[str, Sequence[str]]]) -> list[list[Any]]:
+    """Return each run's format and these fields, from wherever it is. What it lacks is None."""
+    rows = store.pipeline([("HMGET", store.keys.run(one), "v", *names) for one, names in asked])
+    missing = [pair for pair, row in zip(asked, rows, strict=True) if row[0] is None]
+    pieces = {piece_with(name) for _, names in missing for name in names}
+    moved = find_moved(store, [run_id for run_id, _ in missing], pieces)
+    return [
+        [*map(moved[run_id].fields.get, ("v", *names))] if run_id in moved else row
+        for (run_id, names), row in zip(asked, rows, strict=True)
+    ]
 
 
 def read_wait_request(store: Store, run_id: str, step: str) -> WaitRequest | None:
@@ -102,3 +110,11 @@ def stored_transcript(
 ) -> Sequence[bytes]:
     """Return a run's messages, as JSON."""
     return read_list(store, store.keys.transcript(run_id), start, stop)
+
+
+def read_transcript(store: Store, run_id: str, start: int = 0) -> Sequence[bytes]:
+    """`stored_transcript` for a run that may have moved, even while it was being read."""
+    messages = stored_transcript(store, run_id, start)
+    if store.call("EXISTS", store.keys.run(run_id)):
+        return messages
+    return read_moved(store, run_id, ["messages"]).messages[start:]

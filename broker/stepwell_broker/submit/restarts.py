@@ -6,6 +6,7 @@ from typing import TypedDict
 from msgspec.structs import replace
 
 from stepwell_broker.files.owners import owned_files, reachable_files
+from stepwell_broker.history.restoring.holding import bring_back
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.lineage import fork_index, predecessor_for, run_with_the_history
@@ -37,6 +38,7 @@ class RestartOptions(TypedDict, total=False):
 
 
 def resume_run(store: Store, run_id: str, options: RestartOptions) -> str:
+    bring_back(store, run_id)
     snapshot, successor = read_snapshot(store.replicated(), run_id, "resumed_as")
     run, (spec, headers) = snapshot.run, _with_options(snapshot.run.spec, options, "resume")
     if successor:
@@ -75,6 +77,7 @@ def fork_run(
     store: Store, run_id: str, step: object, options: RestartOptions, key: str | None = None
 ) -> str:
     """The same `key`, for one run and step, gives the same fork."""
+    bring_back(store, run_id)
     run = read_snapshot(store, run_id)[0].run
     spec, headers = _with_options(run.spec, options, "fork")
     if not isinstance(step, str):

@@ -3,6 +3,7 @@
 --           submission, and the new run's id, state, input and first step's record
 -- Returns   {'ok', now} | {'exists', run} | {'gone'} | {'not last'}
 --           | a refusal, as from submit.lua
+-- @include history/owed
 -- @include submit/accept
 local ended, session, submission = keys.run(ARGV[2]), ARGV[3], cjson.decode(ARGV[4])
 local rev, successor = unpack(redis.call('HMGET', ended, 'rev', 'resumed_as'))
@@ -23,4 +24,5 @@ if submission.batch then
 end
 raise_format(ended)
 redis.call('HSET', ended, 'resumed_as', ARGV[5])
+owe_again(ARGV[2], ARGV[2])
 return {'ok', now}

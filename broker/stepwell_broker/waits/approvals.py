@@ -13,7 +13,13 @@ from stepwell_broker.commit.script import Fenced
 from stepwell_broker.redis.batch import Write
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.records import Snapshot, decode_decision, read_run, read_snapshot
+from stepwell_broker.runs.records import (
+    Snapshot,
+    decode_decision,
+    read_fields,
+    read_run,
+    read_snapshot,
+)
 from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.facts import Decided
@@ -106,7 +112,7 @@ def read_approvals(
     store: Store, approval_ids: Sequence[str]
 ) -> list[tuple[Approval, Decision | None]]:
     """Return those that exist, each with its decision if it has one."""
-    commands = []
+    asked = []
     for approval_id in approval_ids:
         if place := ids.place_of_approval(approval_id):
             run_id, step = place
@@ -114,15 +120,10 @@ def read_approvals(
             number = listing_number(approval_id)
             numbers = range(max(1, number - MOST_EARLIER_DECISIONS), number)
             listings = [*(ids.approval_id(run_id, step, one) for one in numbers), approval_id]
-            fields = (
-                "v",
-                f"approval:{approval_id}",
-                *kept,
-                *(f"decision:{one}" for one in listings),
-            )
-            commands.append(("HMGET", store.keys.run(run_id), *fields))
+            decisions = (f"decision:{one}" for one in listings)
+            asked.append((run_id, [f"approval:{approval_id}", *kept, *decisions]))
     found = []
-    for format, stored, input, unedited, late, cast, *earlier, decided in store.pipeline(commands):
+    for format, stored, input, unedited, late, cast, *earlier, decided in read_fields(store, asked):
         if stored is not None:
             check_format(format, "an approval")
             approval = _decode_approval(stored)

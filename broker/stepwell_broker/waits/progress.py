@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.records import decode_message, no_such_run, read_run, stored_transcript
+from stepwell_broker.runs.records import decode_message, no_such_run, read_run, read_transcript
 from stepwell_broker.waits.approvals import get_approval, next_listing, read_approvals
 from stepwell_shared import ids
 from stepwell_shared.machine.state import Phase
@@ -56,7 +56,7 @@ def read_progress(store: Store, approval_id: str) -> Progress:
 
 
 def _result_of(store: Store, request: Approval) -> Message:
-    for message in map(decode_message, reversed(stored_transcript(store, request.run_id))):
+    for message in map(decode_message, reversed(read_transcript(store, request.run_id))):
         if message.call_id == request.call_id:
             return message
     raise no_such_run(request.run_id)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-from pydantic import ValidationError
+from pydantic import SecretStr, ValidationError
 from pydantic_settings import EnvSettingsSource, SettingsError
 
 from stepwell_shared.errors import StepwellError, invalid_config, suggest
@@ -17,7 +17,7 @@ from stepwell_shared.settings.files import (
     find_project,
     read_settings_file,
 )
-from stepwell_shared.settings.project import NAMESPACE, Settings
+from stepwell_shared.settings.project import NAMESPACE, Settings, check_history_url
 from stepwell_shared.settings.toml_text import line_of
 
 # In place of Pydantic's words, which are Python's.
@@ -25,7 +25,9 @@ _KINDS = dict.fromkeys(("tuple_type", "frozen_set_type"), 'give a list, such as 
 _KINDS |= dict.fromkeys(("dict_type", "model_type", "dataclass_type"), "give a table of keys")
 
 
-def load_settings(root: Path | None = None, *, namespace: str | None = None) -> Settings:
+def load_settings(
+    root: Path | None = None, *, namespace: str | None = None, history_url: str | None = None
+) -> Settings:
     """Read a project's settings. This leaves the environment as it is."""
     root = root or find_project()
     file = read_settings_file(root)
@@ -46,6 +48,12 @@ def load_settings(root: Path | None = None, *, namespace: str | None = None) -> 
         if not isinstance(namespace, str) or not re.fullmatch(NAMESPACE, namespace):
             raise invalid_config("namespace", "use up to 64 letters, digits and ._-")
         settings = settings.model_copy(update={"namespace": namespace})
+    if history_url is not None:
+        try:
+            check_history_url(history_url)
+        except ValueError as problem:
+            raise invalid_config("history_url", f"{problem}.") from None
+        settings = settings.model_copy(update={"history_url": SecretStr(history_url)})
     settings._root, settings._file_name = root, file.name if file else None
     return settings
 

@@ -14,6 +14,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from stepwell_shared.checks import MAX_SECONDS
 from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.redis_urls import check_redis_url
 from stepwell_shared.settings.attachments import Files
@@ -24,6 +25,19 @@ from stepwell_shared.settings.tables import Count, Seconds, Table, limits_from
 
 DEFAULT_QUEUE = "stepwell"
 NAMESPACE = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+_DATABASE_URL = (
+    r"postgres(ql)?(\+psycopg)?://([^@/?#\s]*@)?[^@/?#\s]*(/[^@?#\s]*)?(\?[^@\s]*)?"
+    r"|sqlite:///(?!:memory:)[^?\0]+"
+)
+
+
+def check_history_url(url: object) -> None:
+    """The message doesn't quote it, since it may hold a password."""
+    if not isinstance(url, str) or not re.fullmatch(_DATABASE_URL, url):
+        raise ValueError(
+            "write it as sqlite:///path/to/file.db, or as postgresql://user:password@host/database "
+            "with any of @/?# in the password percent-encoded"
+        )
 
 
 class AgentSessions(Table):
@@ -87,6 +101,12 @@ class Settings(BaseSettings):
     """Goes before every key, so that projects can share a Redis."""
     retention: Seconds = 7 * 86_400
     """Seconds that a run's tree, events and idempotency key are kept after the root run ends."""
+    history_url: SecretStr | None = None
+    """A postgresql:// or sqlite:/// address, to which finished runs are copied. None keeps none."""
+    hot_retention: Annotated[float, Field(ge=0, le=MAX_SECONDS)] | None = None
+    """Seconds that a copied tree stays in Redis too, from its end. None is `retention`."""
+    history_retention: Seconds | None = None
+    """Seconds that a tree stays in the history database, from its end. None is for ever."""
     max_queued_runs: Count = 1_000_000
     """The most runs that may be queued. Past it, a submit is refused."""
     task_events: bool = True
@@ -173,6 +193,13 @@ class Settings(BaseSettings):
     def _is_a_redis_url(cls, url: SecretStr | None) -> SecretStr | None:
         if url is not None:
             check_redis_url(url.get_secret_value())
+        return url
+
+    @field_validator("history_url")
+    @classmethod
+    def _is_a_database_url(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is not None:
+            check_history_url(url.get_secret_value())
         return url
 
     @field_validator("providers", mode="before")

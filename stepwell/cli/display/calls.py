@@ -5,7 +5,7 @@ from collections import Counter
 from stepwell.cli.display.reports import input_of
 from stepwell.cli.display.terminal import brief
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.records import decode_entry, stored_transcript
+from stepwell_broker.runs.records import decode_entry, read_transcript
 from stepwell_broker.waits.approvals import read_approvals
 
 
@@ -39,7 +39,7 @@ class Calls:
                 self._edits[request.run_id, request.call_id] = brief(approved, 60)
 
     def _read_on(self, run_id: str) -> None:
-        for entry in map(decode_entry, stored_transcript(self._store, run_id, self._read[run_id])):
+        for entry in map(decode_entry, read_transcript(self._store, run_id, self._read[run_id])):
             self._read[run_id] += 1
             for call in entry.calls:
                 self._inputs[run_id, call.id] = brief(call.arguments, 60)

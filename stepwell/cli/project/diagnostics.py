@@ -9,6 +9,7 @@ from stepwell.cli.display.terminal import counted, duration
 from stepwell.cli.local_worker import how_to_serve
 from stepwell.cli.project.checks.file_store import examine_file_store
 from stepwell.cli.project.checks.findings import Finding
+from stepwell.cli.project.checks.history import examine_history
 from stepwell.cli.project.checks.round_trips import round_trips
 from stepwell.cli.project.checks.server import examine_redis
 from stepwell_broker.redis.store import Store
@@ -51,6 +52,7 @@ def examine() -> Iterator[Finding]:
     try:
         with closing(Store(settings, retry_for=0)) as store:
             yield from examine_redis(store)
+            yield from examine_history(store)
             yield from _workers(store, agents)
     except StepwellError as error:
         yield Finding("problem", "redis", error.message)

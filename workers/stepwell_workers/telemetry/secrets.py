@@ -51,8 +51,8 @@ def learn_secrets(settings: Settings) -> None:
         # The last word, since a scheme such as "Bearer" may come first.
         headers = provider.headers.items()
         found += [value.split()[-1] for name, value in headers if _SECRET_HEADER.search(name)]
-    if settings.redis_url:
-        found += _passwords_in(settings.redis_url.get_secret_value())
+    for url in filter(None, (settings.redis_url, settings.history_url)):
+        found += _passwords_in(url.get_secret_value())
     forms = _all_forms(secret for secret in found if not _PLACEHOLDER.fullmatch(secret))
     _known[:] = _longest_first([*_known, *forms])
 

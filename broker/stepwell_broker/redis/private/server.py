@@ -39,6 +39,13 @@ HOW_TO_INSTALL = (
 )
 
 
+def make_data_folder(folder: Path) -> None:
+    folder.mkdir(mode=0o700, exist_ok=True)
+    folder.chmod(0o700)
+    if not (ignore := folder / ".gitignore").exists():
+        ignore.write_text("*\n")
+
+
 class PrivateRedis:
     """One user's hold on the project's Redis. It runs until the last user stops or dies."""
 
@@ -92,17 +99,14 @@ class PrivateRedis:
         self.stop()
 
     def _make_folders(self) -> None:
-        for folder in {self._folder, self._socket.parent}:
-            folder.mkdir(mode=0o700, exist_ok=True)
+        make_data_folder(self._folder)
+        self._socket.parent.mkdir(mode=0o700, exist_ok=True)
         # Under /tmp, somebody else could have made the folder first.
         if self._socket.parent != self._folder:
             found = self._socket.parent.lstat()
             if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode):
                 raise _unavailable(f"{self._socket.parent} is not a folder of yours. Remove it.")
             self._socket.parent.chmod(0o700)
-        self._folder.chmod(0o700)
-        if not (ignore := self._folder / ".gitignore").exists():
-            ignore.write_text("*\n")
 
     def _bring_up(self) -> None:
         deadline = time.monotonic() + START_SECONDS

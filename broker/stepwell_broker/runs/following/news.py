@@ -4,10 +4,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from stepwell_broker.history.moved import read_moved
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events
-from stepwell_broker.runs.records import decode_message, decode_run, no_such_run, stored_transcript
+from stepwell_broker.runs.records import decode_message, decode_run, stored_transcript
 from stepwell_shared.machine.state import Run
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import Event, Outcome
@@ -24,6 +25,17 @@ class News(Struct, frozen=True):
 
 def read_news(store: Store, run_id: str, messages_seen: int, events_seen: int | None) -> News:
     """With `events_seen` None, no event is read. The lists only grow, so are read in parts."""
+    if news := _read_from_redis(store, run_id, messages_seen, events_seen):
+        return news
+    record = read_moved(store, run_id, ["messages", "events", "outcome"])
+    entries = [] if events_seen is None else record.entries()[events_seen:]
+    messages = [*map(decode_message, record.messages[messages_seen:])]
+    return News(decode_run(record.fields["state"]), messages, *events.parse(entries))
+
+
+def _read_from_redis(
+    store: Store, run_id: str, messages_seen: int, events_seen: int | None
+) -> News | None:
     keys, store = store.keys, store.replicated()
     stream = keys.events(run_id)
     (format, state), message_count, entry_count = store.transaction(
@@ -34,14 +46,16 @@ def read_news(store: Store, run_id: str, messages_seen: int, events_seen: int | 
         ]
     )
     if state is None:
-        raise no_such_run(run_id)
+        return None
     check_format(format, f"run {run_id}")
     stored = stored_transcript(store, run_id, messages_seen, message_count)
+    if len(stored) < message_count - messages_seen:
+        return None
     entries: list[Any] = []
     while events_seen is not None and (left := entry_count - events_seen - len(entries)) > 0:
         after = entries[-1][0].decode() if entries else f"0-{events_seen}"
         more = store.call("XRANGE", stream, f"({after}", "+", "COUNT", min(left, _EVENTS_AT_ONCE))
         if not more:
-            raise no_such_run(run_id)
+            return None
         entries += more
     return News(decode_run(state), [*map(decode_message, stored)], *events.parse(entries))

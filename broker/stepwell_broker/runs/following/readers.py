@@ -18,6 +18,7 @@ from stepwell_broker.runs import events
 from stepwell_broker.runs.events import Entries
 from stepwell_broker.runs.following.inbox import Position
 from stepwell_broker.runs.following.watcher import Answer, Wait, Watcher
+from stepwell_shared.errors import StepwellError
 
 MOST_BLOCKED = 4
 # With those, and the watcher's two, a client stays well under 20 connections.
@@ -49,6 +50,25 @@ def use_few_connections(store: Store) -> None:
 
 def read(store: Store, run_id: str, after: int, timeout: float) -> Entries:
     """Return what follows event `after`, or nothing by `timeout` at the latest."""
+    try:
+        return _read(store, run_id, after, timeout)
+    except StepwellError as error:
+        if error.code != "NOT_FOUND":
+            raise
+    return events.read_from_history(store, run_id, after)
+
+
+async def read_async(store: Store, run_id: str, after: int, timeout: float) -> Entries:
+    """`read` for asyncio."""
+    try:
+        return await _read_async(store, run_id, after, timeout)
+    except StepwellError as error:
+        if error.code != "NOT_FOUND":
+            raise
+    return await asyncio.to_thread(events.read_from_history, store, run_id, after)
+
+
+def _read(store: Store, run_id: str, after: int, timeout: float) -> Entries:
     shared = _shared.get()
     if shared.places.acquire(blocking=False):
         try:
@@ -70,8 +90,7 @@ def read(store: Store, run_id: str, after: int, timeout: float) -> Entries:
     return answer()
 
 
-async def read_async(store: Store, run_id: str, after: int, timeout: float) -> Entries:
-    """`read` for asyncio."""
+async def _read_async(store: Store, run_id: str, after: int, timeout: float) -> Entries:
     loop, shared = asyncio.get_running_loop(), _shared.get()
     answered: asyncio.Future[Answer] = loop.create_future()
 

@@ -19,8 +19,20 @@ const WORKERS = [
   ["Slots", "number", (worker) => count(worker.concurrency)],
 ];
 
+function History({ trees, oldest_seconds: oldest, error }) {
+  return html`
+    <${Card} title="History">
+      <p class=${trees ? "" : "quiet"}>
+        ${trees
+          ? `${plural(trees, "finished run")} to copy to the database. The oldest has waited ${duration(oldest * 1000)}.`
+          : "Every finished run is in the database."}
+      </p>
+      ${error && html`<p><${Badge} tone="bad">Not copying<//> ${error}</p>`}
+    <//>`;
+}
+
 export function Fleet() {
-  const { queues, workers, runs, running_steps: running, flower_url: flower } = useVisit().fleet;
+  const { queues, workers, runs, running_steps: running, flower_url: flower, history } = useVisit().fleet;
   usePage("Fleet");
   return html`
     <${Heading} title="Fleet" lead="Queues, and the workers that serve them.">
@@ -34,6 +46,7 @@ export function Fleet() {
         ["Steps ready", count(sum(queues.map((queue) => queue.depth))), `${plural(runs.queued, "run")} not started`],
         ["Runs waiting", count(runs.waiting), "they hold no worker"],
       ]} />
+      ${history && html`<${History} ...${history} />`}
       <${Card} title="Queues">
         ${queues.length
           ? html`<${Table} columns=${QUEUES} rows=${queues} keyOf=${(queue) => queue.name} />`

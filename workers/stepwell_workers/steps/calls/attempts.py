@@ -11,6 +11,7 @@ from typing import Any
 
 from stepwell_broker.commit.commits import commit
 from stepwell_broker.faults import fault_point
+from stepwell_broker.history.restoring.holding import bring_back
 from stepwell_broker.leases.lease import LeaseLost
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.definitions.context import Context
@@ -72,6 +73,7 @@ class _Attempt:
             content = fact.content if isinstance(fact, f.CallReturned) else in_words(fact.request)
             log.warning("Tool %s returned after the run had stopped waiting", self._tool.name)
             with suppress(StepwellError):
+                bring_back(self._work.store, self._work.spec.id)
                 commit(self._work.store, self._work.spec.id, f.LateResult(self._work.name, content))
 
     def _bill(self, otherwise: int | None) -> f.Bill:

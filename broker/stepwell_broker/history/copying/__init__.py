@@ -1,0 +1,1 @@
+"""Copying finished trees from Redis to SQL."""

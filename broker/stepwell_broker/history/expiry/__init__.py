@@ -1,0 +1,1 @@
+"""Deleting trees from SQL, with what Redis still holds for them."""

@@ -1,0 +1,109 @@
+"""The queries for runs that have left Redis."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from stepwell_broker.history.records import PIECES, FileRecord, Piece, RunRecord
+from stepwell_broker.history.sql.bulk import among
+from stepwell_broker.history.sql.database import Database
+from stepwell_broker.history.sql.tables import blobs, files, records, runs, to_column
+
+_COLUMN_OF_LABEL = {"user": "user_id", "fork": "forked_from"}
+
+
+class MovedRuns:
+    """One namespace's runs in SQL. Some of them may still be in Redis too."""
+
+    def __init__(self, database: Database, namespace: str) -> None:
+        self.database, self.namespace = database, namespace
+
+    def records(self, run_ids: Sequence[str], pieces: Collection[Piece]) -> dict[str, RunRecord]:
+        with self.database.reading() as connection:
+            return read_records(connection, self.namespace, run_ids, pieces)
+
+    def newest(
+        self, filters: Mapping[str, str | None], before: int | None, count: int
+    ) -> list[tuple[int, str]]:
+        """Return the place and id of the runs that match, by column or by kind of label."""
+        query = select(runs.c.seq, runs.c.id).where(*self._matching(filters))
+        if before is not None:
+            query = query.where(runs.c.seq < before)
+        return self._pairs(query.order_by(runs.c.seq.desc()).limit(count))
+
+    def oldest(
+        self, filters: Mapping[str, str | None], statuses: Collection[str], after: int, count: int
+    ) -> list[tuple[int, str]]:
+        query = select(runs.c.seq, runs.c.id).where(*self._matching(filters))
+        query = query.where(runs.c.status.in_(statuses), runs.c.seq > after)
+        return self._pairs(query.order_by(runs.c.seq).limit(count))
+
+    def starting_with(self, start: str, count: int) -> list[str]:
+        first = to_column(start)
+        query = select(runs.c.seq, runs.c.id).where(also_in(self.namespace))
+        query = query.where(runs.c.id >= first, runs.c.id < f"{first}~")
+        return [run_id for _, run_id in self._pairs(query.order_by(runs.c.id).limit(count))]
+
+    def files(self, root_id: str) -> list[FileRecord]:
+        with self.database.reading() as connection:
+            return read_files(connection, root_id)
+
+    def blob(self, blob: str) -> bytes:
+        with self.database.reading() as connection:
+            return b"".join(read_blob(connection, blob))
+
+    def _matching(self, filters: Mapping[str, str | None]) -> Iterator[ColumnElement[bool]]:
+        yield runs.c.namespace == self.namespace
+        for name, value in filters.items():
+            if value is not None:
+                yield runs.c[_COLUMN_OF_LABEL.get(name, name)] == to_column(value)
+        # As Redis's indexes have it: a batch has only roots, and a resume takes its run's place.
+        if filters.get("batch"):
+            yield runs.c.parent_id.is_(None) & runs.c.resumed_as.is_(None)
+        if filters.get("fork"):
+            yield runs.c.resumed_from.is_(None)
+
+    def _pairs(self, query: Any) -> list[tuple[int, str]]:
+        with self.database.reading() as connection:
+            return [(seq, run_id) for seq, run_id in connection.execute(query)]
+
+
+def also_in(namespace: str) -> ColumnElement[bool]:
+    """For runs that are found by id. As an expression, it leads SQLite to no worse index."""
+    return runs.c.namespace.concat("") == namespace
+
+
+def read_records(
+    connection: Connection, namespace: str, run_ids: Collection[str], pieces: Collection[Piece]
+) -> dict[str, RunRecord]:
+    wanted = [one for one in PIECES if one == "head" or one in pieces]
+    query = (
+        select(records.c.run_id, *(records.c[one] for one in wanted))
+        .join(runs, runs.c.id == records.c.run_id)
+        .where(among(connection, runs.c.id, run_ids), also_in(namespace))
+        .order_by(records.c.part)
+    )
+    found: dict[str, RunRecord] = defaultdict(RunRecord)
+    for run_id, *values in connection.execute(query):
+        for piece, stored in zip(wanted, values, strict=True):
+            if stored is not None:
+                found[run_id].add(piece, stored)
+    return dict(found)
+
+
+def read_descendants(connection: Connection, root_ids: Collection[str]) -> list[str]:
+    """Return their ids, each after its parent's."""
+    query = select(runs.c.id).where(among(connection, runs.c.root_id, root_ids))
+    return [*connection.scalars(query.where(runs.c.parent_id.is_not(None)).order_by(runs.c.seq))]
+
+
+def read_files(connection: Connection, root_id: str) -> list[FileRecord]:
+    rows = connection.execute(select(files).where(files.c.root_id == root_id))
+    return [FileRecord(row.id, f"{row.blob}:{row.info}".encode(), row.url) for row in rows]
+
+
+def read_blob(connection: Connection, blob: str) -> Sequence[bytes]:
+    query = select(blobs.c.data).where(blobs.c.blob == blob).order_by(blobs.c.piece)
+    return connection.scalars(query).all()
