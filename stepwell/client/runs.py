@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from stepwell.client.listings import Listing
 from stepwell_broker.commit import commits
 from stepwell_broker.files.reading import files_of_run, read_file
+from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events, reports
 from stepwell_broker.runs.following import readers
-from stepwell_broker.runs.labels import Labels
+from stepwell_broker.runs.listing import list_runs
 from stepwell_broker.runs.records import no_such_run, read_run
 from stepwell_broker.runs.reports import RunReport, RunSummary
 from stepwell_broker.submit.requests import check_agent_name, check_label, checked_tenant
@@ -225,20 +226,14 @@ class Runs:
             check_label("user_id", user_id)
         if batch is not None:
             check_label("batch", batch)
-        labels: Labels = {"user": user_id, "batch": batch}
-        return Listing(partial(self._page, agent, status, labels, checked_tenant(tenant)))
+        wanted = WantedRuns(
+            agent=agent, status=status, user_id=user_id, batch=batch, tenant=checked_tenant(tenant)
+        )
+        return Listing(partial(self._page, wanted))
 
-    def _page(
-        self,
-        agent: str | None,
-        status: Status | None,
-        labels: Labels,
-        tenant: str | None,
-        cursor: str | None,
-        limit: int,
-    ) -> Page[RunSummary]:
+    def _page(self, wanted: WantedRuns, cursor: str | None, limit: int) -> Page[RunSummary]:
         return self._store.read_replicated(
-            lambda store: reports.list_runs(store, agent, status, labels, cursor, limit, tenant),
+            lambda store: list_runs(store, wanted, cursor, limit),
             lambda page: any(run.status not in _LIVE for run in page.items),
         )
 

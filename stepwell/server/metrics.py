@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from stepwell_broker.history.state import read_backlog
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry import fleet
 from stepwell_broker.registry.counters import BUCKET_NAMES, Series, read_counters
@@ -103,6 +104,12 @@ def _gauges(store: Store) -> Sequence[Metric]:
         "running_steps": ("Steps that workers hold.", fleet.count_running_steps(store)),
         "overdue_schedule_seconds": ("How long a tick has been due.", longest_overdue(store)),
     }
+    if backlog := read_backlog(store):
+        totals["history_backlog"] = ("Finished trees that are not in SQL yet.", backlog.trees)
+        totals["history_oldest_seconds"] = (
+            "How long the oldest has waited.",
+            backlog.oldest_seconds,
+        )
     return [
         _gauge("queue_depth", "Steps that are ready and unclaimed.", "queue", depths),
         _gauge("queue_oldest_step_seconds", "How long the oldest has waited.", "queue", ages),

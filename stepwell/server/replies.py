@@ -432,6 +432,14 @@ class Worker(BaseModel):
     concurrency: int
 
 
+class HistoryBacklog(BaseModel):
+    """The finished trees that are not in the history database yet."""
+
+    trees: int
+    oldest_seconds: float
+    error: str | None = Field(description="Why the last try at copying failed, if it did.")
+
+
 class Fleet(BaseModel):
     """A token that is tied to a tenant gets its own counts, and no workers, steps or Flower."""
 
@@ -442,6 +450,7 @@ class Fleet(BaseModel):
     pending_approvals: int
     served_agents: list[str] = Field(description="The agents that a live worker has.")
     flower_url: str | None
+    history: HistoryBacklog | None = Field(description="Null if it is off, or for a tied token.")
 
 
 class Caller(BaseModel):

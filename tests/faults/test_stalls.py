@@ -12,10 +12,12 @@ import pytest
 from stepwell_broker.admission.money.budgets import list_budgets, set_budget
 from stepwell_broker.commit.commits import commit, try_commit
 from stepwell_broker.dispatcher.loop import Dispatcher
+from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.leases.claims import Renewal, claim_step, renew_leases
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.counters import read_counters
 from stepwell_broker.runs import events, reports
+from stepwell_broker.runs.listing import list_runs
 from stepwell_broker.runs.records import read_snapshot
 from stepwell_broker.sessions.managed import RedisSessions
 from stepwell_broker.submit.submissions import submit
@@ -199,7 +201,7 @@ def lists(space):
     for number in range(1000):
         set_budget(space.store, f"b{number}", 1, "day")
     yield
-    reports.list_runs(space.store, None, None, {}, None, 1000)
+    list_runs(space.store, WantedRuns(), None, 1000)
     list_budgets(space.store, None, 1000)
 
 

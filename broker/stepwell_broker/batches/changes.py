@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from stepwell_broker.batches.totals import get_batch
 from stepwell_broker.commit.commits import commit, commit_together
+from stepwell_broker.history.moved import moved_runs
+from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.store import Store
 from stepwell_broker.submit.restarts import RestartOptions, checked_options, resume_run
 from stepwell_shared.errors import StepwellError
@@ -55,20 +57,27 @@ def _slices(
     store: Store, name: str, tenant: str | None, statuses: Collection[str], change: BatchChange
 ) -> Iterator[list[str]]:
     """Yield the runs with these statuses, and count the others as skipped."""
-    get_batch(store, name, tenant)
-    keys = store.keys
+    total, taken = get_batch(store, name, tenant).total, 0
+    keys, wanted = store.keys, WantedRuns(batch=name, tenant=tenant)
     # Runs that join meanwhile are left out, or a resume that fails at once would be resumed again.
     index = keys.label("batch", name, tenant)
-    start, end = "-inf", store.call("GET", keys.sequence)
-    while rows := store.call(
-        "ZRANGEBYSCORE", index, start, end, "WITHSCORES", "LIMIT", 0, RUNS_AT_ONCE
-    ):
-        run_ids, start = [one.decode() for one in rows[::2]], f"({rows[-1].decode()}"
-        found = store.pipeline([("HGET", keys.run(one), "status") for one in run_ids])
-        pairs = zip(run_ids, found, strict=True)
-        wanted = [one for one, status in pairs if status and status.decode() in statuses]
-        change.skipped += len(run_ids) - len(wanted)
-        yield wanted
+    after, end = 0, int(store.call("GET", keys.sequence))
+    while after < end:
+        flat = store.call(
+            "ZRANGEBYSCORE", index, f"({after}", end, "WITHSCORES", "LIMIT", 0, RUNS_AT_ONCE
+        )
+        rows = [(int(seq), one.decode()) for one, seq in zip(flat[::2], flat[1::2], strict=True)]
+        found = store.pipeline([("HGET", keys.run(one), "status") for _, one in rows])
+        pairs = zip(rows, found, strict=True)
+        fitting = {row for row, status in pairs if status and status.decode() in statuses}
+        reached = rows[-1][0] if len(rows) == RUNS_AT_ONCE else end
+        if FINAL_STATUSES.intersection(statuses) and (moved := moved_runs(store)):
+            fitting.update(rows := moved.oldest(wanted, statuses, after, RUNS_AT_ONCE))
+            reached = min(reached, rows[-1][0]) if len(rows) == RUNS_AT_ONCE else reached
+        run_ids, after = [one for seq, one in sorted(fitting) if seq <= reached], reached
+        taken += len(run_ids)
+        yield run_ids
+    change.skipped += max(0, total - taken)
 
 
 def _each(run_ids: list[str], act: Callable[[str], object], change: BatchChange) -> None:

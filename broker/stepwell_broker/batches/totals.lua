@@ -25,11 +25,7 @@ local function add_batch_cost(root, amount)
   add_to_batch(batch, 'cost', amount)
 end
 
--- It returns the cost that the run takes with it, if any.
-local function leave_batch(run)
-  local key = keys.run(run)
-  local batch, status, cost = unpack(redis.call('HMGET', key, 'batch', 'status', 'batch_cost'))
-  redis.call('HDEL', key, 'batch', 'batch_cost')
+local function take_from_batch(batch, status, cost)
   if redis.call('HINCRBY', batch, 'runs', -1) <= 0 then
     redis.call('DEL', batch)
     redis.call('ZREM', keys.batches, batch)
@@ -39,5 +35,13 @@ local function leave_batch(run)
     add_to_batch(batch, status, -1)
     if cost then add_to_batch(batch, 'cost', '-' .. cost) end
   end
+end
+
+-- It returns the cost that the run takes with it, if any.
+local function leave_batch(run)
+  local key = keys.run(run)
+  local batch, status, cost = unpack(redis.call('HMGET', key, 'batch', 'status', 'batch_cost'))
+  redis.call('HDEL', key, 'batch', 'batch_cost')
+  take_from_batch(batch, status, cost)
   return cost
 end

@@ -8,19 +8,19 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
+from stepwell_broker.history.moved import read_moved
 from stepwell_broker.redis.formats import check_format
-from stepwell_broker.redis.pages import Page, read_index
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events
 from stepwell_broker.runs.awaited import awaited_by, is_asleep
 from stepwell_broker.runs.branches import open_branches
-from stepwell_broker.runs.labels import Labels, read_labelled
 from stepwell_broker.runs.records import (
     decode_decision,
     decode_entry,
     decode_message,
     decode_run,
     no_such_run,
+    read_fields,
 )
 from stepwell_broker.runs.slices import read_list
 from stepwell_broker.runs.step_reports import StepReport, in_their_branches, kept_in, steps_in
@@ -30,7 +30,7 @@ from stepwell_shared.machine.state import FOLLOW_UPS, Phase, Run
 from stepwell_shared.records.approvals import PENDING_KINDS, Decision
 from stepwell_shared.records.labels import Priority
 from stepwell_shared.records.messages import Message, in_call_order
-from stepwell_shared.records.outcomes import STATUSES, Outcome, Status, moment
+from stepwell_shared.records.outcomes import Outcome, Status, moment
 from stepwell_shared.records.usage import Usage
 from stepwell_shared.records.waits import Awaited
 
@@ -43,6 +43,8 @@ _ENTRIES_AT_ONCE = 1000
 _RUNS_AT_ONCE = 1000
 # What is left of an entry of a workflow's history that only marks a time.
 _NO_MESSAGE = Message("assistant")
+
+_Whole = tuple[dict[str, bytes], list[bytes], list[Any]]
 
 
 class _LaterFields(Struct, frozen=True, kw_only=True):
@@ -130,34 +132,12 @@ class RunReport(RunSummary, frozen=True):
     """Of the exception that ended a workflow. None for any other run."""
 
 
-def list_runs(
-    store: Store,
-    agent: str | None,
-    status: Status | None,
-    labels: Labels,
-    cursor: str | None,
-    limit: int,
-    tenant: str | None = None,
-) -> Page[RunSummary]:
-    keys, statuses = store.keys, [status] if status else STATUSES
-    among = [[keys.tenant_runs(keys.tenant(tenant), one) for one in statuses]] if tenant else []
-    is_labelled = any(labels.values())
-    if agent or (not among and (status or not is_labelled)):
-        among.append([keys.runs(one, agent) for one in statuses])
-    if is_labelled or len(among) > 1:
-        page = read_labelled(store, labels, among, cursor, limit, tenant)
-    else:
-        page = read_index(store, among[0], "newest", cursor, limit)
-    found = summarize(store, page.items)
-    return Page([run for run in found if status in (None, run.status)], page.next)
-
-
 def summarize(store: Store, run_ids: Sequence[str]) -> list[RunSummary]:
     """Return those of the runs that exist. A state counts only ended children, so add the live."""
     runs: list[tuple[Run, dict[str, bytes]]] = []
     for start in range(0, len(run_ids), _RUNS_AT_ONCE):
-        keys = map(store.keys.run, run_ids[start : start + _RUNS_AT_ONCE])
-        for row in store.pipeline([("HMGET", key, *_HEAD[:-1]) for key in keys]):
+        asked = [(one, _HEAD[1:-1]) for one in run_ids[start : start + _RUNS_AT_ONCE]]
+        for row in read_fields(store, asked):
             if (fields := dict(zip(_HEAD, row, strict=False)))["state"] is not None:
                 check_format(fields["v"], "a run in this list")
                 runs.append((decode_run(fields["state"]), fields))
@@ -229,7 +209,14 @@ def read_waits(store: Store, run_id: str) -> list[StepReport]:
     return [step for step in steps_in(events.parse(entries)[0], fields) if step.kind == "wait"]
 
 
-def _read_whole(store: Store, run_id: str) -> tuple[dict[str, bytes], list[bytes], list[Any]]:
+def _read_whole(store: Store, run_id: str) -> _Whole:
+    if whole := _read_from_redis(store, run_id):
+        return whole
+    record = read_moved(store, run_id)
+    return record.fields, record.messages, record.entries()
+
+
+def _read_from_redis(store: Store, run_id: str) -> _Whole | None:
     """Return a run's fields, messages and entries as they stood at one instant.
 
     That instant gives how many there are. They are only added to, so they can be read in parts.
@@ -246,7 +233,7 @@ def _read_whole(store: Store, run_id: str) -> tuple[dict[str, bytes], list[bytes
         ]
     )
     if not names:
-        raise no_such_run(run_id)
+        return None
     check_format(head[0], f"run {run_id}")
     found = dict(zip(_HEAD, head, strict=True))
     wanted = [name.decode() for name in names if name.startswith(_SHOWN)]
@@ -259,7 +246,9 @@ def _read_whole(store: Store, run_id: str) -> tuple[dict[str, bytes], list[bytes
             break
         entries += more
     if len(messages) < message_count or len(entries) < entry_count:
-        raise no_such_run(run_id)
+        return None
+    if any(found[name] is None for name in wanted) and not store.call("EXISTS", key):
+        return None
     return {name: value for name, value in found.items() if value is not None}, messages, entries
 
 

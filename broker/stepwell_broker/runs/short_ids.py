@@ -1,5 +1,6 @@
 """Finding runs by the start of their id. That has no index, so that no run pays for one."""
 
+from stepwell_broker.history.moved import moved_runs
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.reports import RunSummary, summarize
 from stepwell_shared.records.outcomes import FINAL_STATUSES, STATUSES
@@ -23,5 +24,7 @@ def find_runs(store: Store, start: str, tenant: str | None = None) -> list[RunSu
             if len(run_ids) < _IDS_AT_ONCE:
                 break
             rank += _IDS_AT_ONCE
+    if moved := moved_runs(store):
+        found |= dict.fromkeys(moved.starting_with(start, tenant, MOST_MATCHES))
     runs = summarize(store, [*found][:MOST_MATCHES])
     return sorted(runs, key=lambda run: run.created_at, reverse=True)

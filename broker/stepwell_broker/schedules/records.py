@@ -1,6 +1,7 @@
 """Schedules as they are stored, and as people read them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
@@ -8,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from stepwell_broker.history.moved import find_moved
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
@@ -168,16 +170,25 @@ def _read(store: Store, listed: Sequence[str]) -> list[Schedule]:
     rows = store.pipeline([("HMGET", key, *_FIELDS) for key in keys])
     lists = store.pipeline([("LRANGE", store.keys.schedule_runs(key), 0, -1) for key in keys])
     ticks = [[entry.decode().split() for entry in entries] for entries in lists]
-    asked = [("HGET", store.keys.run(run_id), "status") for some in ticks for _, run_id in some]
-    statuses = iter([status and status.decode() for status in store.pipeline(asked)])
+    statuses = _statuses(store, [run_id for some in ticks for _, run_id in some])
     runs = [
-        [ScheduledRun(id, moment(int(at)), next(statuses)) for at, id in some] for some in ticks
+        [ScheduledRun(id, moment(int(at)), statuses.get(id)) for at, id in some] for some in ticks
     ]
     return [
         _shown(name, stored, last_runs, store.now())
         for (name, _), row, last_runs in zip(addresses, rows, runs, strict=True)
         if (stored := _decoded(row))
     ]
+
+
+def _statuses(store: Store, run_ids: Sequence[str]) -> dict[str, Any]:
+    stored = store.pipeline([("HGET", store.keys.run(one), "status") for one in run_ids])
+    found = {one: status for one, status in zip(run_ids, stored, strict=True) if status}
+    # A schedule can be seen and paused while the history is away.
+    with suppress(StepwellError):
+        moved = find_moved(store, [one for one in run_ids if one not in found], ())
+        found |= {one: record.fields["status"] for one, record in moved.items()}
+    return {one: status.decode() for one, status in found.items()}
 
 
 def _shown(name: str, stored: Stored, last_runs: list[ScheduledRun], now: int) -> Schedule:

@@ -22,17 +22,21 @@ local function join_tenant(run, tenant, name)
   index_for_tenant(run, tenant, status, seq)
 end
 
-local function leave_tenant(run, tenant)
+local function take_from_tenant(tenant, runs, cost)
   local totals = keys.tenant_totals(tenant)
-  local status, cost = unpack(redis.call('HMGET', keys.run(run), 'status', 'tenant_cost'))
-  unindex_for_tenant(run, tenant, status)
-  if redis.call('HINCRBY', totals, 'runs', -1) > 0 then
-    if cost then redis.call('HINCRBY', totals, 'cost', '-' .. cost) end
+  if redis.call('HINCRBY', totals, 'runs', '-' .. runs) > 0 then
+    if cost and cost ~= '0' then redis.call('HINCRBY', totals, 'cost', '-' .. cost) end
     return
   end
   local name = redis.call('HGET', totals, 'name')
   if name and redis.call('HEXISTS', tenant, 'v') == 0 then redis.call('ZREM', keys.tenants, name) end
   redis.call('DEL', totals)
+end
+
+local function leave_tenant(run, tenant)
+  local status, cost = unpack(redis.call('HMGET', keys.run(run), 'status', 'tenant_cost'))
+  unindex_for_tenant(run, tenant, status)
+  take_from_tenant(tenant, 1, cost)
 end
 
 function writes.add_tenant_cost(run, tenant, amount)

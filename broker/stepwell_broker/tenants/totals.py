@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from stepwell_broker.history.moved import find_moved
 from stepwell_broker.redis.connections import Command
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.pages import Page
@@ -86,7 +87,9 @@ def count_runs_of(store: Store, tenant: str) -> dict[Status, int]:
 
 
 def is_run_of(store: Store, run_id: str, tenant: str) -> bool:
-    key = store.call("HGET", store.keys.run(run_id), "tenant")
+    format, key = store.call("HMGET", store.keys.run(run_id), "v", "tenant")
+    if format is None and (record := find_moved(store, [run_id], ()).get(run_id)):
+        key = record.fields.get("tenant")
     return bool(key == store.keys.tenant(tenant).encode())
 
 

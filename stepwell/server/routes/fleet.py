@@ -11,6 +11,7 @@ from stepwell.server.backend import TheBackend
 from stepwell.server.errors import Refused, documented
 from stepwell.server.metrics import FleetCollector, TenantCollector
 from stepwell.server.tokens import Anyone, AnyoneOrUser, Reader
+from stepwell_broker.history.state import read_backlog
 from stepwell_broker.redis.health import ping
 from stepwell_broker.registry import fleet
 from stepwell_broker.tenants.totals import count_runs_of
@@ -40,6 +41,7 @@ def get_fleet(caller: Reader, backend: TheBackend) -> object:
             "running_steps": None,
             "pending_approvals": pending.count_pending(store, tenant),
             "flower_url": None,
+            "history": None,
         }
     return {
         "queues": fleet.queues(store),
@@ -49,6 +51,7 @@ def get_fleet(caller: Reader, backend: TheBackend) -> object:
         "running_steps": fleet.count_running_steps(store),
         "pending_approvals": pending.count_pending(store),
         "flower_url": backend.flower_url,
+        "history": read_backlog(store),
     }
 
 

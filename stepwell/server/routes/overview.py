@@ -15,11 +15,13 @@ from stepwell.server.backend import TheClient, TheStore
 from stepwell.server.errors import documented
 from stepwell.server.routes.runs import mark_refusals
 from stepwell.server.tokens import Reader
+from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.calls import CallReport, CallState, read_calls
 from stepwell_broker.runs.events import read_end
-from stepwell_broker.runs.reports import RunReport, RunSummary, inspect, list_runs, summarize
+from stepwell_broker.runs.listing import list_runs
+from stepwell_broker.runs.reports import RunReport, RunSummary, inspect, summarize
 from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.values import size_of, to_json
@@ -107,7 +109,7 @@ def get_run_overview(
     run = _overview(store, client.run(id).id, wanted)
     mark_refusals(store, run)
     run.ended_at = read_end(store, id) if run.outcome else None
-    run.forks = _summaries(list_runs(store, None, None, {"fork": id}, None, MOST_LISTED).items)
+    run.forks = _summaries(list_runs(store, WantedRuns(forked_from=id), None, MOST_LISTED).items)
     return run
 
 

@@ -12,9 +12,10 @@ from stepwell_broker.batches.totals import find_batch, get_batch, list_batches
 from stepwell_broker.commit.commits import commit, try_commit
 from stepwell_broker.commit.writes import AddBatchCost
 from stepwell_broker.dispatcher.purge_runs import purge_runs
+from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.formats import FORMAT
+from stepwell_broker.runs.listing import list_runs
 from stepwell_broker.runs.records import read_snapshot
-from stepwell_broker.runs.reports import list_runs
 from stepwell_broker.submit import submissions
 from stepwell_broker.submit.restarts import resume_run
 from stepwell_shared.machine.facts import Halt
@@ -43,7 +44,7 @@ def submit(space, keys, inputs=None, batch="may"):
 
 def standing(space):
     batch = get_batch(space.store, "may")
-    listed = list_runs(space.store, None, None, {"batch": "may"}, None, 1000).items
+    listed = list_runs(space.store, WantedRuns(batch="may"), None, 1000).items
     assert batch.total == len(listed) == sum(batch.counts.values())
     return {status: count for status, count in batch.counts.items() if count}, batch.cost_micros
 

@@ -62,7 +62,7 @@ def test_a_database_that_is_away_stops_no_run_and_loses_nothing(new_fleet, postg
 def test_a_file_in_an_object_store_stays_until_its_run_leaves_the_history(new_fleet, tmp_path):
     url, files = f"sqlite:///{tmp_path}/history.db", tmp_path / "files"
     files.mkdir()
-    settings = f'history_url = "{url}"\nhot_retention = 0\n[files]\nurl = "file://{files}"'
+    settings = f'history_url = "{url}"\nhot_retention = 0\n[files]\nurl = "{files}"'
     fleet = new_fleet(settings=settings)
     fork_workers(fleet, 1)
     note, env = File(b"Keep me.", "note.txt"), {"STEPWELL_PROJECT": str(fleet.folder)}
@@ -71,7 +71,7 @@ def test_a_file_in_an_object_store_stays_until_its_run_leaves_the_history(new_fl
         client = Client()
     with client:
         run = client.submit("clerk", "go", files=[note])
-        wait_for(lambda: f"files:{run.id}" not in fleet.keys(), "a move")
+        wait_for(lambda: f"files:{run.id}" not in set(fleet.keys()), "a move")
         assert run.file(note.id).data == b"Keep me."
 
         fork_workers(fleet, 1, env={"STEPWELL_HISTORY_RETENTION": "0.1"})

@@ -63,17 +63,21 @@ def priced(name, cost):
 
 
 junior = agent("junior", model=priced("small", 3), tools=[pay, refund])
-clerk = agent("clerk", model=priced("large", 10), tools=[pay, refund, say], agents=[junior])
+clerk = agent("clerk", model=priced("large", 10), tools=[pay, refund, say], agents=["junior"])
 
 
-@define_workflow(description="Fans out.", agents=[junior], tools=[pay])
-async def fan(flow: Flow, width: int) -> int:
+@define_workflow(description="Fans out.", agents=["junior"], tools=[pay])
+async def fan(width: int, flow: Flow) -> int:
     await flow.call(pay)
-    return len(await asyncio.gather(*(flow.delegate(junior, "go") for _ in range(width))))
+    return len(await asyncio.gather(*(flow.delegate("junior", "go") for _ in range(width))))
 
 
 def delegate(*batches):
-    return call("agent__junior", input=plan(*batches))
+    return call("agent_junior", prompt=plan(*batches))
+
+
+def keys_of(history):
+    return history.fleet.keys()
 
 
 def name():
@@ -111,8 +115,9 @@ def spent(history, user):
 def test_a_moved_tree_reads_as_it_did_and_leaves_nothing_in_redis(history, monkeypatch):
     monkeypatch.setattr(records, "PART_BYTES", 50_000)
     client, store, user = history.client, history.store, ODD + name()
+    tenant = user.replace("\0", "")
     work = plan(delegate(call("pay")), *[call("say", times=8000)] * 3, call("refund", amount=8))
-    run = client.submit("clerk", work, user_id=user, tags={ODD: ODD}, tenant=user)
+    run = client.submit("clerk", work, user_id=user, tags={ODD: ODD}, tenant=tenant)
     approval = approve(history, run)
     child = client.run(run.inspect().children[0].id)
 
@@ -131,8 +136,14 @@ def test_a_moved_tree_reads_as_it_did_and_leaves_nothing_in_redis(history, monke
                 run.cancel(),
             ),
             *([*run.events()], [*run.events(after=3)], child.inspect(), asyncio.run(awaited())),
-            *([*client.runs.list(user_id=user)], [*client.runs.list(tenant=user, agent="junior")]),
-            *(client.approvals.get(approval.id), read_progress(store, approval.id)),
+            *(
+                [*client.runs.list(user_id=user)],
+                [*client.runs.list(tenant=tenant, agent="junior")],
+            ),
+            *(
+                str(refusal(lambda: client.approvals.get(approval.id))),
+                read_progress(store, approval.id),
+            ),
             *(find_runs(store, run.id[:12]), read_news(store, run.id, 2, 3)),
             str(refusal(lambda: run.steer("More."))),
             str(refusal(lambda: client.approvals.reject(approval.id, actor="bo"))),
@@ -145,7 +156,7 @@ def test_a_moved_tree_reads_as_it_did_and_leaves_nothing_in_redis(history, monke
     history.move(run)
 
     assert seen() == before
-    assert [key for key in history.fleet.keys() if run.id in key or child.id in key] == []
+    assert [key for key in keys_of(history) if run.id in key or child.id in key] == []
     [stored] = history.query("SELECT name, value FROM stepwell_tags WHERE run_id = :id", id=run.id)
     assert [*map(from_column, stored)] == [ODD, ODD]
     assert len(history.query("SELECT 1 FROM stepwell_records WHERE run_id = :id", id=run.id)) > 2
@@ -183,7 +194,9 @@ def test_a_moved_turn_is_resumed_and_forked_and_no_cost_counts_twice(history):
     approve(history, third)
     assert "refunded" in results_in(third)[0]
     history.move(third, second, first)
-    assert spent(history, user) == {("large", "", 20), ("small", "", 9), ("", "pay", 100)}
+    paid = {("large", "", 20), ("small", "", 9), ("", "pay", 100)}
+    # The second made no call, and has a row to be counted by.
+    assert spent(history, user) == {*paid, ("", "", 0)}
     assert third.result().cost_micros == 129
 
     fork = third.fork("m2")
@@ -196,7 +209,7 @@ def test_a_moved_turn_is_resumed_and_forked_and_no_cost_counts_twice(history):
 
 def test_a_wide_tree_is_copied_in_slices_by_several_copiers_once(history, monkeypatch):
     monkeypatch.setattr(trees, "RUNS_AT_ONCE", 4)
-    run = history.run("fan", 10, user_id=(user := name()))
+    run = history.run("fan", {"width": 10}, user_id=(user := name()))
     history.fleet.wait_until_at_rest()
     with ThreadPoolExecutor() as pool:
         copies = [
@@ -278,7 +291,7 @@ def test_keys_totals_and_files_outlast_the_move_and_go_with_the_history(history)
     history.fleet.wait_until_at_rest()
     totals = client.batches.get("b", tenant=tenant), client.tenants.get(tenant)
     history.move(done, stopped)
-    wait_for(lambda: not any(key.startswith("blob:") for key in history.fleet.keys()), "its bytes")
+    wait_for(lambda: not any(key.startswith("blob:") for key in keys_of(history)), "its bytes")
 
     assert (client.batches.get("b", tenant=tenant), client.tenants.get(tenant)) == totals
     assert client.submit("junior", "go", idempotency_key="k", **options).id == done.id
@@ -303,7 +316,7 @@ def test_keys_totals_and_files_outlast_the_move_and_go_with_the_history(history)
     history.expire()
 
     assert {refusal(run.status).code for run in (done, stopped, resumed)} == {"NOT_FOUND"}
-    assert [key for key in history.fleet.keys() if tenant in key and ":once:" not in key] == []
+    assert [key for key in keys_of(history) if tenant in key and ":once:" not in key] == []
     assert history.query("SELECT 1 FROM stepwell_blobs") == []
     assert history.query("SELECT 1 FROM stepwell_daily_costs WHERE tenant = :t", t=tenant) == []
 

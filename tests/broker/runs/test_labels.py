@@ -7,8 +7,9 @@ import pytest
 
 from stepwell_broker.commit.commits import commit
 from stepwell_broker.dispatcher.purge_runs import purge_runs
+from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.runs import labels
-from stepwell_broker.runs.reports import list_runs
+from stepwell_broker.runs.listing import list_runs
 from stepwell_broker.submit.submissions import submit
 from stepwell_shared.machine.facts import Halt
 from stepwell_shared.machine.state import RunSpec
@@ -28,7 +29,8 @@ def new_run(space, user_id, agent="clerk", ended=True):
 def listed(space, user_id, agent=None, status=None, limit=100):
     found, cursor = [], None
     while True:
-        page = list_runs(space.store, agent, status, {"user": user_id}, cursor, limit)
+        wanted = WantedRuns(agent=agent, status=status, user_id=user_id)
+        page = list_runs(space.store, wanted, cursor, limit)
         found += [run.id for run in page.items]
         if (cursor := page.next) is None:
             return found
@@ -94,7 +96,7 @@ def test_the_first_release_s_runs_are_found_and_read_only_once(space, monkeypatc
     restore(space.store, json.loads(frozen)["keys"])
     if with_a_new_run:
         new_run(space, "u1")
-    everybody = list_runs(space.store, None, None, {}, None, 100).items
+    everybody = list_runs(space.store, WantedRuns(), None, 100).items
     expected = [run.id for run in everybody if run.user_id == "u1"]
     assert len(expected) > 2
     assert listed(space, "u1", limit=2) == expected

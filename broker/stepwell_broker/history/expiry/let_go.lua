@@ -3,12 +3,14 @@
 -- Returns   nothing
 -- @include batches/totals
 -- @include files/owners
+-- @include tenants/totals
 for i = 2, #ARGV, 2 do
   local root, stored = ARGV[i], redis.call('HGET', keys.leaving_history, ARGV[i])
   if stored then
     local note = cjson.decode(stored)
     release_files(ARGV[i + 1], now)
     if note.batch then take_from_batch(note.batch, note.status, note.batch_cost) end
+    if note.tenant then take_from_tenant(note.tenant, note.runs, note.tenant_cost) end
     if note.session and redis.call('GET', keys.last_turn(note.session)) == root then
       redis.call('DEL', keys.last_turn(note.session))
     end

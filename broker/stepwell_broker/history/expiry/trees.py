@@ -1,13 +1,15 @@
 """Deleting trees from SQL.
 
-A moved tree still counts in its batch, may be its session's last turn, and may own files in an
-object store. No transaction spans both stores, so that is noted in Redis before the rows are
-deleted, and let go once they are gone.
+A moved tree still counts in its batch and its tenant, may be its session's last turn, and may own
+files in an object store. No transaction spans both stores, so that is noted in Redis before the
+rows are deleted, and let go once they are gone.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 from sqlalchemy import Connection, exists, literal, select, tuple_
 
 from stepwell_broker.faults import fault_point
@@ -18,13 +20,14 @@ from stepwell_broker.history.sql.tables import audit, blobs, costs, files, recor
 from stepwell_broker.history.state import files_owner, require_database
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
+from stepwell_shared.machine.state import Run
 from stepwell_shared.records.outcomes import moment
 from stepwell_shared.values import to_json
 
 TREES_AT_ONCE = 200
 
 _LET_GO = Script("history/expiry/let_go")
-_NOTED = ("batch", "batch_cost", "status", "session")
+_NOTED = ("batch", "batch_cost", "status", "session", "tenant")
 
 
 class Expiry:
@@ -84,13 +87,7 @@ def delete_trees(store: Store, connection: Connection, root_ids: Sequence[str]) 
 
     The writer must be alone, and call `let_go` once it has committed.
     """
-    heads = read_records(connection, store.settings.namespace, root_ids, ())
-    notes = {
-        root_id: to_json(
-            {name: head.fields[name].decode() for name in _NOTED if name in head.fields}
-        )
-        for root_id, head in heads.items()
-    }
+    notes = _notes_on(connection, store.settings.namespace, root_ids)
     if notes:
         flat = (word for pair in notes.items() for word in pair)
         store.replicated().call("HSET", store.keys.leaving_history, *flat)
@@ -102,6 +99,23 @@ def delete_trees(store: Store, connection: Connection, root_ids: Sequence[str]) 
         is_unowned = ~exists().where(files.c.blob == blobs.c.blob)
         connection.execute(blobs.delete().where(among(connection, blobs.c.blob, used), is_unowned))
     return run_ids
+
+
+def _notes_on(connection: Connection, namespace: str, root_ids: Sequence[str]) -> dict[str, str]:
+    heads = read_records(connection, namespace, root_ids, ())
+    below = read_descendants(connection, [one for one in heads if "tenant" in heads[one].fields])
+    counts, spent = Counter[str](), Counter[str]()
+    for head in (*heads.values(), *read_records(connection, namespace, below, ()).values()):
+        root_id = msgspec.json.decode(head.fields["state"], type=Run).spec.root_id
+        counts[root_id] += 1
+        spent[root_id] += int(head.fields.get("tenant_cost", 0))
+    return {
+        root_id: to_json(
+            {name: head.fields[name].decode() for name in _NOTED if name in head.fields}
+            | {"runs": str(counts[root_id]), "tenant_cost": str(spent[root_id])}
+        )
+        for root_id, head in heads.items()
+    }
 
 
 def let_go(store: Store, database: Database) -> None:

@@ -33,15 +33,14 @@ def insert_rows(
     return set(result.scalars().all()) if returning else set()
 
 
-def among(connection: Connection, column: Any, values: Collection[str]) -> ColumnElement[bool]:
+def among(
+    connection: Connection, column: ColumnElement[Any], values: Collection[str]
+) -> ColumnElement[bool]:
     """`column IN values`, with one parameter however many there are."""
-    condition: ColumnElement[bool]
     if is_sqlite(connection):
         listed = func.json_each(to_json([*values])).table_valued("value")
-        condition = column.in_(select(listed.c.value))
-    else:
-        condition = column == func.any(literal([*values], postgresql.ARRAY(postgresql.TEXT)))
-    return condition
+        return column.in_(select(listed.c.value))
+    return column == func.any(literal([*values], postgresql.ARRAY(postgresql.TEXT)))
 
 
 def time_text(connection: Connection, milliseconds: int) -> str:

@@ -1,7 +1,7 @@
 """The queries for runs that have left Redis."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select
@@ -10,8 +10,9 @@ from stepwell_broker.history.records import PIECES, FileRecord, Piece, RunRecord
 from stepwell_broker.history.sql.bulk import among
 from stepwell_broker.history.sql.database import Database
 from stepwell_broker.history.sql.tables import blobs, files, records, runs, to_column
+from stepwell_broker.history.wanted import WantedRuns
 
-_COLUMN_OF_LABEL = {"user": "user_id", "fork": "forked_from"}
+_COLUMNS = ("agent", "status", "tenant", "user_id", "batch", "forked_from")
 
 
 class MovedRuns:
@@ -24,26 +25,26 @@ class MovedRuns:
         with self.database.reading() as connection:
             return read_records(connection, self.namespace, run_ids, pieces)
 
-    def newest(
-        self, filters: Mapping[str, str | None], before: int | None, count: int
-    ) -> list[tuple[int, str]]:
-        """Return the place and id of the runs that match, by column or by kind of label."""
-        query = select(runs.c.seq, runs.c.id).where(*self._matching(filters))
+    def newest(self, wanted: WantedRuns, before: int | None, count: int) -> list[tuple[int, str]]:
+        """Return the place and id of the runs that match."""
+        query = select(runs.c.seq, runs.c.id).where(*self._matching(wanted))
         if before is not None:
             query = query.where(runs.c.seq < before)
         return self._pairs(query.order_by(runs.c.seq.desc()).limit(count))
 
     def oldest(
-        self, filters: Mapping[str, str | None], statuses: Collection[str], after: int, count: int
+        self, wanted: WantedRuns, statuses: Collection[str], after: int, count: int
     ) -> list[tuple[int, str]]:
-        query = select(runs.c.seq, runs.c.id).where(*self._matching(filters))
+        query = select(runs.c.seq, runs.c.id).where(*self._matching(wanted))
         query = query.where(runs.c.status.in_(statuses), runs.c.seq > after)
         return self._pairs(query.order_by(runs.c.seq).limit(count))
 
-    def starting_with(self, start: str, count: int) -> list[str]:
+    def starting_with(self, start: str, tenant: str | None, count: int) -> list[str]:
         first = to_column(start)
         query = select(runs.c.seq, runs.c.id).where(also_in(self.namespace))
         query = query.where(runs.c.id >= first, runs.c.id < f"{first}~")
+        if tenant:
+            query = query.where(runs.c.tenant.concat("") == to_column(tenant))
         return [run_id for _, run_id in self._pairs(query.order_by(runs.c.id).limit(count))]
 
     def files(self, root_id: str) -> list[FileRecord]:
@@ -54,15 +55,18 @@ class MovedRuns:
         with self.database.reading() as connection:
             return b"".join(read_blob(connection, blob))
 
-    def _matching(self, filters: Mapping[str, str | None]) -> Iterator[ColumnElement[bool]]:
+    def _matching(self, wanted: WantedRuns) -> Iterator[ColumnElement[bool]]:
         yield runs.c.namespace == self.namespace
-        for name, value in filters.items():
-            if value is not None:
-                yield runs.c[_COLUMN_OF_LABEL.get(name, name)] == to_column(value)
-        # As Redis's indexes have it: a batch has only roots, and a resume takes its run's place.
-        if filters.get("batch"):
+        for name in _COLUMNS:
+            if (value := getattr(wanted, name)) is not None:
+                yield runs.c[name] == to_column(value)
+        # As Redis's indexes have it: a batch is its tenant's and has only roots, and a resume
+        # takes its run's place.
+        if wanted.batch:
             yield runs.c.parent_id.is_(None) & runs.c.resumed_as.is_(None)
-        if filters.get("fork"):
+            if not wanted.tenant:
+                yield runs.c.tenant.is_(None)
+        if wanted.forked_from:
             yield runs.c.resumed_from.is_(None)
 
     def _pairs(self, query: Any) -> list[tuple[int, str]]:
