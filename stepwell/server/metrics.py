@@ -86,6 +86,16 @@ def _approvals(store: Store, tenant: str | None) -> Sequence[Metric]:
     ]
 
 
+def _history(store: Store) -> Sequence[Metric]:
+    """They have no samples while history is off."""
+    backlog = read_backlog(store)
+    trees, oldest = (backlog.trees, backlog.oldest_seconds) if backlog else (None, None)
+    return [
+        GaugeMetricFamily("stepwell_history_backlog", "Finished trees not in SQL yet.", trees),
+        GaugeMetricFamily("stepwell_history_oldest_seconds", "How long the oldest waits.", oldest),
+    ]
+
+
 def _gauge(name: str, meaning: str, label: str, values: Iterable[tuple[str, float]]) -> Metric:
     gauge = GaugeMetricFamily(f"stepwell_{name}", meaning, labels=[label])
     for key, value in values:
@@ -104,18 +114,13 @@ def _gauges(store: Store) -> Sequence[Metric]:
         "running_steps": ("Steps that workers hold.", fleet.count_running_steps(store)),
         "overdue_schedule_seconds": ("How long a tick has been due.", longest_overdue(store)),
     }
-    if backlog := read_backlog(store):
-        totals["history_backlog"] = ("Finished trees that are not in SQL yet.", backlog.trees)
-        totals["history_oldest_seconds"] = (
-            "How long the oldest has waited.",
-            backlog.oldest_seconds,
-        )
     return [
         _gauge("queue_depth", "Steps that are ready and unclaimed.", "queue", depths),
         _gauge("queue_oldest_step_seconds", "How long the oldest has waited.", "queue", ages),
         _gauge("queue_workers", "Live workers that serve the queue.", "queue", staff),
         _runs(fleet.count_runs(store)),
         *_approvals(store, None),
+        *_history(store),
         *(GaugeMetricFamily(f"stepwell_{name}", *total) for name, total in totals.items()),
     ]
 

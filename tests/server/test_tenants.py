@@ -315,6 +315,7 @@ def test_metrics_and_the_fleet_are_a_tied_token_s_own_and_labels_are_asked_for(a
         "pending_approvals": 0,
         "served_agents": [],
         "flower_url": None,
+        "history": None,
     }
 
 

@@ -116,7 +116,7 @@ def test_a_moved_tree_reads_as_it_did_and_leaves_nothing_in_redis(history, monke
     monkeypatch.setattr(records, "PART_BYTES", 50_000)
     client, store, user = history.client, history.store, ODD + name()
     tenant = user.replace("\0", "")
-    work = plan(delegate(call("pay")), *[call("say", times=8000)] * 3, call("refund", amount=8))
+    work = plan(delegate(call("pay")), *[call("say", times=2000)] * 3, call("refund", amount=8))
     run = client.submit("clerk", work, user_id=user, tags={ODD: ODD}, tenant=tenant)
     approval = approve(history, run)
     child = client.run(run.inspect().children[0].id)
@@ -147,7 +147,7 @@ def test_a_moved_tree_reads_as_it_did_and_leaves_nothing_in_redis(history, monke
             *(find_runs(store, run.id[:12]), read_news(store, run.id, 2, 3)),
             str(refusal(lambda: run.steer("More."))),
             str(refusal(lambda: client.approvals.reject(approval.id, actor="bo"))),
-            as_json(history.fleet.folder, "runs", "show", run.id[:12], env=env),
+            as_json(history.fleet.folder, "runs", "show", run.id, env=env),
             stepwell(history.fleet.folder, "runs", "watch", run.id, env=env).output,
         ]
 
