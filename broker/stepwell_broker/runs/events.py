@@ -13,6 +13,7 @@ from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.outages import OUTAGES
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import no_such_run
+from stepwell_shared.errors import StepwellError
 from stepwell_shared.records.outcomes import Event, Outcome, moment
 from stepwell_shared.values import to_json
 
@@ -55,6 +56,15 @@ def parse(entries: list[Any]) -> Entries:
 
 def read(store: Store, run_id: str, after: int, wait: float) -> Entries:
     """Return what follows event `after`, waiting a while if nothing does. An outage is a wait."""
+    try:
+        return read_from_redis(store, run_id, after, wait)
+    except StepwellError as error:
+        if error.code != "NOT_FOUND":
+            raise
+    return read_from_history(store, run_id, after)
+
+
+def read_from_redis(store: Store, run_id: str, after: int, wait: float) -> Entries:
     try:
         key = store.keys.run(run_id)
         # A run that has moved would be waited for in vain.

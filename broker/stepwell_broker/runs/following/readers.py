@@ -72,7 +72,7 @@ def _read(store: Store, run_id: str, after: int, timeout: float) -> Entries:
     shared = _shared.get()
     if shared.places.acquire(blocking=False):
         try:
-            return events.read(store, run_id, after, timeout)
+            return events.read_from_redis(store, run_id, after, timeout)
         finally:
             shared.places.release()
     answers: SimpleQueue[Answer] = SimpleQueue()
@@ -104,7 +104,9 @@ async def _read_async(store: Store, run_id: str, after: int, timeout: float) -> 
             loop.call_soon_threadsafe(settle, answer)
 
     if shared.places.acquire(blocking=False):
-        _on_a_thread(lambda: events.read(store, run_id, after, timeout), shared.places, deliver)
+        _on_a_thread(
+            lambda: events.read_from_redis(store, run_id, after, timeout), shared.places, deliver
+        )
         return (await answered)()
     watcher, wait = shared.watcher(store), Wait(Position(run_id, after), deliver, loop.is_closed)
     watcher.add(wait)
