@@ -200,7 +200,7 @@ def counted(new_fleet, bare_set, monkeypatch):
 
 
 def claim_first_step(store, run):
-    return Leases(store).claim(f"{run.id}:m1", "token", f"{DEFAULT_QUEUE}:1", 0)
+    return Leases(store).claim(f"{run.id}:m1", "token", DEFAULT_QUEUE, 0)
 
 
 OPENING = (f.Opened(Rules()), f.InputAccepted("go"))

@@ -61,8 +61,10 @@ def purge(space, run_id):
 
 def test_a_run_is_counted_once_though_its_script_is_sent_twice(space, monkeypatch):
     monkeypatch.setattr(submissions, "new_run_id", lambda: RUN)
-    expected = created(batch="may") | enqueued(f"{RUN}:m1", "stepwell:1")
+    expected = created(batch="may") | enqueued(f"{RUN}:m1")
     expected[f"run:{RUN}"] |= {"batch": space.key(TOTALS), "labels": space.key("label:batch:may")}
+    # Its group in the line is a digest of the batch's name.
+    expected[f"run:{RUN}"]["step:m1"] += "\t:1:ee4d988c65de"
     expected |= {
         TOTALS: {"v": str(FORMAT), "name": "may", "created": Now(), "runs": "1", "queued": "1"},
         "batches": {space.key(TOTALS): 1},
