@@ -8,7 +8,7 @@ local branches, history = keys.branches(run), keys.transcript(run)
 local function count(activity) return redis.call('ZCOUNT', branches, activity, activity) end
 return {
   tonumber(redis.call('HGET', keys.run(run), 'moves')) or 0,
-  redis.call('ZCARD', branches), count(0) + count(3), count(2),
+  redis.call('ZCARD', branches), count(0), count(2),
   ARGV[4] == '0' and {} or redis.call('ZRANGEBYSCORE', branches, 0, 2, 'LIMIT', 0, ARGV[4]),
   redis.call('LLEN', history),
   (read_slice(history, tonumber(ARGV[3]))),

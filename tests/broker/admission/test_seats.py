@@ -2,9 +2,11 @@
 
 from stepwell_broker.commit.commits import commit
 from stepwell_broker.dispatcher.enqueue_delayed import enqueue_delayed
+from stepwell_broker.runs.branches import read_news
 from stepwell_shared.machine import facts as f
+from stepwell_shared.machine.state import Activity
 from tests.support.desk import answer, go_on, opening
-from tests.support.keyspace import Scores
+from tests.support.keyspace import RUN, Scores
 
 
 def run_ids(leases):
@@ -78,3 +80,8 @@ def test_seats_go_by_priority(desk):
     [urgent] = desk.submit(tenant="acme", priority="high")
     answer(desk.claim())
     assert run_ids(desk.claims()) == [urgent.id]
+
+
+def test_a_workflow_that_only_waits_for_its_calls_to_end_is_not_running(desk):
+    desk.space.seed({f"run:{RUN}:branches": Scores({"t0_1": Activity.ENDING.value})})
+    assert read_news(desk.store, RUN, 0).branches == f.Branches(open=1, busy=0)

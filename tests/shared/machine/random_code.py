@@ -20,7 +20,7 @@ class RandomCode:
     def step(self, name):
         stored, doing = self._stored, [*self._stored.activities.values()]
         unread = [one for one in stored.messages[self._flow.read :] if isinstance(one, Entry)]
-        busy = doing.count(Activity.BUSY) + doing.count(Activity.ENDING)
+        busy = doing.count(Activity.BUSY)
         fact = f.FlowAdvanced(
             name,
             f.Branches(stored.moves, len(doing), busy, doing.count(Activity.PARKED)),
