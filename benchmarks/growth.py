@@ -8,15 +8,16 @@ from typing import Any
 
 from benchmarks.contender import timed
 from benchmarks.deployment import Deployment, deployment
+from benchmarks.fairness import overtaking, tenants, weights
 from benchmarks.findings import Finding, at_least, at_most
 from benchmarks.history import history
 from benchmarks.plan import Plan
 from benchmarks.processes import run_to_end
 from benchmarks.stand_in import StandIn
-from benchmarks.step_costs import PROBE_RUNS, cpu_ms, flat, step_cost
+from benchmarks.step_costs import PROBE_RUNS, draining_cost, flat, step_cost
 from benchmarks.waits import notified, parked, sleeps
 from benchmarks.workflows import workflows
-from benchmarks.workload import check, new_jobs
+from benchmarks.workload import new_jobs
 
 
 def scaling(model: StandIn, plan: Plan) -> list[Finding]:
@@ -89,22 +90,11 @@ def queued(model: StandIn, plan: Plan) -> list[Finding]:
     for backlog in _tenfold(plan.sized(2000)):
         with deployment(model) as stepwell:
             jobs, began = new_jobs(backlog), time.perf_counter()
-            runs = stepwell.submit(jobs)
+            stepwell.submit(jobs)
             rate = backlog / (time.perf_counter() - began)
             findings.append(Finding(f"submit_many of {backlog:,}", rate, "runs/s", at_least(3000)))
             size = stepwell.stored_bytes() / backlog
-            model.reset()
-            stepwell.start_workers(slots=plan.slots)
-            # The backlog drains all the while, so the model's count says how much work was done.
-            warm, measured = plan.sized(50), plan.sized(350)
-            stepwell.collect(runs[:warm])
-            cpu, calls = cpu_ms(stepwell), sum(model.calls().values())
-            stepwell.collect(runs[measured - 1 : measured])
-            cpu, calls = cpu_ms(stepwell) - cpu, sum(model.calls().values()) - calls
-            costs[backlog] = cpu / max(1, calls * jobs[0].steps / jobs[0].model_calls)
-            answers, made = stepwell.collect(runs[:measured]), model.calls()
-            done = jobs[:measured]
-            check(done, answers, {job.prompt: made.get(job.prompt, 0) for job in done})
+            costs[backlog] = draining_cost(stepwell, model, plan, jobs)
     memory = Finding("Redis memory for a queued run", size, "B")
     return [flat("queued runs", costs), *findings, memory]
 
@@ -153,6 +143,9 @@ MEASURES = {
         sleeps,
         workflows,
         queued,
+        overtaking,
+        weights,
+        tenants,
         writes,
         history,
         startup,

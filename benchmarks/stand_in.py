@@ -77,6 +77,8 @@ class Connection(asyncio.Protocol):
         counters = self._counters
         if path == b"/calls":
             self._send(counters.calls)
+        elif path == b"/count":
+            self._send(counters.calls.total())
         elif path == b"/latest":
             self._send(counters.latest)
         elif path == b"/reset":
@@ -112,6 +114,9 @@ class StandIn:
     def latest(self) -> float:
         """Return the time of the latest call."""
         return float(self.control.get("/latest").json())
+
+    def count(self) -> int:
+        return int(self.control.get("/count").json())
 
     def calls(self) -> dict[str, int]:
         """Return how many calls each prompt has had."""

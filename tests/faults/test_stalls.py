@@ -186,6 +186,35 @@ def submits(space, count, size, headers):
     submit(space.store, RunSpec("", "clerk"), inputs, {"a": "x" * headers} if headers else {})
 
 
+def queue_for_tenants(space, tenants, batches):
+    for number in range(tenants * batches):
+        spec = RunSpec("", "clerk", tenant=f"t{number % tenants}", bulk=f"b{number}")
+        submit(space.store, spec, ['"go"'] * (20_000 // tenants // batches), {})
+
+
+@trial("feed 256 slots from a line of 10,000 tenants", 10_000, 1)
+@trial("feed 256 slots from a line of 10 tenants with 1,000 batches each", 10, 1000)
+def lines(space, tenants, batches):
+    queue_for_tenants(space, tenants, batches)
+    yield
+    sweep(space)
+    space.store.run(SCRIPTS["queue/feed"], 256, "stepwell")
+    assert space.store.call("LLEN", space.key("celery:stepwell")) > 100
+
+
+@trial("give a tenant with 20,000 queued runs a max_running, and take it away")
+def seats(space):
+    queue_for_tenants(space, 1, 10)
+    yield
+    space.seed({"tenant:t0": {"max_running": 1}})
+    while space.store.call("EXISTS", space.key("backlog:stepwell")):
+        space.take()
+    space.store.call("HDEL", space.key("tenant:t0"), "max_running")
+    space.store.call("ZADD", space.key("waitlists"), 1, space.key("tenant:t0"))
+    sweep(space)
+    assert space.store.call("ZCARD", space.key("backlog:stepwell")) > 19_000
+
+
 @trial("renew 2,560 leases")
 def renew(space):
     runs = bulk.run_ids(2560)
