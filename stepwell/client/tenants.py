@@ -33,14 +33,15 @@ class Tenants:
         """Create a tenant's entry, or replace all of it. It holds for its live runs too.
 
         Args:
-            weight: Its share of the fleet while others have work waiting: above 0, at most 1,000.
+            weight: Its share of the fleet while others have work waiting: from 0.001 to 1,000.
             max_running: The most of its runs that run at once. None is no limit.
             max_queued: A submit that would queue more of its runs raises LIMIT_EXCEEDED.
             budgets: Names of the budgets that all of its runs spend from, beside their own.
         """
         check_indexed_name("tenant", name)
-        if type(weight) not in (int, float) or not 0 < weight <= entries.MAX_WEIGHT:
-            raise invalid_input("weight", f"give a number above 0, up to {entries.MAX_WEIGHT:,}.")
+        least, greatest = entries.MIN_WEIGHT, entries.MAX_WEIGHT
+        if type(weight) not in (int, float) or not least <= weight <= greatest:
+            raise invalid_input("weight", f"give a number from {least} to {greatest:,}.")
         for place, most in (("max_running", max_running), ("max_queued", max_queued)):
             if most is not None and (type(most) is not int or not 1 <= most <= entries.MAX_RUNS):
                 cure = f"give a whole number from 1 to {entries.MAX_RUNS:,}, or none for no limit."

@@ -20,7 +20,7 @@ from stepwell_broker.submit.requests import (
     MAX_TAGS,
 )
 from stepwell_broker.submit.restarts import RestartOptions
-from stepwell_broker.tenants.entries import MAX_RUNS, MAX_WEIGHT
+from stepwell_broker.tenants.entries import MAX_RUNS, MAX_WEIGHT, MIN_WEIGHT
 from stepwell_shared.checks import MAX_SECONDS
 from stepwell_shared.definitions import limits as definitions
 from stepwell_shared.ids import FILE_ID
@@ -214,7 +214,7 @@ class BudgetTerms(Body):
 class TenantTerms(Body):
     """They replace all of the entry. Null is no limit."""
 
-    weight: float = Field(1, gt=0, le=MAX_WEIGHT)
+    weight: float = Field(1, ge=MIN_WEIGHT, le=MAX_WEIGHT)
     max_running: _Runs | None = None
     max_queued: _Runs | None = None
     budgets: list[Label] = Field([], max_length=MAX_BUDGETS)

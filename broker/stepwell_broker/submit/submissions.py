@@ -257,7 +257,7 @@ def refusal_in(store: Store, spec: RunSpec, reply: Any) -> StepwellError:
             return NoRoom(
                 "LIMIT_EXCEEDED",
                 f"tenant {spec.tenant!r} has {queued:,} runs queued, and its max_queued is "
-                f"{most:,}. Submit fewer or later, or raise it.",
+                f"{most:,}, which these would pass. Submit fewer or later, or raise it.",
             )
         case [b"full", _] if tied_tenant.get():
             # The count is of other tenants' runs too.

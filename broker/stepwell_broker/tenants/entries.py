@@ -8,7 +8,8 @@ from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_shared.values import to_json
 
-MAX_WEIGHT = 1000
+# A turn adds 1 / weight to a clock that all tenants share. A huge sum would round theirs away.
+MIN_WEIGHT, MAX_WEIGHT = 0.001, 1000
 MAX_RUNS = 10**9
 
 _SET = Script("tenants/set_tenant")

@@ -42,15 +42,15 @@ def left_of_tenants(space):
 
 def test_an_entry_is_plain_decimals_and_asks_for_a_look_at_its_waiters(space, tenants):
     set_budget(space.store, "b", 5, None)
-    entry = {"v": str(FORMAT), "weight": "0.00001", "max_running": "2", "max_queued": "3"}
+    entry = {"v": str(FORMAT), "weight": "0.001", "max_running": "2", "max_queued": "3"}
     listed = {"tenants": {"a:b": 0}, "budget:b:tenants": {"a:b": 0}}
     looked_at = {"waitlists": {space.key("tenant:a%3Ab"): Now()}}
     with space.changing(
         {"tenant:a%3Ab": entry | {"budgets": space.key("budget:b")}} | listed | looked_at
     ):
-        tenant = tenants.set("a:b", 1e-5, 2, 3, ["b"])
+        tenant = tenants.set("a:b", 1e-3, 2, 3, ["b"])
     assert tenant == Tenant(
-        name="a:b", weight=1e-5, max_running=2, max_queued=3, budgets=("b",), has_entry=True
+        name="a:b", weight=1e-3, max_running=2, max_queued=3, budgets=("b",), has_entry=True
     )
     assert tenants.set("a:b") == Tenant(name="a:b", has_entry=True)
     assert space.read()["tenant:a%3Ab"] == {"v": str(FORMAT), "weight": "1"}
@@ -65,7 +65,7 @@ def test_an_entry_is_plain_decimals_and_asks_for_a_look_at_its_waiters(space, te
 @pytest.mark.parametrize(
     "terms",
     [
-        *({"weight": one} for one in (0, -1, 1001, True, "2", float("nan"), None)),
+        *({"weight": one} for one in (0, 1e-20, -1, 1001, True, "2", float("nan"), None)),
         *(
             {field: one}
             for field in ("max_running", "max_queued")

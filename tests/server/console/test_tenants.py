@@ -31,7 +31,7 @@ def test_an_entry_is_set_changed_beside_another_s_change_and_deleted(visit, netw
     for label, text in [("Name", MARKUP), ("Weight", "1,5"), ("Most queued", "20")]:
         page.get_by_label(label).fill(text)
     press(page, "Save")
-    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("above 0")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("from 0.001")
     page.get_by_label("Weight").fill("1.5")
     press(page, "Save")
     expect(row).to_contain_text("0 of 20")

@@ -72,7 +72,7 @@ def list_budgets(store: Store, cursor: str | None, limit: int) -> Page[Budget]:
 def no_such_budget(store: Store, name: str) -> StepwellError:
     if tenant := tied_tenant.get():
         nearest = suggest(name, _names(store, None, 1000))
-        return StepwellError("NOT_FOUND", f"budget {name!r} is not tenant {tenant!r}'s.{nearest}")
+        return StepwellError("NOT_FOUND", f"tenant {tenant!r} has no budget {name!r}.{nearest}")
     return StepwellError(
         "NOT_FOUND",
         f"budget {name!r} was never set.{suggest(name, _names(store, None, 1000))} "

@@ -73,8 +73,8 @@ function readMost(text, field) {
 
 const READERS = {
   weight(text, field) {
-    if (/^(\d+\.?\d*|\.\d+)$/.test(text) && Number(text) > 0 && Number(text) <= 1000) return Number(text);
-    throw new Problem("Give a number above 0 and up to 1000, such as 2 or 0.5.", { field });
+    if (/^(\d+\.?\d*|\.\d+)$/.test(text) && Number(text) >= 0.001 && Number(text) <= 1000) return Number(text);
+    throw new Problem("Give a number from 0.001 to 1000, such as 2 or 0.5.", { field });
   },
   max_running: readMost,
   max_queued: readMost,
