@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from stepwell_shared.files.file import File
     from stepwell_shared.money import usd
     from stepwell_shared.records.approvals import Approval, ApprovalRule, Decision, Vote
+    from stepwell_shared.records.costs import CostRow
     from stepwell_shared.records.files import FileInfo
     from stepwell_shared.records.messages import Message, Summary, ToolCall
     from stepwell_shared.records.outcomes import Event, Outcome, RunError, Status
@@ -76,6 +77,7 @@ __all__ = [
     "Client",
     "Compact",
     "Context",
+    "CostRow",
     "Decision",
     "Delegate",
     "Event",
@@ -148,6 +150,7 @@ _HOMES = {
     "stepwell_shared.definitions.workflows.flow": "CallFailed Flow",
     "stepwell_broker.sessions.stores": "SessionInfo",
     "stepwell_broker.tenants.totals": "Tenant",
+    "stepwell_shared.records.costs": "CostRow",
     "stepwell_shared.definitions.agent_options": "Compact Delegate Memory Stream",
     "stepwell_shared.definitions.agents": "Agent define_agent is_agent_definition",
     "stepwell_shared.records.approvals": "Approval ApprovalRule Decision Vote",

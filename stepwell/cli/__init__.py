@@ -28,6 +28,7 @@ SECTIONS = {
         "notify": ("commands.notify", "Settle the oldest wait on a topic."),
         "schedules": ("commands.schedules", "Submit runs at set times."),
         "budgets": ("commands.budgets", "Set and read named budgets."),
+        "costs": ("commands.costs", "Add up what finished runs spent."),
         "tenants": ("commands.tenants", "Set tenants' shares and limits, and see their load."),
         "sessions": ("commands.sessions", "List, read and delete conversations."),
         "history": ("commands.history", "Make and upgrade the tables of the history database."),

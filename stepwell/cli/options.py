@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import fields
-from datetime import datetime
+from datetime import date, datetime
 from functools import wraps
 from itertools import islice
 from typing import Any, TypeVar
@@ -162,6 +162,33 @@ def restart_options(command: Command) -> Command:
     for option in reversed((*_SPENDING, _HEADERS)):
         option(with_options)
     return with_options
+
+
+_SPAN_AND_TAGS = (
+    click.option("--since", metavar="TIME", help="From then on. A day alone is in UTC."),
+    click.option("--until", metavar="TIME", help="Before then, such as 2027-02-01."),
+    click.option("--tag", "tags", metavar="NAME=VALUE", multiple=True, help="With it. Repeatable."),
+)
+
+
+def span_and_tags(command: Command) -> Command:
+    """Add the filters `since`, `until` and `tags`."""
+
+    @wraps(command)
+    def with_filters(since: str | None, until: str | None, tags: Any, **given: Any) -> None:
+        span = {"since": _day_or_time("--since", since), "until": _day_or_time("--until", until)}
+        command(**given, **span, tags=_pairs("--tag", tags))
+
+    for option in reversed(_SPAN_AND_TAGS):
+        option(with_filters)
+    return with_filters
+
+
+def _day_or_time(option: str, typed: str | None) -> date | None:
+    try:
+        return date.fromisoformat(typed or "")
+    except ValueError:
+        return _time(option, typed)
 
 
 def _time(option: str, typed: str | None) -> datetime | None:

@@ -244,6 +244,14 @@ class _Budgets:
         """Delete a budget. Raise CONFLICT while a live run, a schedule or a tenant names it."""
 
 
+class _Costs:
+    """`Client.costs` for asyncio."""
+
+    def __init__(self, client: Client) -> None:
+        self.report = _awaited(client.costs.report)
+        """Add up what finished runs spent, in a row for each group. It needs `history_url`."""
+
+
 class _Schedules:
     """`Client.schedules` for asyncio."""
 
@@ -332,6 +340,8 @@ class AsyncClient:
         """Counts, cancels and resumes the runs that were submitted under one name."""
         self.budgets = _Budgets(client)
         """Sets and reads named budgets."""
+        self.costs = _Costs(client)
+        """Reports what finished runs have cost."""
         self.schedules = _Schedules(client)
         """Sets and reads the runs that are submitted at set times."""
         self.sessions = _Sessions(client)

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar, Unpack, overload
 from stepwell.client.approvals import Approvals
 from stepwell.client.batches import Batches
 from stepwell.client.budgets import Budgets
+from stepwell.client.costs import Costs
 from stepwell.client.inputs import validated
 from stepwell.client.listings import Listing
 from stepwell.client.runs import Run, Runs
@@ -89,6 +90,8 @@ class Client:
         """Counts, cancels and resumes the runs that were submitted under one name."""
         self.budgets = Budgets(store)
         """Sets and reads named budgets."""
+        self.costs = Costs(store)
+        """Reports what finished runs have cost."""
         self.schedules = Schedules(store, catalogue)
         """Sets and reads the runs that are submitted at set times."""
         self.sessions = Sessions(store, catalogue)

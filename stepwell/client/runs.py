@@ -2,12 +2,14 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from datetime import date, datetime
 from functools import partial
 from typing import Any, Generic, TypeVar, Unpack
 
 from msgspec.structs import replace
 
+from stepwell.client.filters import check_error_code, checked_span, checked_words
 from stepwell.client.listings import Listing
 from stepwell_broker.commit import commits
 from stepwell_broker.files.reading import files_of_run, read_file
@@ -19,7 +21,12 @@ from stepwell_broker.runs.following import readers
 from stepwell_broker.runs.listing import list_runs
 from stepwell_broker.runs.records import no_such_run, read_run
 from stepwell_broker.runs.reports import RunReport, RunSummary
-from stepwell_broker.submit.requests import check_agent_name, check_label, checked_tenant
+from stepwell_broker.submit.requests import (
+    check_agent_name,
+    check_label,
+    checked_tags,
+    checked_tenant,
+)
 from stepwell_broker.submit.restarts import RestartOptions, fork_run, resume_run
 from stepwell_broker.submit.steering import steer
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
@@ -207,6 +214,12 @@ class Runs:
         user_id: str | None = None,
         batch: str | None = None,
         tenant: str | None = None,
+        session_id: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        error_code: str | None = None,
+        since: datetime | date | None = None,
+        until: datetime | date | None = None,
+        text: str | None = None,
     ) -> Listing[RunSummary]:
         """Runs, children included, newest first.
 
@@ -216,18 +229,36 @@ class Runs:
             user_id: Only the runs that were submitted for this user, and their descendants.
             batch: Only the runs that this batch counts: no children, and none that was resumed.
             tenant: Only this tenant's runs, and whose `batch` is meant. None is the runs of all.
+            session_id: Only the turns of the sessions with this id.
+            tags: Only the runs that have all of these.
+            error_code: Only the runs that ended with this error.
+            since: Only the runs that were created then or later. A date is its start, in UTC.
+            until: Only the runs that were created before then.
+            text: Only the runs of finished trees that have each of these words in their input or
+                output, in any case. It needs `history_url`.
         """
         if agent is not None:
             check_agent_name(agent)
         if status is not None and status not in STATUSES:
             problem = f"{status!r:.80} is not one.{suggest(str(status)[:80], STATUSES)}"
             raise invalid_input("status", problem)
-        if user_id is not None:
-            check_label("user_id", user_id)
-        if batch is not None:
-            check_label("batch", batch)
+        for place, label in (("user_id", user_id), ("batch", batch), ("session_id", session_id)):
+            if label is not None:
+                check_label(place, label)
+        check_error_code(error_code)
+        start, end = checked_span(since, until)
         wanted = WantedRuns(
-            agent=agent, status=status, user_id=user_id, batch=batch, tenant=checked_tenant(tenant)
+            agent=agent,
+            status=status,
+            tenant=checked_tenant(tenant),
+            user_id=user_id,
+            batch=batch,
+            session_id=session_id,
+            tags=checked_tags(tags),
+            error_code=error_code,
+            since=start,
+            until=end,
+            words=checked_words(text),
         )
         return Listing(partial(self._page, wanted))
 

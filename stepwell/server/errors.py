@@ -27,7 +27,7 @@ _STATUSES: dict[int, tuple[Code, str]] = {
     422: ("INVALID_INPUT", "A value doesn't fit."),
     429: ("LIMIT_EXCEEDED", "There is no room for more now. Try again later."),
     501: ("INVALID_CONFIG", "This server, as it is set up, can't do that."),
-    503: ("UNAVAILABLE", "Redis or the session store is out of reach."),
+    503: ("UNAVAILABLE", "Redis, the history or the session store is out of reach."),
 }
 _STATUS_BY_CODE: dict[Code, int] = {
     "PERMISSION_DENIED": 403,

@@ -3,7 +3,7 @@
 Each is filled from the client's object of the same name, and always has all of its fields.
 """
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -430,6 +430,27 @@ class Worker(BaseModel):
     id: str
     queues: list[str]
     concurrency: int
+
+
+class CostRow(BaseModel):
+    """What one group of runs spent. A label is null if they lack it, or it is not in `by`."""
+
+    tenant: str | None
+    model: str | None
+    day: date | None
+    agent: str | None
+    user: str | None
+    tool: str | None
+    batch: str | None
+    tags: dict[str, str | None]
+    cost_micros: int
+    unconfirmed_micros: int
+    usage: Usage
+    runs: int = Field(description="Children included. One with two models counts under each.")
+
+
+class CostReport(BaseModel):
+    items: list[CostRow]
 
 
 class HistoryBacklog(BaseModel):

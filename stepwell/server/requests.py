@@ -1,5 +1,6 @@
 """What requests may hold."""
 
+from datetime import date
 from typing import Annotated, Any, Literal
 
 from fastapi import Header, Path, Query
@@ -23,6 +24,7 @@ from stepwell_broker.submit.restarts import RestartOptions
 from stepwell_broker.tenants.entries import MAX_RUNS, MAX_WEIGHT, MIN_WEIGHT
 from stepwell_shared.checks import MAX_SECONDS
 from stepwell_shared.definitions import limits as definitions
+from stepwell_shared.errors import invalid_input
 from stepwell_shared.ids import FILE_ID
 from stepwell_shared.money import MAX_MICROS
 from stepwell_shared.records.labels import Priority
@@ -46,6 +48,13 @@ Whose = Annotated[
     Label | None, Query(description="The tenant that it belongs to. A tied token's own by default.")
 ]
 TenantFilter = Annotated[Label | None, Query(description="Only this tenant's.")]
+_Time = AwareDatetime | date | None
+Since = Annotated[_Time, Query(description="From then on. A date is its start, in UTC.")]
+Until = Annotated[_Time, Query(description="Before then.")]
+TagFilter = Annotated[
+    list[Annotated[str, Field(pattern=r"^[^=]+=[\s\S]+$")]] | None,
+    Query(max_length=MAX_TAGS, description="NAME=VALUE, which a run must have. Repeatable."),
+]
 IdempotencyKey = Annotated[
     str | None, Header(alias="Idempotency-Key", min_length=1, max_length=MAX_LABEL)
 ]
@@ -218,3 +227,10 @@ class TenantTerms(Body):
     max_running: _Runs | None = None
     max_queued: _Runs | None = None
     budgets: list[Label] = Field([], max_length=MAX_BUDGETS)
+
+
+def tags_in(pairs: list[str] | None) -> dict[str, str]:
+    tags = {name: value for name, _, value in (pair.partition("=") for pair in pairs or ())}
+    if len(tags) < len(pairs or ()):
+        raise invalid_input("tag", "a name is given twice. Keep one.")
+    return tags

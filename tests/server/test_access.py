@@ -63,6 +63,7 @@ ROUTES = {
     ("GET", "/v1/budgets/{name}"): "read",
     ("PUT", "/v1/budgets/{name}"): "admin",
     ("DELETE", "/v1/budgets/{name}"): "admin",
+    ("GET", "/v1/costs"): "read",
     ("GET", "/v1/tenants"): "read",
     ("GET", "/v1/tenants/{name}"): "read",
     ("PUT", "/v1/tenants/{name}"): "admin",

@@ -23,6 +23,7 @@ from tests.support.waiting import PATIENCE, awaited_by, wait_for
 OTHER = "PRIVATE-corp"
 SETTINGS = f"""
 max_queued_runs = 50
+history_url = "sqlite:///history.db"
 [server]
 metrics_tenants = ["{OTHER}", "unborn"]
 [server.jwt]
@@ -77,6 +78,7 @@ BY_NAME = {
     "GET /v1/chat/vercel/{agent}/{thread}/messages": {},
     "GET /v1/budgets": {},
     "GET /v1/budgets/{name}": {},
+    "GET /v1/costs": {"params": {"by": "tenant"}},
     "GET /v1/tenants": {},
     "GET /v1/tenants/{name}": {},
     "GET /v1/fleet": {},

@@ -1,4 +1,4 @@
-"""Which runs a list or a report is about, wherever they are."""
+"""Which runs a list is about, wherever they are."""
 
 from msgspec import Struct
 
@@ -6,7 +6,7 @@ from stepwell_shared.records.outcomes import Status
 
 
 class WantedRuns(Struct, frozen=True, kw_only=True):
-    """A run must match every field that is set."""
+    """A run must match every field that is set. `since` and `until` bound its creation, in ms."""
 
     agent: str | None = None
     status: Status | None = None
@@ -14,3 +14,9 @@ class WantedRuns(Struct, frozen=True, kw_only=True):
     user_id: str | None = None
     batch: str | None = None
     forked_from: str | None = None
+    session_id: str | None = None
+    tags: dict[str, str] = {}
+    error_code: str | None = None
+    since: int | None = None
+    until: int | None = None
+    words: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ with one are labelled by whoever first lists by a label.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from urllib.parse import quote
 
 from stepwell_broker.redis.formats import FORMAT
 from stepwell_broker.redis.keys import Keys
@@ -17,8 +17,8 @@ from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.records.outcomes import STATUSES
 from stepwell_shared.values import to_json
 
-# None is no label of that kind.
-Labels = Mapping[Literal["user", "batch", "fork"], str | None]
+# By kind: user, batch, fork, session, or one of `tag_labels`. None is no label of that kind.
+Labels = Mapping[str, str | None]
 
 RUNS_AT_ONCE = 250
 
@@ -28,7 +28,18 @@ _LABEL_EARLIER = Script("runs/label_earlier")
 
 def labels_of(spec: RunSpec) -> Labels:
     source = spec.forks.run_id if spec.forks and not spec.resumes else None
-    return {"user": spec.user_id, "batch": None if spec.ancestors else spec.batch, "fork": source}
+    return {
+        "user": spec.user_id,
+        "batch": None if spec.ancestors else spec.batch,
+        "fork": source,
+        "session": spec.session.id if spec.session else None,
+        **tag_labels(spec.tags),
+    }
+
+
+def tag_labels(tags: Mapping[str, str]) -> Labels:
+    # A kind goes into the key as it is.
+    return {f"tag:{quote(name, safe='')}": value for name, value in tags.items()}
 
 
 def label_indexes(keys: Keys, labels: Labels, tenant: str | None = None) -> list[str]:

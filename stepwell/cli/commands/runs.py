@@ -19,7 +19,14 @@ from stepwell.cli.display.terminal import (
 )
 from stepwell.cli.following import Follower
 from stepwell.cli.local_worker import LocalWorker, idle_queues, warn_of_idle_queues
-from stepwell.cli.options import count_option, first, json_option, restart_options, tenant_filter
+from stepwell.cli.options import (
+    count_option,
+    first,
+    json_option,
+    restart_options,
+    span_and_tags,
+    tenant_filter,
+)
 from stepwell.client.blocking import Client
 from stepwell.client.runs import Run, check_after
 from stepwell_broker.registry.catalogue import Catalogue
@@ -39,21 +46,25 @@ def runs() -> None:
 @click.option("--status", metavar="STATUS", help=f"One of {', '.join(STATUSES)}.")
 @click.option("--user", "user_id", metavar="ID", help="Only this user's.")
 @click.option("--batch", metavar="NAME", help="Only those that this batch counts.")
+@click.option("--session", "session_id", metavar="ID", help="Only this session's turns.")
+@click.option("--error", "error_code", metavar="CODE", help="Only those that ended with it.")
+@click.option("--text", metavar="WORDS", help="In the input or output. It needs history_url.")
+@span_and_tags
 @tenant_filter
 @count_option
 @json_option
 def list_runs(
     agent: str | None,
     status: Any,
-    user_id: str | None,
     batch: str | None,
     tenant: str | None,
     max_count: int,
     as_json: bool,
+    **filters: Any,
 ) -> None:
     """List runs, newest first. A delegate's run is marked with an arrow."""
     client = connect()
-    listed = client.runs.list(agent, status, user_id=user_id, batch=batch, tenant=tenant)
+    listed = client.runs.list(agent, status, batch=batch, tenant=tenant, **filters)
     found = first(listed, max_count)
     if agent and not found:
         # Refuses a mistyped name.

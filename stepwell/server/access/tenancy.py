@@ -33,7 +33,7 @@ _UNDER_THE_TENANT = {
     *("list_schedules", "get_schedule", "set_schedule", "delete_schedule"),
     *("pause_schedule", "resume_schedule"),
     *("list_sessions", "list_recent_sessions", "read_session", "add_to_session", "delete_session"),
-    *("upload_file", "read_session_file"),
+    *("report_costs", "upload_file", "read_session_file"),
     *("chat_by_ag_ui", "chat_by_vercel", "read_vercel_messages", "resume_vercel_stream"),
     *("stop_ag_ui_chat", "stop_vercel_chat"),
     *("list_budgets", "get_budget", "list_tenants", "get_tenant", "get_fleet", "get_metrics"),

@@ -7,6 +7,7 @@ import { Inbox } from "./pages/approvals/inbox.js";
 import { BatchPage } from "./pages/batches/batch.js";
 import { Batches } from "./pages/batches/list.js";
 import { Budgets } from "./pages/budgets.js";
+import { Costs } from "./pages/costs.js";
 import { Fleet } from "./pages/fleet.js";
 import { Runs } from "./pages/runs/list.js";
 import { RunPage } from "./pages/runs/run.js";
@@ -38,6 +39,7 @@ export const SECTIONS = [
   { name: "sessions", label: "Sessions", Page: Sessions },
   { name: "schedules", label: "Schedules", Page: Schedules },
   { name: "budgets", label: "Budgets", Page: Budgets },
+  { name: "costs", label: "Costs", Page: Costs },
   { name: "tenants", label: "Tenants", Page: Tenants },
   { name: "agents", label: "Agents", Page: Agents },
   { name: "fleet", label: "Fleet", Page: Fleet, mark: trouble, isOfAllTenants: true },

@@ -9,6 +9,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
+from stepwell.client.filters import MAX_TEXT
 from stepwell.client.listings import PAGE_SIZE
 from stepwell.server import replies
 from stepwell.server.access import replies as own
@@ -23,21 +24,35 @@ from stepwell.server.requests import (
     Label,
     PageSize,
     Restart,
+    Since,
     Steering,
     Submission,
+    TagFilter,
     TenantFilter,
+    Until,
+    tags_in,
 )
 from stepwell.server.tokens import Reader, ReaderOrUser, Submitter, SubmitterOrUser
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.short_ids import find_runs
 from stepwell_broker.submit import restarts, steering
 from stepwell_broker.waits.approvals import listing_number, read_approvals
+from stepwell_shared.errors import Code
 from stepwell_shared.records.outcomes import Status
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 short_ids = APIRouter(prefix="/short-ids", tags=["runs"])
 
 SUBMIT_ERRORS = documented(400, 404, 409, 413, 415, 429)
+
+_Words = Annotated[
+    str | None,
+    Query(
+        min_length=1,
+        max_length=MAX_TEXT,
+        description="Words of a finished run's input or output. It needs `history_url`.",
+    ),
+]
 
 
 @router.post("", status_code=202, response_model=replies.Accepted, responses=SUBMIT_ERRORS)
@@ -59,7 +74,9 @@ async def submit_run(
     return run
 
 
-@router.get("", response_model=own.either(replies.RunPage, own.OwnRunPage))
+@router.get(
+    "", response_model=own.either(replies.RunPage, own.OwnRunPage), responses=documented(501)
+)
 async def list_runs(
     caller: ReaderOrUser,
     client: TheClient,
@@ -70,14 +87,30 @@ async def list_runs(
     cursor: Cursor = None,
     limit: PageSize = PAGE_SIZE,
     tenant: TenantFilter = None,
+    session_id: Label | None = None,
+    tag: TagFilter = None,
+    error_code: Code | None = None,
+    since: Since = None,
+    until: Until = None,
+    text: _Words = None,
 ) -> object:
-    """List runs, children included, newest first."""
+    """List runs, children included, newest first. `since` and `until` bound their creation."""
     # Even an empty page has a cursor, which tells whether anything matched.
-    caller.check_choices(batch=batch)
+    caller.check_choices(batch=batch, tag=tag, error_code=error_code, text=text)
     if agent:
         caller.check_agent(agent)
     found = client.runs.list(
-        agent, status, user_id=caller.whose(user_id), batch=batch, tenant=tenant
+        agent,
+        status,
+        user_id=caller.whose(user_id),
+        batch=batch,
+        tenant=tenant,
+        session_id=session_id,
+        tags=tags_in(tag),
+        error_code=error_code,
+        since=since,
+        until=until,
+        text=text,
     )
     page = await found.page(cursor, limit)
     return {"items": [*map(caller.view.summary, caller.runs_in(page))], "next": page.next}

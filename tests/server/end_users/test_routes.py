@@ -71,6 +71,7 @@ HIDDEN = {
     "GET /v1/budgets/{name}",
     "PUT /v1/budgets/{name}",
     "DELETE /v1/budgets/{name}",
+    "GET /v1/costs",
     "GET /v1/tenants",
     "GET /v1/tenants/{name}",
     "PUT /v1/tenants/{name}",

@@ -64,12 +64,24 @@ def copy_owed(store: Store) -> bool:
 
 def copy_trees(store: Store, trees: Sequence[Tree]) -> list[Tree]:
     """Copy and mark them. Return those that are not ready, such as one whose hook still runs."""
-    # Replicated, or a failover could take back an outcome that SQL has.
     store, database = store.replicated(), database_for(store.settings)
-    copied_to, left = database.id, []
+    copied_to = database.id
     for tree in trees:
         if tree.files:
             copy_files(store, database, tree.root_id)
+    ends = write_trees(store, trees, copied_to)
+    fault_point("history written", ())
+    marks = [_mark(store, tree, ends[tree.root_id]) for tree in trees if tree.root_id in ends]
+    if marks:
+        store.run(_MARK, copied_to, to_json(marks))
+    return [tree for tree in trees if tree.root_id not in ends]
+
+
+def write_trees(store: Store, trees: Sequence[Tree], copied_to: str) -> dict[str, int]:
+    """Write their runs to the database with this id. Return when each that was ready ended."""
+    # Replicated, or a failover could take back an outcome that SQL has.
+    store, database, left = store.replicated(), database_for(store.settings), []
+    for tree in trees:
         below = descendants_of(store, tree.root_id, tree.descendants)
         left += [(run_id, tree.root_id) for run_id in (*below, tree.root_id)]
     progress, done = _Progress(), 0
@@ -83,12 +95,7 @@ def copy_trees(store: Store, trees: Sequence[Tree]) -> list[Tree]:
             taken = map(progress.take, (root_id for _, root_id in some), records)
             write_runs(connection, store.settings.namespace, [one for one in taken if one])
         done += len(records)
-    fault_point("history written", ())
-    ends = progress.ends
-    marks = [_mark(store, tree, ends[tree.root_id]) for tree in trees if tree.root_id in ends]
-    if marks:
-        store.run(_MARK, copied_to, to_json(marks))
-    return [tree for tree in trees if tree.root_id not in ends]
+    return progress.ends
 
 
 class _Progress:

@@ -4,15 +4,16 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Select, exists, false, select
 
 from stepwell_broker.history.records import PIECES, FileRecord, Piece, RunRecord
 from stepwell_broker.history.sql.bulk import among
 from stepwell_broker.history.sql.database import Database
-from stepwell_broker.history.sql.tables import blobs, files, records, runs, to_column
+from stepwell_broker.history.sql.tables import blobs, files, records, runs, tags, to_column
 from stepwell_broker.history.wanted import WantedRuns
+from stepwell_shared.records.outcomes import moment
 
-_COLUMNS = ("agent", "status", "tenant", "user_id", "batch", "forked_from")
+_LABELS = ("tenant", "user_id", "session_id", "batch", "forked_from")
 
 
 class MovedRuns:
@@ -27,15 +28,14 @@ class MovedRuns:
 
     def newest(self, wanted: WantedRuns, before: int | None, count: int) -> list[tuple[int, str]]:
         """Return the place and id of the runs that match."""
-        query = select(runs.c.seq, runs.c.id).where(*self._matching(wanted))
-        if before is not None:
-            query = query.where(runs.c.seq < before)
-        return self._pairs(query.order_by(runs.c.seq.desc()).limit(count))
+        with self.database.reading() as connection:
+            query = matching(connection, self.namespace, wanted, before).limit(count)
+            return [(seq, run_id) for seq, run_id in connection.execute(query)]
 
     def oldest(
         self, wanted: WantedRuns, statuses: Collection[str], after: int, count: int
     ) -> list[tuple[int, str]]:
-        query = select(runs.c.seq, runs.c.id).where(*self._matching(wanted))
+        query = select(runs.c.seq, runs.c.id).where(*_conditions(self.namespace, wanted))
         query = query.where(runs.c.status.in_(statuses), runs.c.seq > after)
         return self._pairs(query.order_by(runs.c.seq).limit(count))
 
@@ -55,23 +55,53 @@ class MovedRuns:
         with self.database.reading() as connection:
             return b"".join(read_blob(connection, blob))
 
-    def _matching(self, wanted: WantedRuns) -> Iterator[ColumnElement[bool]]:
-        yield runs.c.namespace == self.namespace
-        for name in _COLUMNS:
-            if (value := getattr(wanted, name)) is not None:
-                yield runs.c[name] == to_column(value)
-        # As Redis's indexes have it: a batch is its tenant's and has only roots, and a resume
-        # takes its run's place.
-        if wanted.batch:
-            yield runs.c.parent_id.is_(None) & runs.c.resumed_as.is_(None)
-            if not wanted.tenant:
-                yield runs.c.tenant.is_(None)
-        if wanted.forked_from:
-            yield runs.c.resumed_from.is_(None)
-
     def _pairs(self, query: Any) -> list[tuple[int, str]]:
         with self.database.reading() as connection:
             return [(seq, run_id) for seq, run_id in connection.execute(query)]
+
+
+def matching(
+    connection: Connection, namespace: str, wanted: WantedRuns, before: int | None
+) -> Select[Any]:
+    """Select the place and id of the runs that match in all but their words, newest first."""
+    query: Select[Any] = select(runs.c.seq, runs.c.id).where(*_conditions(namespace, wanted))
+    seq = runs.c.seq
+    for place, (name, value) in enumerate(wanted.tags.items()):
+        tag = tags.alias()
+        has_it = (tag.c.name == to_column(name), tag.c.value == to_column(value))
+        if place:
+            query = query.where(exists().where(tag.c.run_id == runs.c.id, *has_it))
+        else:
+            # Its index has the runs in order, so a page reads no more of them than it needs.
+            query = query.join(tag, tag.c.seq == seq).where(tag.c.run_id == runs.c.id, *has_it)
+            query, seq = query.where(tag.c.namespace == namespace), tag.c.seq
+    # Places follow the clock. As bounds on those, times far back cost no walk to get there.
+    ours = select(runs.c.seq).where(runs.c.namespace == namespace).limit(1)
+    if wanted.since is not None:
+        is_late = runs.c.created_at >= moment(wanted.since)
+        first = connection.scalar(ours.where(is_late).order_by(runs.c.created_at, runs.c.seq))
+        query = query.where(is_late, false() if first is None else seq >= first)
+    if wanted.until is not None:
+        is_early = runs.c.created_at < moment(wanted.until)
+        backwards = (runs.c.created_at.desc(), runs.c.seq.desc())
+        last = connection.scalar(ours.where(is_early).order_by(*backwards))
+        query = query.where(is_early, false() if last is None else seq <= last)
+    return (query if before is None else query.where(seq < before)).order_by(seq.desc())
+
+
+def _conditions(namespace: str, wanted: WantedRuns) -> Iterator[ColumnElement[bool]]:
+    yield runs.c.namespace == namespace
+    for name in ("agent", "status", "error_code", *_LABELS):
+        if (value := getattr(wanted, name)) is not None:
+            yield runs.c[name] == to_column(value)
+    # As Redis's indexes have it: a batch is its tenant's and has only roots, and a resume takes
+    # its run's place.
+    if wanted.batch:
+        yield runs.c.parent_id.is_(None) & runs.c.resumed_as.is_(None)
+        if not wanted.tenant:
+            yield runs.c.tenant.is_(None)
+    if wanted.forked_from:
+        yield runs.c.resumed_from.is_(None)
 
 
 def also_in(namespace: str) -> ColumnElement[bool]:

@@ -10,6 +10,7 @@ const PATHS = {
   sessions: "M4 5h16v11H10l-4 4v-4H4zM8 9h8M8 12.5h5",
   schedules: "M4 6h16v14H4zM4 10.5h16M8 3.5V7M16 3.5V7",
   budgets: `${CIRCLE}M14.5 9.5c-.5-1.7-5-1.8-5 .4c0 2.6 5.2 1.2 5.2 4c0 2.4-4.9 2.3-5.4.3M12 6.5v1.5M12 16v1.5`,
+  costs: "M4 20h16M7 16v-5M12 16V5M17 16V9",
   tenants: "M4 20V5h9v15M13 10h7v10M2.5 20h19M7.5 9h2M7.5 13h2M16 14h1",
   agents: "M7 8h10a3 3 0 0 1 3 3v6a3 3 0 0 1-3 3H7a3 3 0 0 1-3-3v-6a3 3 0 0 1 3-3zM12 8V4M9 13v2M15 13v2",
   fleet: "M4 4h16v6.5H4zM4 13.5h16V20H4zM7.5 7.25h.1M7.5 16.75h.1",

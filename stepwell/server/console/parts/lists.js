@@ -62,6 +62,26 @@ export function TextFilter({ name, label }) {
       autocapitalize="off" value=${typed} onInput=${onInput} />`;
 }
 
+/** The day, as 2027-01-31, that is so many days later. It is undefined for what is no day. */
+export function dayAfter(day, days = 1) {
+  const moment = /^[1-9]\d{3}-\d\d-\d\d$/.test(day) && new Date(Date.parse(day) + days * 86_400_000);
+  return moment && moment.getUTCFullYear() <= 9999 ? moment.toISOString().slice(0, 10) : undefined;
+}
+
+/** It is left alone while it is typed in: a half-typed year is a day too, and a redraw would reset it. */
+export function DayFilter({ name, label, otherwise = "" }) {
+  const applied = dayAfter(route.value.query[name], 0) ?? otherwise;
+  const input = useRef();
+  const show = () => {
+    if (input.current.value !== applied) input.current.value = applied;
+  };
+  useEffect(show, [applied]);
+  function onChange({ target: { value, validity } }) {
+    if (dayAfter(value, 0) || !(value || validity.badInput)) go(filtered({ [name]: value }), { replace: true });
+  }
+  return html`<label class="day">${label}<input ref=${input} type="date" name=${name} max="9999-12-30" onChange=${onChange} onBlur=${show} /></label>`;
+}
+
 /** `columns` are [title, class, cell of a row]. A row with a `link` opens it when clicked. */
 export function Table({ columns, rows, keyOf, link }) {
   const open = (row) => (event) => {

@@ -1,18 +1,24 @@
 import { path } from "../../core/api.js";
 import { count, dollars, shortId, sum, tokens } from "../../core/format.js";
 import { useVisit } from "../../core/identity.js";
-import { useRead } from "../../core/reading.js";
+import { REFRESH_MS, useRead } from "../../core/reading.js";
 import { address, usePage } from "../../core/route.js";
-import { html } from "../../core/view.js";
+import { html, useState } from "../../core/view.js";
 import { Awaiting } from "../../parts/awaited.js";
 import { useTenantColumn } from "../../parts/labels.js";
-import { AgentFilter, Filters, filtered, listQuery, Pager, StatusTabs, Table, TenantFilter, TextFilter } from "../../parts/lists.js";
+import { AgentFilter, ChoiceFilter, DayFilter, dayAfter, Filters, filtered, listQuery, Pager, StatusTabs, Table, TenantFilter, TextFilter } from "../../parts/lists.js";
 import { spelt } from "../../parts/values.js";
-import { Badge, Empty, Heading, RunLink, runAddress, Unread, When } from "../../parts/widgets.js";
+import { Badge, Button, Empty, Heading, RunLink, runAddress, Unread, When } from "../../parts/widgets.js";
 import { isStranded, MissingWorkers } from "../../parts/workers.js";
 import { NewRunButton } from "./new-run.js";
 
-const FILTERS = ["agent", "status", "user_id", "tenant"];
+const FILTERS = ["agent", "status", "user_id", "tenant", "text", "session_id", "tag", "error_code"];
+const FURTHER = ["session_id", "tag", "error_code", "from", "to"];
+const ERRORS = [
+  "BUDGET_EXCEEDED", "CANCELLED", "CONFLICT", "DEFINITION_CHANGED", "GUARD_BLOCKED", "GUARD_UNAVAILABLE", "INTERNAL_ERROR",
+  "INVALID_CONFIG", "INVALID_INPUT", "INVALID_OUTPUT", "LIMIT_EXCEEDED", "MODEL_FAILED", "NOT_FOUND", "OUTCOME_UNKNOWN",
+  "PERMISSION_DENIED", "TIMEOUT", "TOOL_FAILED", "UNAVAILABLE", "UNSUPPORTED_FORMAT", "WORKFLOW_FAILED",
+];
 const START_OF_AN_ID = /^(?:run_)?([0-9a-f]{4,20})$/;
 
 export function RunStatus({ run }) {
@@ -44,15 +50,29 @@ export const RunTable = ({ runs }) => html`
   <div class="card rows"><${Table} columns=${useTenantColumn(COLUMNS, runs)} rows=${runs} keyOf=${(run) => run.id} link=${(run) => runAddress(run.id)} /></div>`;
 
 export function Runs({ query }) {
+  const [isOpen, setOpen] = useState(false);
+  const isInUse = FURTHER.some((name) => query[name]);
+  // Once open it stays so, or emptying a field would take it from under the cursor.
+  if (isInUse && !isOpen) setOpen(true);
   usePage("Runs", false);
   return html`
     <${Heading} title="Runs" lead="Newest first, delegates included."><${NewRunButton} agent=${query.agent} kind="primary" /><//>
     <${Filters}>
+      ${!query.id && html`<${TextFilter} name="text" label="Words in the input or output" />`}
       <${TextFilter} name="id" label="Run id, or its start" />
       ${!query.id && html`<${TextFilter} name="user_id" label="User" /><${TenantFilter} /><${AgentFilter} />`}
+      ${!query.id && (isOpen ? html`<${Further} />` : html`<${Button} kind="link" onClick=${() => setOpen(true)}>More filters<//>`)}
     <//>
     ${query.id ? html`<${Found} id=${query.id} />` : html`<${Listed} query=${query} />`}`;
 }
+
+const Further = () => html`
+  <${TextFilter} name="session_id" label="Session" /><${TextFilter} name="tag" label="Tag, as name=value" />
+  <${ChoiceFilter} name="error_code" label="Error" options=${[["", "Any error, or none"], ...ERRORS.map((code) => [code, code])]} />
+  <${DayFilter} name="from" label="From" /><${DayFilter} name="to" label="To" />`;
+
+/** When a day begins here, since the times that the list shows are local too. */
+const startOf = (day) => day && new Date(`${day}T00:00`).toISOString();
 
 /** It looks through the ids of all runs, so it does that once. */
 function Found({ id }) {
@@ -65,9 +85,18 @@ function Found({ id }) {
 }
 
 function Listed({ query }) {
-  const list = useRead("runs", listQuery(query, ...FILTERS));
+  const span = { since: startOf(dayAfter(query.from, 0)), until: startOf(dayAfter(query.to)) };
+  const isHalfATag = query.tag && !/^[^=]+=./s.test(query.tag);
+  // A search costs the database more than a list costs Redis.
+  const every = () => (query.text ? 5 : 1) * REFRESH_MS;
+  const list = useRead(!isHalfATag && "runs", { ...listQuery(query, ...FILTERS), ...span }, { every });
   usePage("Runs", Boolean(list.data));
-  const nothing = FILTERS.some((name) => query[name])
+  const advice = (title, text) => html`<div class="card"><${Empty} icon="runs" title=${title}>${text}<//></div>`;
+  if (isHalfATag) return advice("Give the tag's value too", "Write it as name=value, such as plan=gold.");
+  if (list.problem?.status === 501) return advice("A search by words needs the history", list.problem.message);
+  const nothing = list.data?.next
+    ? html`<${Empty} icon="runs" title="None on this page">Older runs may match. Go on to the next page.<//>`
+    : [...FILTERS, ...FURTHER].some((name) => query[name])
     ? html`<${Empty} icon="runs" title="No run matches"><a href=${address("runs")}>Show all runs</a><//>`
     : html`<${Empty} icon="runs" title="No runs yet">Submit one with <code>stepwell submit</code> or <code>POST /v1/runs</code>.<//>`;
   return html`
@@ -79,11 +108,12 @@ function Listed({ query }) {
 }
 
 function Statuses({ query }) {
-  const { runs } = useVisit().fleet;
-  // The counts are the whole fleet's, so they would mislead under a filter.
-  const isCounted = !query.agent && !query.user_id && !query.tenant;
-  const counts = Object.entries(runs).map(([status, number]) => [status, isCounted ? number : null]);
+  const { runs, history } = useVisit().fleet;
+  // The counts are the whole fleet's, so they would mislead under a filter. They lack the runs that have moved.
+  const isCounted = ![...FILTERS, ...FURTHER].some((name) => name !== "status" && query[name]);
+  const isWhole = (status) => !history || ["queued", "running", "waiting"].includes(status);
+  const counts = Object.entries(runs).map(([status, number]) => [status, isCounted && isWhole(status) ? number : null]);
   return html`
-    <${StatusTabs} counts=${counts} all=${sum(counts.map(([, number]) => number))} chosen=${query.status}
+    <${StatusTabs} counts=${counts} all=${history ? null : sum(counts.map(([, number]) => number))} chosen=${query.status}
       linkTo=${(status) => filtered({ status })} />`;
 }

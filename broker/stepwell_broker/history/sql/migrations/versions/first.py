@@ -69,7 +69,7 @@ _index(runs, "id", "id", unique=True)
 _index(runs, "seq", "namespace seq")
 _index(runs, "agent", "namespace agent seq")
 _index(runs, "status", "namespace status seq")
-_index(runs, "creation", "namespace created_at")
+_index(runs, "creation", "namespace created_at seq")
 _index(runs, "end", "namespace ended_at id", runs.c.parent_id.is_(None))
 _index(runs, "root", "root_id", runs.c.parent_id.is_not(None))
 for _label in ("error_code", "tenant", "user_id", "session_id", "batch", "forked_from"):

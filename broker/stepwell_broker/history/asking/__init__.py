@@ -1,0 +1,1 @@
+"""Questions that only the database can answer: searches, and reports of costs."""

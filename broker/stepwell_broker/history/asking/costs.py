@@ -1,0 +1,110 @@
+"""Sums of what finished runs spent. Whole days come from the daily sums, where those will do."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date, datetime
+from typing import Any
+
+from sqlalchemy import Select, Table, and_, func, select, union_all
+
+from stepwell_broker.history.asking.freshness import fresh_database
+from stepwell_broker.history.sql.tables import costs, daily_costs, from_column, tags, to_column
+from stepwell_broker.redis.store import Store
+from stepwell_shared.errors import StepwellError
+from stepwell_shared.records.costs import MOST_ROWS, TAG, CostQuestion, CostRow
+from stepwell_shared.records.outcomes import moment
+from stepwell_shared.records.usage import Usage
+
+_DAY_MS = 86_400_000
+
+_SUMS = ("cost_micros", "unconfirmed_micros", *Usage.__struct_fields__)
+
+
+def report_costs(store: Store, asked: CostQuestion) -> list[CostRow]:
+    database = fresh_database(store, "a report of costs")
+    # One statement, so that its parts see the same runs.
+    parts = union_all(*_parts(store.settings.namespace, asked)).subquery()
+    keys, sums = [*parts.c][: len(asked.by)], [*parts.c][len(asked.by) :]
+    query = select(*keys, *map(func.sum, sums)).group_by(*keys).limit(MOST_ROWS + 1)
+    with database.reading() as connection:
+        found = connection.execute(query).all()
+    if len(found) > MOST_ROWS:
+        cure = "Group by less, or ask for a shorter time."
+        raise StepwellError("LIMIT_EXCEEDED", f"the report has over {MOST_ROWS:,} rows. {cure}")
+    return [_row(asked.by, row) for row in sorted(map(tuple, found))]
+
+
+def _parts(namespace: str, asked: CostQuestion) -> Iterator[Select[Any]]:
+    since, until = asked.since, asked.until
+    first = None if since is None else -(-since // _DAY_MS) * _DAY_MS
+    end = None if until is None else until // _DAY_MS * _DAY_MS
+    is_daily = all(_column(one) in daily_costs.c for one in (*asked.by, *asked.labels))
+    if asked.tags or not is_daily or (first is not None and end is not None and first >= end):
+        yield _sums(costs, namespace, asked, since, until)
+        return
+    yield _sums(daily_costs, namespace, asked, first, end)
+    if since != first:
+        yield _sums(costs, namespace, asked, since, first)
+    if until != end:
+        yield _sums(costs, namespace, asked, end, until)
+
+
+def _sums(
+    table: Table, namespace: str, asked: CostQuestion, since: int | None, until: int | None
+) -> Select[Any]:
+    source: Any = table
+    keys, conditions = [], [table.c.namespace == namespace]
+    for name in asked.by:
+        if name.startswith(TAG):
+            tag = tags.alias()
+            is_it = and_(tag.c.namespace == namespace, tag.c.name == to_column(name[len(TAG) :]))
+            source = source.outerjoin(tag, (tag.c.run_id == table.c.run_id) & is_it)
+            keys.append(tag.c.value)
+        else:
+            keys.append(table.c[_column(name)])
+    conditions += [table.c[name] == to_column(value) for name, value in asked.labels.items()]
+    for name, value in asked.tags.items():
+        has_it = (tags.c.name == to_column(name)) & (tags.c.value == to_column(value))
+        tagged = select(tags.c.run_id).where(tags.c.namespace == namespace, has_it)
+        conditions.append(table.c.run_id.in_(tagged))
+    time = table.c.day if table is daily_costs else table.c.ended_at
+    if since is not None:
+        conditions.append(time >= _bound(table, since))
+    if until is not None:
+        conditions.append(time < _bound(table, until))
+    shown = [func.coalesce(key, "") if key.table is not table else key for key in keys]
+    columns = [*shown, *(func.sum(table.c[name]) for name in _SUMS), _runs(table, asked)]
+    named = [column.label(f"c{place}") for place, column in enumerate(columns)]
+    return select(*named).select_from(source).where(*conditions).group_by(*keys)
+
+
+def _runs(table: Table, asked: CostQuestion) -> Any:
+    """A run has a row for each model and tool, and must count once in each group that it is in."""
+    match [one for one in ("model", "tool") if one in asked.by or one in asked.labels]:
+        case []:
+            return func.sum(table.c.runs)
+        case [one]:
+            return func.sum(table.c[f"runs_by_{one}"])
+    return func.sum(table.c.cost_rows) if table is daily_costs else func.count()
+
+
+def _bound(table: Table, milliseconds: int) -> date | datetime:
+    at = moment(milliseconds)
+    return at.date() if table is daily_costs else at
+
+
+def _column(name: str) -> str:
+    return "user_id" if name == "user" else name
+
+
+def _row(by: Sequence[str], row: Sequence[Any]) -> CostRow:
+    groups: dict[str, Any] = {"tags": {}}
+    for name, value in zip(by, row, strict=False):
+        label = value if name == "day" else from_column(value) or None
+        if name.startswith(TAG):
+            groups["tags"][name[len(TAG) :]] = label
+        else:
+            groups[name] = label
+    cost, unconfirmed, *tokens, runs = (int(one or 0) for one in row[len(by) :])
+    return CostRow(
+        **groups, cost_micros=cost, unconfirmed_micros=unconfirmed, usage=Usage(*tokens), runs=runs
+    )
