@@ -471,6 +471,7 @@ class Fleet(BaseModel):
     pending_approvals: int
     served_agents: list[str] = Field(description="The agents that a live worker has.")
     flower_url: str | None
+    runs_have_moved: bool = Field(description="If so, `runs` lacks some that have ended.")
     history: HistoryBacklog | None = Field(description="Null if it is off, or for a tied token.")
 
 

@@ -318,6 +318,7 @@ def test_metrics_and_the_fleet_are_a_tied_token_s_own_and_labels_are_asked_for(a
         "served_agents": [],
         "flower_url": None,
         "history": None,
+        "runs_have_moved": False,
     }
 
 

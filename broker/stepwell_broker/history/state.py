@@ -106,6 +106,10 @@ def read_backlog(store: Store) -> Backlog | None:
     return Backlog(count, age, error.decode() if error else None)
 
 
+def some_have_moved(store: Store) -> bool:
+    return bool(store.call("HGET", store.keys.history, "moved"))
+
+
 def files_owner(root_id: str) -> str:
     """Return who owns a copied tree's files in an object store, until it leaves SQL."""
     return f"history-{root_id}"

@@ -11,7 +11,7 @@ from stepwell.server.backend import TheBackend
 from stepwell.server.errors import Refused, documented
 from stepwell.server.metrics import FleetCollector, TenantCollector
 from stepwell.server.tokens import Anyone, AnyoneOrUser, Reader
-from stepwell_broker.history.state import read_backlog
+from stepwell_broker.history.state import read_backlog, some_have_moved
 from stepwell_broker.redis.health import ping
 from stepwell_broker.registry import fleet
 from stepwell_broker.tenants.totals import count_runs_of
@@ -42,6 +42,7 @@ def get_fleet(caller: Reader, backend: TheBackend) -> object:
             "pending_approvals": pending.count_pending(store, tenant),
             "flower_url": None,
             "history": None,
+            "runs_have_moved": some_have_moved(store),
         }
     return {
         "queues": fleet.queues(store),
@@ -52,6 +53,7 @@ def get_fleet(caller: Reader, backend: TheBackend) -> object:
         "pending_approvals": pending.count_pending(store),
         "flower_url": backend.flower_url,
         "history": read_backlog(store),
+        "runs_have_moved": some_have_moved(store),
     }
 
 

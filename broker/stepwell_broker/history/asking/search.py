@@ -7,7 +7,7 @@ from sqlalchemy.dialects.postgresql import TSQUERY
 
 from stepwell_broker.history.asking.freshness import fresh_database
 from stepwell_broker.history.sql.database import is_sqlite
-from stepwell_broker.history.sql.queries import matching
+from stepwell_broker.history.sql.queries import matching, pairs
 from stepwell_broker.history.sql.tables import runs
 from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.store import Store
@@ -25,8 +25,7 @@ def search_runs(
         if is_sqlite(connection):
             found = func.stepwell_search(" ".join(f'"{word}"' for word in wanted.words))
             numbers: Select[Any] = select(literal_column("rowid")).select_from(found)
-            rows = connection.execute(others.where(runs.c.number.in_(numbers)).limit(count))
-            return [(seq, run_id) for seq, run_id in rows]
+            return pairs(connection, others.where(runs.c.number.in_(numbers)).limit(count))
         # PostgreSQL would choose between these two by a guess, and a wrong one reads every run.
         query = cast(" & ".join(f"'{word}'" for word in wanted.words), TSQUERY)
         newest = others.add_columns(runs.c.words).limit(_NEWEST_TRIED).subquery()
@@ -38,4 +37,4 @@ def search_runs(
 
 def _first(connection: Connection, rows: Any, count: int, *where: Any) -> list[tuple[int, str]]:
     query = select(rows.c.seq, rows.c.id).where(*where).order_by(rows.c.seq.desc()).limit(count)
-    return [(seq, run_id) for seq, run_id in connection.execute(query)]
+    return pairs(connection, query)

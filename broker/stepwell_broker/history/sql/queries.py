@@ -29,8 +29,9 @@ class MovedRuns:
     def newest(self, wanted: WantedRuns, before: int | None, count: int) -> list[tuple[int, str]]:
         """Return the place and id of the runs that match."""
         with self.database.reading() as connection:
-            query = matching(connection, self.namespace, wanted, before).limit(count)
-            return [(seq, run_id) for seq, run_id in connection.execute(query)]
+            return pairs(
+                connection, matching(connection, self.namespace, wanted, before).limit(count)
+            )
 
     def oldest(
         self, wanted: WantedRuns, statuses: Collection[str], after: int, count: int
@@ -57,7 +58,11 @@ class MovedRuns:
 
     def _pairs(self, query: Any) -> list[tuple[int, str]]:
         with self.database.reading() as connection:
-            return [(seq, run_id) for seq, run_id in connection.execute(query)]
+            return pairs(connection, query)
+
+
+def pairs(connection: Connection, query: Any) -> list[tuple[int, str]]:
+    return [(row.seq, row.id) for row in connection.execute(query)]
 
 
 def matching(

@@ -108,12 +108,12 @@ function Listed({ query }) {
 }
 
 function Statuses({ query }) {
-  const { runs, history } = useVisit().fleet;
+  const { runs, runs_have_moved: haveMoved } = useVisit().fleet;
   // The counts are the whole fleet's, so they would mislead under a filter. They lack the runs that have moved.
   const isCounted = ![...FILTERS, ...FURTHER].some((name) => name !== "status" && query[name]);
-  const isWhole = (status) => !history || ["queued", "running", "waiting"].includes(status);
+  const isWhole = (status) => !haveMoved || ["queued", "running", "waiting"].includes(status);
   const counts = Object.entries(runs).map(([status, number]) => [status, isCounted && isWhole(status) ? number : null]);
   return html`
-    <${StatusTabs} counts=${counts} all=${history ? null : sum(counts.map(([, number]) => number))} chosen=${query.status}
+    <${StatusTabs} counts=${counts} all=${haveMoved ? null : sum(counts.map(([, number]) => number))} chosen=${query.status}
       linkTo=${(status) => filtered({ status })} />`;
 }
