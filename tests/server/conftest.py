@@ -10,7 +10,9 @@ def deployment(redis_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     with Fleet(folder, redis_server, "tests.server.agents", TOKENS) as fleet:
         worker = fleet.spawn("stepwell", "worker", "--concurrency", "16")
-        with Api(fleet, "--flower-url", FLOWER) as api:
+        # Only the server has it, so its routes answer, and no run moves.
+        history = {"STEPWELL_HISTORY_URL": "sqlite:///history.db"}
+        with Api(fleet, "--flower-url", FLOWER, env=history) as api:
             fleet.wait_until_listed(worker)
             yield api
 

@@ -10,6 +10,8 @@ from tests.support.fleet import Fleet
 from tests.support.forked_fleet import fork_workers
 from tests.support.waiting import PATIENCE, wait_for
 
+LIMITS = {"max_cost_micros": 10_000}
+
 
 @pytest.fixture(scope="module")
 def api(redis_server, tmp_path_factory):
@@ -28,7 +30,7 @@ def moved(api):
     found = {}
     for tenant in ("acme", OTHER):
         labels = {"tenant": tenant, "user_id": "ana", "tags": {"plan": "a=b"}}
-        api.finished("metered", **labels)
+        api.finished("metered", limits=LIMITS, **labels)
         stopped, approval = api.waiting("clerk", refund_of(80), tenant=tenant)
         api.post(f"/v1/approvals/{approval}/reject")
         assert api.outcome(stopped)

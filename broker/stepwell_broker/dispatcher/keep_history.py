@@ -29,6 +29,9 @@ class HistoryKeeper:
 
     def run(self) -> None:
         complain, pause = Complaint(log, "Finished runs stay in Redis for now"), INTERVAL
+        # At once, so that even a worker that lives for one short run leaves it owed.
+        with suppress(StepwellError):
+            turn_on(self._store, retry_for=0)
         while not self._stopped.wait(pause):
             try:
                 pause = 0 if self.work() else INTERVAL

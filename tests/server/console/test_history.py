@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from stepwell_shared.errors import Code
 from tests.server.console.browsers import PHONE
-from tests.server.test_history import api, moved  # noqa: F401
+from tests.server.test_history import LIMITS, api, moved  # noqa: F401
 
 MARKUP = "<img src=x>/é"
 
@@ -15,7 +15,7 @@ def test_moved_runs_are_found_by_words_tags_and_days(visit, network, moved):  # 
     page = visit("runs")
     rows = page.locator("tbody tr")
     expect(rows).to_have_count(6)
-    with network.holding("text=lamp") as held:
+    with network.holding("GET /v1/runs.*text=lamp") as held:
         page.get_by_label("Words in the input or output").fill("lamp")
         held.wait_until_met()
         expect(rows).to_have_count(0)
@@ -33,14 +33,14 @@ def test_moved_runs_are_found_by_words_tags_and_days(visit, network, moved):  # 
 
 
 def test_costs_are_drawn_by_day_and_tenant(visit, network, api, moved):  # noqa: F811
-    api.finished("metered", tenant=MARKUP)
+    api.finished("metered", tenant=MARKUP, limits=LIMITS)
     page = visit("costs", size=PHONE)
     tenants = page.get_by_role("region", name="By tenant")
     expect(page.locator(".figures")).to_contain_text("$0.0045")
     expect(page.locator(".chart li")).to_have_count(30)
     expect(tenants.get_by_role("listitem")).to_have_count(3)
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
-    with network.holding("costs") as held:
+    with network.holding("GET /v1/costs") as held:
         tenants.get_by_role("link", name=MARKUP).click()
         held.wait_until_met()
         expect(page.locator(".figures")).to_have_count(0)
