@@ -51,7 +51,8 @@ def test_a_turn_waits_behind_a_live_one_and_keeps_its_session_from_expiring(spac
     session = {name: {"v": str(FORMAT)}, f"{name}:turns": [OTHER, RUN], "idle-sessions": GONE}
     session["recent-sessions"] = {space.key(name): 1}
     run = created(session=SESSION)
-    run[f"run:{RUN}"]["session"] = space.key(name)
+    run[f"run:{RUN}"] |= {"session": space.key(name), "labels": space.key("label:session:s1")}
+    run |= {"label:session:s1": {RUN: 1}, "labelling": {"since": "1"}}
     with space.changing(run | session | {f"{name}:last": RUN}):
         submit('"hi"', session=SESSION)
 
