@@ -160,6 +160,7 @@ def untouched(api, theirs):
         return {key: space._value(space.key(key)) for key in keys if not key.endswith(":watchers")}
 
     space = Keyspace(api.fleet.store, api.fleet.redis.raw)
+    wait_for(lambda: not api.read("/v1/fleet")["history"]["trees"], "its runs to be copied")
     before = read()
     yield
     assert read() == before
