@@ -23,6 +23,9 @@ def main():
         "--no-fencing", dest="fenced", action="store_false", help="show that the audit then fails"
     )
     parser.add_argument(
+        "--no-limits", dest="limited", action="store_false", help="show that the audit then fails"
+    )
+    parser.add_argument(
         "--replicated", action="store_true", help="on a master, two replicas and three Sentinels"
     )
     parser.add_argument(
@@ -47,6 +50,7 @@ def main():
     for title, counts in (
         ("Faults", faults),
         ("Effects", found.effects),
+        ("Most at once", found.most_at_once),
         ("Outcomes", found.endings),
     ):
         print(f"\n{title}", *(f"{counts[name]:>8,}  {name}" for name in sorted(counts)), sep="\n")

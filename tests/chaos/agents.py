@@ -13,6 +13,7 @@ from stepwell import (
     Approvers,
     Compact,
     Context,
+    File,
     Flow,
     Memory,
     Model,
@@ -32,6 +33,9 @@ from tests.support.ledger import FOLDER, worker_pid
 
 CEILING, FEE = 20, 7
 WORLD_PORT, UNFENCED, AMBUSH = "CHAOS_WORLD_PORT", "CHAOS_UNFENCED", "ambush"
+UNLIMITED, REFUNDS_AT_ONCE, STAMP = "CHAOS_UNLIMITED", 1, b", stamped"
+# By step, when this worker last set out to record the start of a tool.
+_starts = {}
 
 
 def tell(kind, **data):
@@ -41,7 +45,9 @@ def tell(kind, **data):
 
 
 def act(kind, job, ctx):
-    return tell(kind, job=job, run_id=ctx.run_id, key=ctx.idempotency_key)
+    began = _starts[current_step.get()]
+    said = {"key": ctx.idempotency_key, "tenant": ctx.tenant, "began": began}
+    return tell(kind, job=job, run_id=ctx.run_id, **said)
 
 
 @define_tool(effects="read", timeout=300)
@@ -57,7 +63,12 @@ def ship(job: str, ctx: Context) -> str:
     return act("ship", job, ctx)
 
 
-@define_tool(effects="write", needs_approval=True, timeout=300)
+@define_tool(
+    effects="write",
+    needs_approval=True,
+    timeout=300,
+    max_concurrency=None if os.environ.get(UNLIMITED) else REFUNDS_AT_ONCE,
+)
 def refund(job: str, ctx: Context) -> str:
     """Must never be repeated, nor done without approval."""
     return act("refund", job, ctx)
@@ -88,9 +99,15 @@ def nap(job: str) -> Wait:
     return Wait(seconds=0.3)
 
 
+@define_tool(effects="none", timeout=300)
+def stamp(papers: File) -> File:
+    """Make one file of another."""
+    return File(papers.data + STAMP)
+
+
 def _agent(name, more_tools=(), **options):
     first, second = (Model(id, auth="local", max_call_cost_micros=CEILING) for id in "ab")
-    tools = [lookup, ship, refund, upsert, export, wire, nap, ask_user, *more_tools]
+    tools = [lookup, ship, refund, upsert, export, wire, nap, stamp, ask_user, *more_tools]
     return agent(name, model=first, fallbacks=[second], tools=tools, **options)
 
 
@@ -111,7 +128,7 @@ def stumble(job: str, ctx: Context) -> str:
 
 
 @define_workflow(tools=[ship, refund, upsert, stumble], agents=[clerk])
-async def procedure(job: str, tenant: str, batches: list, flow: Flow) -> str:
+async def procedure(job: str, budget: str, batches: list, flow: Flow) -> str:
     """Fail among writes that are queued, under way and done, here and in a child."""
 
     async def in_turn(*tools):
@@ -122,11 +139,16 @@ async def procedure(job: str, tenant: str, batches: list, flow: Flow) -> str:
         await asyncio.sleep(flow.random.uniform(0, 0.5))
         await in_turn(stumble)
 
-    below = json.dumps({"job": f"{job}.child", "tenant": tenant, "batches": batches})
+    below = json.dumps({"job": f"{job}.child", "budget": budget, "batches": batches})
     await asyncio.gather(
         in_turn(ship, refund), in_turn(upsert), flow.delegate(clerk, below), late()
     )
     return f"Finished {job}."
+
+
+def _note_a_start(point, facts):
+    if point == "committing" and isinstance(facts[-1], ToolStarted):
+        _starts[current_step.get()] = time.time()
 
 
 def _spring_ambush(point, facts):
@@ -152,6 +174,6 @@ def _take_down_the_fence():
 
 
 if WORLD_PORT in os.environ:
-    faults.observers.append(_spring_ambush)
+    faults.observers += [_note_a_start, _spring_ambush]
     if os.environ.get(UNFENCED):
         _take_down_the_fence()

@@ -3,10 +3,11 @@
 import json
 from collections import Counter, defaultdict
 
-from stepwell import StepwellError
+from stepwell import File, StepwellError
 from stepwell_shared.machine.waits.results import RUN_ENDED
-from tests.chaos.agents import FEE
+from tests.chaos.agents import FEE, STAMP
 from tests.chaos.jobs import TIGHT
+from tests.chaos.tenants import audit_tenants
 
 LIVE = ("queued", "running", "waiting")
 
@@ -19,10 +20,10 @@ def tree(report):
 
 def audit(fleet, jobs, effects, models):
     """Return the broken promises, and how the runs ended."""
-    reports = {job.name: report for job in jobs if (report := _unless_lost(job.run.inspect))}
+    reports = {job.name: report for job in jobs if (report := unless_lost(job.run.inspect))}
     lost = [f"{job.name} was accepted, and is lost" for job in jobs if job.name not in reports]
     jobs = [job for job in jobs if job.name in reports]
-    resumed = {job.name: _unless_lost(job.resumed.inspect) for job in jobs if job.resumed}
+    resumed = {job.name: unless_lost(job.resumed.inspect) for job in jobs if job.resumed}
     lost += [f"the run that {name} resumes is lost" for name, one in resumed.items() if not one]
     every_report = [*reports.values(), *filter(None, resumed.values())]
     broken = [*_repeats(effects), *lost, *_at_rest(fleet, every_report)]
@@ -33,10 +34,11 @@ def audit(fleet, jobs, effects, models):
             continue
         line = [*filter(None, [resumed.get(job.name)]), report]
         found = [*_ending(job, report), *_effects(job, line, effects), *_histories(report)]
-        found += _taken_back(job, line)
+        found += [*_taken_back(job, line), *_labels(job, line, effects), *_files(job, report)]
         broken += [f"{job.name} ({report.id}): {problem}" for problem in found]
     broken += _money(fleet, jobs, reports, effects, models)
     broken += _sessions(fleet, jobs, reports)
+    broken += audit_tenants(fleet, jobs, reports)
     endings = Counter(
         f"{one.status} {one.outcome.error.code}"
         if one.outcome and one.outcome.error
@@ -60,7 +62,7 @@ def audit_ticks(fleet, ticks):
     yield from (f"scheduled {id} is stuck" for id, run in runs.items() if run.status in LIVE)
 
 
-def _unless_lost(read, *arguments):
+def unless_lost(read, *arguments):
     try:
         return read(*arguments)
     except StepwellError as error:
@@ -75,6 +77,22 @@ def _taken_back(job, line):
     for decision in job.decisions:
         if decision not in kept:
             yield f"the decision on {decision.approval_id} was accepted, and is lost"
+
+
+def _labels(job, line, effects):
+    for run in (run for report in line for run in tree(report)):
+        if (run.tenant, run.priority, run.tags) != (job.tenant, job.priority, {"job": job.name}):
+            yield f"{run.id} is labelled {run.tenant}, {run.priority}, {run.tags}"
+    if others := effects.tenants[job.name] - {job.tenant}:
+        yield f"its tools acted for {others}"
+
+
+def _files(job, report):
+    if job.file and report.status == "succeeded":
+        for file in (job.file, File(job.file.data + STAMP)):
+            kept = unless_lost(job.run.file, file.id)
+            if kept is None or kept.data != file.data:
+                yield f"its file {file.id} is lost or changed"
 
 
 def _at_rest(fleet, reports):
@@ -158,20 +176,18 @@ def _histories(report):
 
 
 def _money(fleet, jobs, reports, effects, models):
-    for tenant in {job.tenant for job in jobs}:
-        if (budget := _unless_lost(fleet.client.budgets.get, tenant)) is None:
-            yield f"budget {tenant} is lost"
+    for name in {job.budget for job in jobs}:
+        if (budget := unless_lost(fleet.client.budgets.get, name)) is None:
+            yield f"budget {name} is lost"
             continue
-        own = [job for job in jobs if job.tenant == tenant]
+        own = [job for job in jobs if job.budget == name]
         recorded = sum(reports[job.name].cost_micros for job in own)
         shipped = [one for job in own for one in job.effects if one[0] == "ship"]
-        billed = models.billed[tenant] + FEE * sum(
-            len(effects.seen.get(one, ())) for one in shipped
-        )
+        billed = models.billed[name] + FEE * sum(len(effects.seen.get(one, ())) for one in shipped)
         if budget.reserved_micros:
-            yield f"{tenant} has {budget.reserved_micros} left reserved"
+            yield f"{name} has {budget.reserved_micros} left reserved"
         if not billed <= recorded == budget.spent_micros <= budget.limit_micros:
-            yield f"{tenant} was billed {billed} and its runs record {recorded}, in {budget}"
+            yield f"{name} was billed {billed} and its runs record {recorded}, in {budget}"
 
 
 def _sessions(fleet, jobs, reports):
@@ -179,9 +195,10 @@ def _sessions(fleet, jobs, reports):
     for job in jobs:
         # A turn that was refused before any model call leaves nothing.
         if job.session and reports[job.name].steps:
-            turns[job.session].append(reports[job.name])
-    for session, in_order in turns.items():
-        unmatched, is_whole = list(fleet.client.sessions.messages("talker", session)), True
+            turns[job.tenant, job.session].append(reports[job.name])
+    for (tenant, session), in_order in turns.items():
+        unmatched = list(fleet.client.sessions.messages("talker", session, tenant=tenant))
+        is_whole = True
         for turn in in_order:
             if unmatched[: len(turn.messages)] == turn.messages:
                 del unmatched[: len(turn.messages)]
@@ -189,4 +206,4 @@ def _sessions(fleet, jobs, reports):
             elif any(step.status == "ok" for step in turn.steps):
                 is_whole = False
         if unmatched or not is_whole:
-            yield f"{session} doesn't hold its turns whole and in order"
+            yield f"{session} of {tenant} doesn't hold its turns whole and in order"

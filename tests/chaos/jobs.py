@@ -5,7 +5,7 @@ import json
 import random
 from dataclasses import dataclass, field
 
-from stepwell import Outcome, Run
+from stepwell import File, Outcome, Run
 
 # A tight budget pays for about two runs, and eight reach for it at once.
 ROOMY, TIGHT = 10**9, 70
@@ -23,7 +23,10 @@ KINDS = (
     "votes",
     "workflow",
     "handoff",
+    "file",
 )
+# One has no entry, and some runs have no tenant. The names of sessions and batches are shared.
+TENANTS = (None, "acme", "acme", "globex: ü", "initech")
 
 
 @dataclass
@@ -32,11 +35,14 @@ class Job:
 
     name: str
     kind: str
-    tenant: str
+    budget: str
     agent: str = "clerk"
     batches: list = field(default_factory=list)
     effects: list = field(default_factory=list)
     session: str | None = None
+    tenant: str | None = None
+    priority: str = "normal"
+    batch: str | None = None
     is_approved: bool = True
     is_cancelled: bool = False
     is_steered: bool = False
@@ -49,12 +55,16 @@ class Job:
 
     @property
     def input(self):
-        fields = {"job": self.name, "tenant": self.tenant, "batches": self.batches}
+        fields = {"job": self.name, "budget": self.budget, "batches": self.batches}
         return fields if self.kind == "workflow" else json.dumps(fields)
 
     @property
+    def file(self):
+        return File(f"The papers of {self.name}".encode()) if self.kind == "file" else None
+
+    @property
     def limit(self):
-        return {"tight": TIGHT, "pausing": PAUSING}.get(self.tenant.partition("-")[0], ROOMY)
+        return {"tight": TIGHT, "pausing": PAUSING}.get(self.budget.partition("-")[0], ROOMY)
 
     def calls(self, *tools):
         """Add one batch for each tool."""
@@ -74,11 +84,13 @@ def endless_jobs(seed):
 
 
 def _job(number, dice):
-    tenant = f"tight-{number // 100}" if number % 100 < 8 else dice.choice(("north", "south"))
+    budget = f"tight-{number // 100}" if number % 100 < 8 else dice.choice(("north", "south"))
     if number % 100 == 8:
-        tenant = f"pausing-{number}"
-    job = Job(f"job-{number}", dice.choice(KINDS), tenant)
+        budget = f"pausing-{number}"
+    job = Job(f"job-{number}", dice.choice(KINDS), budget)
     job.is_cancelled = dice.random() < 0.02
+    job.tenant, job.priority = dice.choice(TENANTS), dice.choice(("high", "normal", "low"))
+    job.batch = dice.choice((None, f"batch-{number // 50}"))
     match job.kind:
         case "read":
             job.batches = [[("lookup", {"job": job.name})] * 3]
@@ -96,21 +108,23 @@ def _job(number, dice):
             job.calls("wire")
         case "delegate":
             children = [
-                Job(f"{job.name}.{tool}", "child", job.tenant).calls(tool)
+                Job(f"{job.name}.{tool}", "child", job.budget).calls(tool)
                 for tool in ("ship", "refund")
             ]
             job.agent = "manager"
             job.batches = [[("agent_clerk", {"prompt": child.input}) for child in children]]
             job.effects = [effect for child in children for effect in child.effects]
         case "workflow":
-            child = Job(f"{job.name}.child", "child", job.tenant).calls("lookup", "ship")
+            child = Job(f"{job.name}.child", "child", job.budget).calls("lookup", "ship")
             job.calls("ship", "refund", "upsert")
             job.agent, job.batches = "procedure", child.batches
             job.effects += child.effects
         case "handoff":
             job.agent, job.batches = "greeter", [[("transfer_to_clerk", {})]]
             job.calls("ship")
+        case "file":
+            job.batches = [[("stamp", {"papers": job.file.id})]]
         case "turn":
-            job.agent, job.session = "talker", f"session-{number // 30}"
+            job.agent, job.session = "talker", f"session-{number // 100}"
             job.calls("ship")
     return job

@@ -11,27 +11,29 @@ from tests.chaos.hostile import HOSTILE_TOOLS
 from tests.chaos.jobs import hostile_job
 from tests.support.redis_server import RedisServer
 
-FAULTS = ("kill", "freeze", "sigterm", "redis restart", "redis freeze", "blackout", "ambush")
+_ON_ANY_REDIS = ("kill", "freeze", "sigterm", "ambush", "database kill")
+FAULTS = (*_ON_ANY_REDIS, "redis restart", "redis freeze", "blackout")
 # Of Redis's servers only one is harmed at a time, and the set is whole again before the next.
 REPLICATED_FAULTS = (
-    *("kill", "freeze", "sigterm", "ambush"),
+    *_ON_ANY_REDIS,
     *("master kill", "master freeze", "master cut off", "manual failover"),
     *("replica kill", "replica freeze"),
 )
 
 
 class Monkey:
-    def __init__(self, fleet, effects, options):
+    def __init__(self, fleet, database, effects, options):
         self.done = Counter()
         # For the producer to submit, so that their harm overlaps with the next faults.
         self.hostile_jobs = deque()
         self._fleet, self._effects, self._options = fleet, effects, options
+        self._database = database
         self._dice, self._lease = random.Random(options.seed), options.lease
         self._killed, self._leaving = set(), set()
         self._stopped = threading.Event()
 
     def run(self):
-        while True:
+        while not self._stopped.wait(0 if self._options.faults else None):
             for fault in self._dice.sample(self._options.faults, len(self._options.faults)):
                 if self._stopped.wait(self._dice.uniform(0.5, 1.5) * self._options.calm):
                     return
@@ -101,6 +103,11 @@ class Monkey:
         self._fleet.redis.freeze()
         time.sleep(self._dice.uniform(0.2, 1.3) * self._lease)
         self._fleet.redis.thaw()
+
+    def _database_kill(self):
+        self._database.kill()
+        time.sleep(self._dice.uniform(0, 1.5) * self._lease)
+        self._database.start()
 
     def _master_kill(self):
         self._replace_master(RedisServer.kill, RedisServer.start)

@@ -10,23 +10,31 @@ from dataclasses import dataclass
 from functools import partial
 from unittest.mock import patch
 
-from stepwell import Limits, StepwellError
+from stepwell import Client, Limits, StepwellError
+from stepwell_broker.history.state import database_for
 from stepwell_broker.registry.fleet import count_runs
 from stepwell_shared.records.outcomes import FINAL_STATUSES
 from tests.chaos import agents
 from tests.chaos.audit import audit, audit_ticks
+from tests.chaos.history import audit_history, wait_until_moved
 from tests.chaos.hostile import replacements, wrongful_replacements
 from tests.chaos.jobs import PAUSING, ROOMY, SCHEDULE, Job, endless_jobs
 from tests.chaos.monkey import FAULTS, Monkey
+from tests.chaos.tenants import Census, audit_limits, set_entries
 from tests.chaos.world import Effects, Models
 from tests.support.forked_fleet import ForkedFleet
+from tests.support.postgres_server import PostgresServer
 from tests.support.provider_server import ProviderServer
 from tests.support.redis_server import RedisServer
 from tests.support.replicated_redis import ReplicatedRedis
 
 # With no run ending for this many seconds, the rest count as stuck.
 STUCK_AFTER = 90
-PROVIDER = """
+# Runs leave Redis while the producer still reads, cancels and resumes them.
+SETTINGS = """
+history_url = "{history_url}"
+hot_retention = 1
+
 [providers.local]
 api = "openai-chat"
 base_url = "{url}"
@@ -50,6 +58,7 @@ class Options:
     calm: float = 1.5
     faults: tuple[str, ...] = FAULTS
     fenced: bool = True
+    limited: bool = True
     replicated: bool = False
     waits_for_replicas: bool = True
 
@@ -60,19 +69,25 @@ class Findings:
     endings: Counter
     faults: Counter
     effects: Counter
+    most_at_once: Counter
     provider_errors: int
     seconds: float
 
 
-def weather(folder, options, progress=lambda submitted: None):
+def weather(folder, options, progress=lambda submitted: None, tamper=lambda *found: None):
+    """`tamper` may do harm just before the audit, to see whether that is found."""
     with ExitStack() as stack:
         kind = ReplicatedRedis if options.replicated else RedisServer
         redis = stack.enter_context(kind(folder, "--appendfsync", "always"))
-        provider, effects = stack.enter_context(ProviderServer()), stack.enter_context(Effects())
+        provider = stack.enter_context(ProviderServer())
+        effects = stack.enter_context(Effects(options.lease))
+        database = stack.enter_context(PostgresServer())
+        history_url = f"postgresql://test@127.0.0.1:{database.port}/postgres"
         models = Models(options.seed)
         provider.script("a", models)
         provider.script("b", models)
-        settings = PROVIDER.format(url=provider.url, slots=2 * options.concurrency)
+        slots = 2 * options.concurrency
+        settings = SETTINGS.format(history_url=history_url, url=provider.url, slots=slots)
         if not options.waits_for_replicas:
             # By the variable, which the producer's client reads too.
             stack.enter_context(patch.dict(os.environ, STEPWELL_REPLICAS="0"))
@@ -80,38 +95,49 @@ def weather(folder, options, progress=lambda submitted: None):
         timing = {"lease": options.lease, "resend_grace": 0.5, "retry_delay": 0.02}
         timing["breaker_cooldown"] = 1
         env = {agents.WORLD_PORT: str(effects.port), agents.UNFENCED: "" if options.fenced else "1"}
+        env[agents.UNLIMITED] = "" if options.limited else "1"
         fleet = ForkedFleet(folder, redis, agents.__name__, settings, timing, env)
+        fleet.client.close()
+        fleet.client = Client(redis.url, namespace=fleet.namespace, history_url=history_url)
+        database_for(fleet.store.settings).migrate()
         stack.enter_context(fleet).start_workers(options.workers, concurrency=options.concurrency)
 
-        monkey = Monkey(fleet, effects, options)
+        set_entries(fleet.client, options.limited)
+        monkey, census = Monkey(fleet, database, effects, options), Census(fleet.store)
         producer, began = _Producer(fleet, options, monkey), time.monotonic()
-        with ThreadPoolExecutor(1) as thread:
-            harming = thread.submit(monkey.run)
+        with ThreadPoolExecutor(2) as threads:
+            harming, counting = threads.submit(monkey.run), threads.submit(census.run)
             try:
                 producer.run(harming, progress)
             finally:
                 monkey.stop()
+                census.stop()
         harming.result()
+        counting.result()
         with suppress(AssertionError):
             fleet.wait_until_at_rest()
+            wait_until_moved(fleet)
         seconds = time.monotonic() - began
+        tamper(fleet, database, [*producer.jobs.values()])
 
         broken, endings = audit(fleet, producer.jobs.values(), effects, models)
         broken += audit_ticks(fleet, producer.ticks)
+        broken += audit_limits(most_at_once := census.most + effects.most_at_once)
+        broken += audit_history(fleet, database, producer.jobs.values())
         broken += [f"a worker exited:\n{one.log[-2000:]}" for one in monkey.unexpected_exits()]
         broken += wrongful_replacements(logs := fleet.logs)
         faults = monkey.done + Counter(
             {"worker replaced by its supervisor": len(replacements(logs))}
         )
         made = Counter(kind for (kind, _), keys in effects.seen.items() for _ in keys)
-        return Findings(broken, endings, faults, made, models.errors, seconds)
+        return Findings(broken, endings, faults, made, most_at_once, models.errors, seconds)
 
 
 class _Producer:
     """Submits, cancels and decides, and notes what it was told.
 
     On one Redis it has no handling of outages beyond the client's own. A failover can outlast that,
-    so there it repeats what got UNAVAILABLE, as the docs say to.
+    so there it repeats what got UNAVAILABLE, as the docs say to. So it does for the database.
     """
 
     def __init__(self, fleet, options, monkey):
@@ -161,7 +187,8 @@ class _Producer:
             try:
                 return action(*arguments)
             except StepwellError as error:
-                if not self._options.replicated or time.monotonic() > give_up_at:
+                may_repeat = self._options.replicated or "history database" in error.message
+                if not may_repeat or time.monotonic() > give_up_at:
                     raise
                 # With no waits a failover loses things, which is for the audit to find.
                 if error.code == "NOT_FOUND" and not self._options.waits_for_replicas:
@@ -177,7 +204,7 @@ class _Producer:
     def _submit_all(self, jobs):
         in_order = defaultdict(list)
         for job in jobs:
-            in_order[job.session or job.name].append(job)
+            in_order[job.tenant, job.session or job.name].append(job)
         submit = partial(self._retrying, self._submit)
         self._each(lambda turns: list(map(submit, turns)), in_order.values())
         for job in jobs:
@@ -207,12 +234,14 @@ class _Producer:
             job.is_steered = True
 
     def _submit(self, job):
-        options = {"session_id": job.session, "budgets": [job.tenant]}
+        options = {"session_id": job.session, "budgets": [job.budget], "batch": job.batch}
+        options |= {"tenant": job.tenant, "priority": job.priority, "tags": {"job": job.name}}
+        options["files"] = job.file and [job.file]
         if self._options.replicated:
             options["idempotency_key"] = job.name
         when_spent = "wait" if job.limit == PAUSING else "block"
         while job.run is None:
-            self._fleet.client.budgets.set(job.tenant, job.limit, when_spent=when_spent)
+            self._fleet.client.budgets.set(job.budget, job.limit, when_spent=when_spent)
             try:
                 job.run = self._fleet.submit(job.agent, job.input, **options)
             except StepwellError as error:
@@ -271,14 +300,16 @@ class _Producer:
             job.resumed, job.run, job.seen = job.run, job.run.resume(), None
 
     def _notify(self, job):
+        notify = partial(self._fleet.client.notify, f"export:{job.name}")
+        notify("for another", idempotency_key="done", tenant="stranger")
         # The first doesn't fit, and must be used up without ending the wait.
         for data in (0, "done"):
-            self._fleet.client.notify(f"export:{job.name}", data, idempotency_key=str(data))
+            notify(data, idempotency_key=str(data), tenant=job.tenant)
 
     def _pay_up(self, job):
         budgets = self._fleet.client.budgets
-        if budgets.get(job.tenant).waiting or job.run.status() in FINAL_STATUSES:
-            return budgets.set(job.tenant, ROOMY)
+        if budgets.get(job.budget).waiting or job.run.status() in FINAL_STATUSES:
+            return budgets.set(job.budget, ROOMY)
         return None
 
     def _was_ours(self, error):

@@ -6,9 +6,10 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 
 from tests.support.redis_server import free_port
@@ -42,7 +43,7 @@ class PostgresServer:
             self._as |= {"user": nobody.pw_uid, "group": nobody.pw_gid}
         options = ["--auth=trust", "--username=test", "--encoding=UTF8", "--no-locale", "--no-sync"]
         subprocess.run([_programs() / "initdb", *options, "data"], check=True, **self._as)
-        self._start()
+        self.start()
         return self
 
     def __exit__(self, *exception):
@@ -51,7 +52,7 @@ class PostgresServer:
 
     def restart(self):
         self._stop()
-        self._start()
+        self.start()
 
     @contextmanager
     def away(self):
@@ -59,7 +60,7 @@ class PostgresServer:
         try:
             yield
         finally:
-            self._start()
+            self.start()
 
     def new_database(self, name):
         """Return its URL."""
@@ -72,10 +73,20 @@ class PostgresServer:
         with psycopg.connect(f"postgresql://test@127.0.0.1:{self.port}/postgres") as connection:
             return connection.execute(sql).fetchall()
 
-    def _start(self):
+    def start(self):
         command = [_programs() / "postgres", "-D", "data", *self._options]
         self._process = subprocess.Popen(command, **self._as)
         wait_for(self._answers, "PostgreSQL to start")
+
+    def kill(self):
+        """End all of its processes at once, whatever they are in the middle of."""
+        self._process.send_signal(signal.SIGSTOP)
+        children = psutil.Process(self._process.pid).children()
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+        self._process.kill()
+        self._process.wait()
 
     def _stop(self):
         self._process.send_signal(signal.SIGINT)
