@@ -9,8 +9,10 @@ if TYPE_CHECKING:
     from stepwell.client.runs import Run
     from stepwell.local import local_client
     from stepwell_broker.admission.money.budgets import Budget
+    from stepwell_broker.audit.entries import AuditEntry
     from stepwell_broker.batches.changes import BatchChange
     from stepwell_broker.batches.totals import Batch
+    from stepwell_broker.erasure.reports import CallInDoubt, Erasure
     from stepwell_broker.redis.pages import Page
     from stepwell_broker.runs.reports import RunReport, RunSummary
     from stepwell_broker.runs.step_reports import StepReport
@@ -68,18 +70,21 @@ __all__ = [
     "Approvers",
     "AsyncClient",
     "AsyncRun",
+    "AuditEntry",
     "Awaited",
     "Batch",
     "BatchChange",
     "Block",
     "Budget",
     "CallFailed",
+    "CallInDoubt",
     "Client",
     "Compact",
     "Context",
     "CostRow",
     "Decision",
     "Delegate",
+    "Erasure",
     "Event",
     "File",
     "FileInfo",
@@ -141,8 +146,10 @@ _HOMES = {
     "stepwell.client.runs": "Run",
     "stepwell.local": "local_client",
     "stepwell_broker.admission.money.budgets": "Budget",
+    "stepwell_broker.audit.entries": "AuditEntry",
     "stepwell_broker.batches.changes": "BatchChange",
     "stepwell_broker.batches.totals": "Batch",
+    "stepwell_broker.erasure.reports": "CallInDoubt Erasure",
     "stepwell_broker.redis.pages": "Page",
     "stepwell_broker.runs.reports": "RunReport RunSummary",
     "stepwell_broker.runs.step_reports": "StepReport",

@@ -31,6 +31,8 @@ SECTIONS = {
         "costs": ("commands.costs", "Add up what finished runs spent."),
         "tenants": ("commands.tenants", "Set tenants' shares and limits, and see their load."),
         "sessions": ("commands.sessions", "List, read and delete conversations."),
+        "audit": ("commands.audit", "List who decided, cancelled or changed what."),
+        "erase": ("commands.erase", "Erase all that is kept of a user or a tenant."),
         "history": ("commands.history", "Make and upgrade the tables of the history database."),
         "agent": ("commands.agent", "List and show agents, and the grants that they need."),
     },

@@ -176,7 +176,7 @@ def span_and_tags(command: Command) -> Command:
 
     @wraps(command)
     def with_filters(since: str | None, until: str | None, tags: Any, **given: Any) -> None:
-        span = {"since": _day_or_time("--since", since), "until": _day_or_time("--until", until)}
+        span = {"since": day_or_time("--since", since), "until": day_or_time("--until", until)}
         command(**given, **span, tags=_pairs("--tag", tags))
 
     for option in reversed(_SPAN_AND_TAGS):
@@ -184,7 +184,7 @@ def span_and_tags(command: Command) -> Command:
     return with_filters
 
 
-def _day_or_time(option: str, typed: str | None) -> date | None:
+def day_or_time(option: str, typed: str | None) -> date | None:
     try:
         return date.fromisoformat(typed or "")
     except ValueError:

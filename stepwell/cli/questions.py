@@ -1,6 +1,5 @@
 """Asking the person at the terminal about a call that waits."""
 
-import getpass
 import json
 import os
 import select
@@ -15,6 +14,7 @@ from stepwell.cli.display.reports import labels
 from stepwell.cli.display.terminal import counted, err, labelled, local_time, note, report, styled
 from stepwell.cli.inputs import parse_json, sketch
 from stepwell.client.approvals import Approvals
+from stepwell_broker.audit.acts import login_name
 from stepwell_shared.errors import StepwellError, invalid_input
 from stepwell_shared.records.approvals import Approval, Decision
 
@@ -23,13 +23,6 @@ LOOK_EVERY = 0.5
 
 class Unanswered(Exception):
     """The terminal closed its input, or the time for the question ran out."""
-
-
-def login_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return f"uid {os.getuid()}"
 
 
 def approval_lines(approval: Approval) -> list[Text]:

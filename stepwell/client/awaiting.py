@@ -7,9 +7,11 @@ from contextvars import copy_context
 from functools import partial, wraps
 from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
+from stepwell.client import erasing
 from stepwell.client.blocking import Client
 from stepwell.client.listings import PAGE_SIZE, Listing
 from stepwell.client.runs import Countdown, Run, check_after
+from stepwell_broker.erasure.reports import Erasure
 from stepwell_broker.redis.connections import MOST_CONNECTIONS, PerProcess
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.runs.events import PAST_ALL_EVENTS
@@ -216,6 +218,16 @@ class _Approvals:
         """Settle a call in doubt: supply its `result`, have it run again, or end the run."""
 
 
+class _Audit:
+    """`Client.audit` for asyncio."""
+
+    def __init__(self, client: Client) -> None:
+        self.list = _listed(client.audit.list)
+        """The audit log, newest first. It takes the filters of `Client.audit.list`."""
+        self.acting_as = client.audit.acting_as
+        """Have the log name `actor` for what this task does in a plain `with` block."""
+
+
 class _Batches:
     """`Client.batches` for asyncio."""
 
@@ -298,6 +310,8 @@ class _Tenants:
         """Create a tenant's entry, or replace all of it. It holds for its live runs too."""
         self.delete = _awaited(client.tenants.delete)
         """Delete a tenant's entry, and return whether there was one. All else of its stays."""
+        self.erase = _awaited(client.tenants.erase)
+        """Erase all that is kept of a tenant, from every store, in the name of `actor`."""
 
 
 class AsyncClient:
@@ -336,6 +350,8 @@ class AsyncClient:
         """Lists the agents that workers have published."""
         self.approvals = _Approvals(client)
         """Lists and decides the calls that wait for a person."""
+        self.audit = _Audit(client)
+        """Lists who decided, cancelled, resumed, erased or changed what."""
         self.batches = _Batches(client)
         """Counts, cancels and resumes the runs that were submitted under one name."""
         self.budgets = _Budgets(client)
@@ -461,6 +477,26 @@ class AsyncClient:
             tenant: Whose topic it is. Only the runs of that tenant, or of none, wait on it.
         """
         return await _awaited(self._client.notify)(topic, data, idempotency_key, ttl, tenant=tenant)
+
+    async def erase_user(
+        self,
+        user_id: str,
+        tenant: str | None = None,
+        *,
+        actor: str,
+        timeout: float = erasing.PATIENCE,
+    ) -> Erasure:
+        """Erase all that is kept of a user, from every store. It is safe to repeat.
+
+        Their live runs are cancelled first. Sums of money and the fact of each decision stay.
+
+        Args:
+            tenant: Whose user it is. None is the runs that have no tenant.
+            actor: Who asks, for the audit log.
+            timeout: Seconds to wait for runs to end. Then it raises TIMEOUT, and workers finish it.
+        """
+        erase = _awaited(self._client.erase_user)
+        return await erase(user_id, tenant, actor=actor, timeout=timeout)
 
     def run(self, run_id: str) -> AsyncRun[Any]:
         """Return a handle on a run, whoever submitted it."""

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeVar, Unpack, overload
 
+from stepwell.client import erasing
 from stepwell.client.approvals import Approvals
+from stepwell.client.audit import Audit
 from stepwell.client.batches import Batches
 from stepwell.client.budgets import Budgets
 from stepwell.client.costs import Costs
@@ -13,6 +15,7 @@ from stepwell.client.runs import Run, Runs
 from stepwell.client.schedules import Schedules
 from stepwell.client.sessions import Sessions
 from stepwell.client.tenants import Tenants
+from stepwell_broker.erasure.reports import Erasure
 from stepwell_broker.history.state import close_database
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
@@ -86,6 +89,8 @@ class Client:
         """Lists the agents that workers have published."""
         self.approvals = Approvals(store, catalogue)
         """Lists and decides the calls that wait for a person."""
+        self.audit = Audit(store)
+        """Lists who decided, cancelled, resumed, erased or changed what."""
         self.batches = Batches(store)
         """Counts, cancels and resumes the runs that were submitted under one name."""
         self.budgets = Budgets(store)
@@ -227,6 +232,25 @@ class Client:
             data = checked_value("data", data, notifications.MAX_DATA_BYTES, may_be_raised=False)
         tenant = checked_tenant(tenant)
         return notifications.notify(self._store, topic, data, idempotency_key, ttl, tenant)
+
+    def erase_user(
+        self,
+        user_id: str,
+        tenant: str | None = None,
+        *,
+        actor: str,
+        timeout: float = erasing.PATIENCE,
+    ) -> Erasure:
+        """Erase all that is kept of a user, from every store. It is safe to repeat.
+
+        Their live runs are cancelled first. Sums of money and the fact of each decision stay.
+
+        Args:
+            tenant: Whose user it is. None is the runs that have no tenant.
+            actor: Who asks, for the audit log.
+            timeout: Seconds to wait for runs to end. Then it raises TIMEOUT, and workers finish it.
+        """
+        return erasing.erase_user(self._store, user_id, tenant, actor, timeout)
 
     def run(self, run_id: str) -> Run[Any]:
         """Return a handle on a run, whoever submitted it."""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from stepwell.client.filters import check_error_code, checked_span, checked_words
 from stepwell.client.listings import Listing
-from stepwell_broker.commit import commits
+from stepwell_broker.commit.cancels import cancel_run
 from stepwell_broker.files.reading import files_of_run, read_file
 from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.pages import Page
@@ -32,7 +32,6 @@ from stepwell_broker.submit.steering import steer
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
 from stepwell_shared.files.file import File, reading_from
 from stepwell_shared.ids import is_run_id
-from stepwell_shared.machine.facts import Halt
 from stepwell_shared.records.files import FileInfo
 from stepwell_shared.records.outcomes import STATUSES, Event, Outcome, Status
 from stepwell_shared.values import BadValue, Shape
@@ -137,11 +136,7 @@ class Run(Generic[Out]):
 
     def cancel(self) -> bool:
         """Have the run and its children end. Return False if it had ended already."""
-        store = self._store.replicated()
-        if read_run(store, self.id).ended:
-            return False
-        commits.commit(store, self.id, Halt("CANCELLED", "the run was cancelled."))
-        return True
+        return cancel_run(self._store.replicated(), self.id, "the run was cancelled.")
 
     def steer(self, text: str) -> None:
         """Add a user's message before the run's next model call, through its input guards.

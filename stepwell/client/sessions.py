@@ -18,6 +18,7 @@ from stepwell_broker.sessions.turns import has_sessions, is_in_redis
 from stepwell_broker.submit.requests import check_agent_name, checked_tenant, owner_of, session_of
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.files.file import File
+from stepwell_shared.machine.history import marked
 from stepwell_shared.machine.state import Session
 from stepwell_shared.records.messages import Message
 from stepwell_shared.settings import AgentSessions
@@ -81,7 +82,8 @@ class Sessions:
             tenant: Whose session it is. Each tenant's are apart, and so are those of none.
         """
         session, kept = self._locate(agent, session_id, user_id, tenant)
-        history = checked_history(messages)
+        whose = user_id if _is_an_id(user_id) else None
+        history = [marked(one, session, whose) for one in checked_history(messages)]
         self._store.require_replicas()
         kept.add(session, history)
         return len(history)

@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from functools import partial
 
+from stepwell.client import erasing
 from stepwell.client.listings import Listing
 from stepwell_broker.admission.money.budgets import no_such_budget
+from stepwell_broker.erasure.reports import Erasure
 from stepwell_broker.redis.store import Store
 from stepwell_broker.submit.requests import (
     MAX_BUDGETS,
@@ -66,3 +68,14 @@ class Tenants:
         check_indexed_name("tenant", name)
         self._store.require_replicas()
         return entries.delete_entry(self._store.replicated(), name)
+
+    def erase(self, name: str, *, actor: str, timeout: float = erasing.PATIENCE) -> Erasure:
+        """Erase all that is kept of a tenant and its users, from every store. It is safe to repeat.
+
+        Its live runs are cancelled first. Sums of money and the fact of each decision stay.
+
+        Args:
+            actor: Who asks, for the audit log.
+            timeout: Seconds to wait for runs to end. Then it raises TIMEOUT, and workers finish it.
+        """
+        return erasing.erase_tenant(self._store, name, actor, timeout)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from stepwell_broker.audit.acts import AuditAction
 from stepwell_broker.waits.progress import Stage
 from stepwell_shared.definitions.tools import Effects
 from stepwell_shared.errors import Code
@@ -527,3 +528,53 @@ class TenantPage(Page):
 
 class AgentPage(Page):
     items: list[Agent]
+
+
+class AuditEntry(BaseModel):
+    """One act. A field that doesn't apply, or was erased, is null."""
+
+    id: str
+    at: datetime
+    action: AuditAction
+    actor: str | None
+    tenant: str | None
+    user_id: str | None
+    run_id: str | None
+    root_run_id: str | None
+    agent: str | None
+    subject: str | None = Field(description="The approval, budget, schedule or tenant.")
+    tool: str | None
+    input: Any = Field(description="The call's arguments after any edit, or a schedule's input.")
+    details: dict[str, Any]
+    is_erased: bool = Field(description="Whether only the fact of it is left.")
+
+
+class AuditPage(Page):
+    items: list[AuditEntry]
+
+
+class CallInDoubt(BaseModel):
+    """It may or may not have taken effect. The tool was given `call_id` as its idempotency key."""
+
+    call_id: str
+    tool: str
+    agent: str
+    run_id: str
+
+
+class Erasure(BaseModel):
+    """How many of each were removed."""
+
+    runs: int
+    cancelled: int = Field(description="The submitted runs that had not ended.")
+    sessions: int
+    turns: int = Field(description="Those taken out of sessions that other users share.")
+    files: int
+    schedules: int
+    notifications: int
+    in_doubt: list[CallInDoubt]
+
+
+class Erased(BaseModel):
+    erasure: Erasure | None = Field(description="Null if it is not finished yet.")
+    waits_for: str | None = Field(description="Then, what it waits for.")

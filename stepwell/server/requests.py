@@ -234,3 +234,12 @@ def tags_in(pairs: list[str] | None) -> dict[str, str]:
     if len(tags) < len(pairs or ()):
         raise invalid_input("tag", "a name is given twice. Keep one.")
     return tags
+
+
+class UserToErase(Body):
+    user_id: Label
+    tenant: Label | None = Field(None, description="Null is the token's own, or else no tenant.")
+
+
+class TenantToErase(Body):
+    name: Label

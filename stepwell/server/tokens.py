@@ -8,9 +8,10 @@ from typing import Annotated, get_args
 from fastapi import Depends, Request, Security
 from fastapi.security import HTTPBearer, SecurityScopes
 
-from stepwell.server.access.callers import END_USER_PREFIX, Caller, EndUser
+from stepwell.server.access.callers import Caller, EndUser
 from stepwell.server.access.jwts import Verifier
 from stepwell.server.errors import Refused
+from stepwell_broker.audit.acts import END_USER_PREFIX
 from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.machine.waits.pending import ENGINE
 from stepwell_shared.settings import Role, Server

@@ -81,6 +81,7 @@ BY_NAME = {
     "GET /v1/costs": {"params": {"by": "tenant"}},
     "GET /v1/tenants": {},
     "GET /v1/tenants/{name}": {},
+    "GET /v1/audit": {},
     "GET /v1/fleet": {},
     "GET /metrics": {},
     "GET /v1/me": {},
@@ -98,6 +99,7 @@ BY_NAME = {
     "POST /v1/sessions/{id}": SESSION | {"json": {"messages": SAID}},
     "POST /v1/batches/{name}/resume": {},
     "POST /v1/notifications": {"json": {"topic": "ours", "data": {"number": 1}}},
+    "POST /v1/erasures/user": {"json": {"user_id": f"{OTHER}-ana"}},
     "POST /v1/files": {"content": b"Some notes."},
     "PUT /v1/schedules/{name}": {"json": RUN | {"every": 9999}},
     "POST /v1/batches/{name}/runs": {"json": {"agent": "parrot", "inputs": ["hi"]}},
@@ -109,6 +111,7 @@ FOR_THE_OPERATOR = {
     "DELETE /v1/budgets/{name}": {},
     "PUT /v1/tenants/{name}": {"json": {"weight": 1000}},
     "DELETE /v1/tenants/{name}": {},
+    "POST /v1/erasures/tenant": {"json": {"name": "acme"}},
 }
 NOBODY = SimpleNamespace(
     run=f"run_{'0' * 20}", file=f"file_{'a' * 24}", approval=f"apr_{'0' * 20}_1_1_1"

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterator
 from msgspec import Struct
 
 from stepwell_broker.batches.totals import get_batch
-from stepwell_broker.commit.commits import commit, commit_together
+from stepwell_broker.commit.cancels import cancel_run, note_cancel
+from stepwell_broker.commit.commits import commit_together
 from stepwell_broker.history.moved import moved_runs
 from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.store import Store
@@ -37,10 +38,16 @@ class BatchChange(Struct):
 def cancel_batch(store: Store, name: str, tenant: str | None = None) -> BatchChange:
     store, change = store.replicated(), BatchChange(0, 0, 0, {})
     for run_ids in _slices(store, name, tenant, _LIVE, change):
-        made, left = commit_together(store, run_ids, _CANCEL, lambda run: run.ending is None)
+        made, left = commit_together(
+            store,
+            run_ids,
+            _CANCEL,
+            lambda run: run.ending is None,
+            lambda run: note_cancel(store, run, batch=name),
+        )
         change.changed += made
         change.skipped += len(run_ids) - made - len(left)
-        _each(left, lambda run_id: commit(store, run_id, _CANCEL), change)
+        _each(left, lambda run_id: cancel_run(store, run_id, _CANCEL.message, batch=name), change)
     return change
 
 

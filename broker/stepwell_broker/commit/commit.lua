@@ -9,6 +9,7 @@
 -- @include admission/money/accounts
 -- @include admission/providers/breakers
 -- @include admission/providers/rate_limits
+-- @include audit/acts
 -- @include commit/topics
 -- @include commit/workflows
 -- @include commit/writes

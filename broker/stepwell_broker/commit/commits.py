@@ -98,7 +98,11 @@ def commit(store: Store, run_id: str, fact: Fact) -> Run:
 
 
 def commit_together(
-    store: Store, run_ids: Sequence[str], fact: Fact, needs_it: Callable[[Run], bool]
+    store: Store,
+    run_ids: Sequence[str],
+    fact: Fact,
+    needs_it: Callable[[Run], bool],
+    writes_for: Callable[[Run], Sequence[Write]] = lambda run: (),
 ) -> tuple[int, list[str]]:
     """Commit a fact to many runs with one sync. Return to how many, and those left for `commit`."""
     rows = store.pipeline([("HMGET", store.keys.run(one), "v", "rev", "state") for one in run_ids])
@@ -107,7 +111,8 @@ def commit_together(
         if state and int(format) > FORMAT:
             left.append(run_id)
         elif state and needs_it(run := decode_run(state)):
-            planned.append(_plan(store, Snapshot(int(revision), run), [fact], NO_FENCE, (), ()))
+            snapshot = Snapshot(int(revision), run)
+            planned.append(_plan(store, snapshot, [fact], NO_FENCE, (), writes_for(run)))
     results = write_runs(store, [one for one, _ in planned])
     for (one, signals), written in zip(planned, results, strict=True):
         if written:

@@ -10,6 +10,7 @@ from stepwell_broker.admission.money.accounts import (
     Settle,
     accounts_of,
 )
+from stepwell_broker.audit.decisions import note_decision, note_vote
 from stepwell_broker.commit import workflows as flows
 from stepwell_broker.commit import writes as w
 from stepwell_broker.queue.records import step_record
@@ -78,6 +79,8 @@ class WriteBatch:
                 yield w.AppendEntry(run_id, NEXT_EVENT_ENTRY, ENTRY_FIELD, entry)
                 if count := count_for(self._before, type, data, self._now):
                     yield count
+                if type == "approval.voted" and run_id == run.spec.id:
+                    yield note_vote(self._store, run, data)
             case e.Append(message):
                 yield w.AppendMessage(to_json(message))
             case e.Enqueue(name, step, delay, waitlist, need):
@@ -141,6 +144,7 @@ class WriteBatch:
                 yield w.SetField(
                     f"decision:{decision.approval_id}", to_json((decision, request_id))
                 )
+                yield note_decision(self._store, run, decision)
                 is_checked = decision.action in ("result", "answer") or bool(decision.votes)
                 may_be_refused = is_checked or decision.input is not None
                 place = _place_field(decision.approval_id) if may_be_refused else ""

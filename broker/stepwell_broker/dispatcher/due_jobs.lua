@@ -35,4 +35,5 @@ list('purge_runs', has_due(keys.retained))
 list('forget_sessions', has_due(keys.idle_sessions))
 list('release_files', has_due(keys.file_owners))
 list('delete_blobs', has_due(keys.unowned_blobs))
+list('finish_erasures', has_due(keys.erasures))
 return {now, jobs}

@@ -48,10 +48,11 @@ class HistoryKeeper:
     def work(self) -> bool:
         """Do one round, and say whether more is due already."""
         store, more = self._store, False
-        (scan, error), due = store.pipeline(
+        (scan, error), due, has_acts = store.pipeline(
             [
                 ("HMGET", store.keys.history, "scan", "error"),
                 ("ZRANGEBYSCORE", store.keys.uncopied, "-inf", store.now(), "LIMIT", 0, 1),
+                ("EXISTS", store.keys.acts),
             ]
         )
         if due or error or scan != b"done":
@@ -61,6 +62,10 @@ class HistoryKeeper:
             more = copy_owed(store)
             if error:
                 store.call("HDEL", store.keys.history, "error")
+        if has_acts:
+            from stepwell_broker.audit.table import copy_acts
+
+            more |= copy_acts(store)
         return self._expire() or more
 
     def _expire(self) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from stepwell_broker.dispatcher.delete_blobs import BlobDeleter
 from stepwell_broker.dispatcher.due_jobs import due_jobs
 from stepwell_broker.dispatcher.enqueue_delayed import enqueue_delayed
+from stepwell_broker.dispatcher.finish_erasures import Eraser
 from stepwell_broker.dispatcher.fire_schedules import fire_schedules
 from stepwell_broker.dispatcher.fire_timers import fire_timers
 from stepwell_broker.dispatcher.forget_sessions import forget_sessions
@@ -44,6 +45,7 @@ class Dispatcher:
             "forget_sessions": forget_sessions,
             "release_files": release_files,
             "delete_blobs": BlobDeleter(),
+            "finish_erasures": Eraser(),
         }
         self._stopped = threading.Event()
 

@@ -12,4 +12,8 @@ def purge_runs(store: Store) -> bool:
     if store.settings.history_url:
         # The history's own thread may not have got that far.
         turn_on(store, retry_for=0)
+    return purge_due(store)
+
+
+def purge_due(store: Store) -> bool:
     return bool(store.run(_SCRIPT, store.lease_ms, retry_for=0))

@@ -32,6 +32,7 @@ from stepwell_shared.values import to_json
 CHUNK_BYTES = 256 * 1024
 MAX_FILES_IN_A_TREE = 10_000
 UPLOAD_SECONDS = 3600
+UPLOAD = "upload-"
 
 _BEGIN_UPLOAD = Script("files/begin_upload")
 _WRITE_CHUNK = Script("files/write_chunk")
@@ -57,7 +58,7 @@ def uploaded(store: Store, files: Collection[File]) -> Iterator[dict[str, Stored
     if not files:
         yield {}
         return
-    name = f"upload-{secrets.token_hex(12)}"
+    name = UPLOAD + secrets.token_hex(12)
     # A large batch may take long to write, at a megabyte a second at worst.
     kept_for = GRACE_MS + sum(file.info.size for file in files) // 1000
     try:
@@ -98,9 +99,14 @@ def interrupted() -> StepwellError:
 
 def _upload_name(sender: str, file_id: str) -> str:
     """Two tenants' JWTs may name the same user."""
-    tenant = tied_tenant.get()
-    scoped = to_json([file_id, sender, tenant]) if tenant else f"{file_id} {sender}"
-    return f"upload-{hashlib.sha256(scoped.encode()).hexdigest()[:32]}"
+    return start_of_uploads(tied_tenant.get(), sender) + file_id
+
+
+def start_of_uploads(tenant: str | None, sender: str | None) -> str:
+    """Return how the names of a sender's uploads begin, or with no sender those of a tenant's."""
+    scopes = [[tenant], [tenant, sender]] if sender else [[tenant]]
+    digests = (hashlib.sha256(to_json(one).encode()).hexdigest()[:24] for one in scopes)
+    return f"{UPLOAD}{'-'.join(digests)}-"
 
 
 def _write(

@@ -31,17 +31,22 @@ class Backlog(Struct, frozen=True):
     error: str | None
 
 
-def database_for(settings: Settings, needed_for: str = "this") -> "Database":
-    """Return this process's handle on the configured database, whoever's history that is."""
+def require_history_url(settings: Settings, needed_for: str) -> str:
     if (url := settings.history_url) is None:
         raise invalid_config(
             "history_url",
             f"none is set, and {needed_for} needs the history database. "
             'Add history_url = "sqlite:///.stepwell/history.db", or a postgresql:// address.',
         )
+    return url.get_secret_value()
+
+
+def database_for(settings: Settings, needed_for: str = "this") -> "Database":
+    """Return this process's handle on the configured database, whoever's history that is."""
+    url = require_history_url(settings, needed_for)
     from stepwell_broker.history.sql.database import Database
 
-    (lock, opened), key = _opened.get(), (url.get_secret_value(), settings.root)
+    (lock, opened), key = _opened.get(), (url, settings.root)
     with lock:
         if key not in opened:
             opened[key] = Database(*key)
@@ -85,7 +90,7 @@ def switch_database(store: Store) -> None:
 
 def turn_off(store: Store) -> None:
     """Have trees be deleted after their retention again, copied or not."""
-    store.replicated().call("UNLINK", store.keys.history, store.keys.uncopied)
+    store.replicated().call("UNLINK", store.keys.history, store.keys.uncopied, store.keys.acts)
 
 
 def read_backlog(store: Store) -> Backlog | None:

@@ -2,12 +2,14 @@
 -- A key that holds users' text is given to the script whole. ARGV[1] is the namespace's prefix.
 local prefix = ARGV[1]
 local keys = {
+  acts = prefix .. 'acts',
   batches = prefix .. 'batches',
   budgets = prefix .. 'budgets',
   counters = prefix .. 'tallies',
   delayed = prefix .. 'delayed',
   dispatcher = prefix .. 'dispatcher',
   due_schedules = prefix .. 'due-schedules',
+  erasures = prefix .. 'erasures',
   file_owners = prefix .. 'file-owners',
   history = prefix .. 'history',
   idle_sessions = prefix .. 'idle-sessions',

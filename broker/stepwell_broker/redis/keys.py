@@ -41,6 +41,10 @@ class Keys:
         self.history = f"{prefix}history"
         # Sorted set: the roots of the trees that are owed to the history, by when to try them.
         self.uncopied = f"{prefix}uncopied"
+        # Sorted set: the acts that are not in the history's audit log yet, by their time.
+        self.acts = f"{prefix}acts"
+        # Sorted set: the keys of the erasures under way, by when a dispatcher is to take over.
+        self.erasures = f"{prefix}erasures"
         # Hash: a root that is being deleted from the history -> what Redis is then to let go.
         self.leaving_history = f"{prefix}leaving-history"
         # Sorted sets by time: owners of files that may be gone, and blobs outside Redis to delete.
@@ -83,6 +87,24 @@ class Keys:
         """Return a key's tenant, and its parts after that."""
         parts = [*map(unquote, key.removeprefix(self.prefix).split(":"))]
         return (parts[1], parts[2:]) if parts[0] == "tenant" else (None, parts)
+
+    part = staticmethod(_part)
+
+    def like(self, tenant: str | None, pattern: str) -> str:
+        """Return a pattern for SCAN, of things that belong to a tenant or to none."""
+        return self._under(tenant) + pattern
+
+    def erasure(self, tenant: str | None, user_id: str | None) -> str:
+        """Hash, while a user or a whole tenant is being erased: who asked, and its notes."""
+        return f"{self.prefix}erasure:{_part(tenant or '')}:{_part(user_id or '')}"
+
+    def erasure_report(self, erasure_key: str) -> str:
+        """Hash, until its caller has read it: an erasure's counts, and its calls in doubt."""
+        return f"{self.prefix}erased:{hashlib.sha256(erasure_key.encode()).hexdigest()[:40]}"
+
+    def unsaved_turn(self, run_id: str) -> str:
+        """String, which expires: a turn was erased while a worker may have been saving it."""
+        return f"{self.prefix}unsaved:{run_id}"
 
     def run(self, run_id: str) -> str:
         """Hash: the state, and beside it inputs, steps, leases, signals and decisions."""
@@ -270,6 +292,15 @@ class Keys:
         """Undo `session`."""
         tenant, (_, agent, owner, id) = self._split(key)
         return Session(agent, id, owner or None, tenant=tenant)
+
+    def session_owner(self, key: str) -> tuple[str | None, str | None]:
+        """Return the tenant and the owner in a session's key, in one below it, or in `sessions`."""
+        tenant, parts = self._split(key)
+        return tenant, parts[2] or None
+
+    def is_a_session(self, key: str) -> bool:
+        parts = self._split(key)[1]
+        return parts[0] == "session" and len(parts) == 4
 
     def session_messages(self, session_key: str) -> str:
         """List of messages."""

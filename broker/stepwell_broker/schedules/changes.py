@@ -1,9 +1,11 @@
 """Setting, pausing and deleting a schedule, and firing its tick."""
 
 import secrets
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from stepwell_broker.audit.acts import AuditAction, act_text
 from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
@@ -31,7 +33,10 @@ def set_schedule(store: Store, name: str, plan: Plan, input: str, timing: Timing
     record = (_new_revision(), to_json(plan), input, to_json(timing), next(timing.ticks(now, now)))
     budgets = to_json([keys.budget(budget) for budget in plan.spec.budgets])
     address = keys.schedule(name, plan.spec.tenant), listed_as(name, plan.spec.tenant)
-    match reply := store.run(_SET, *address, *record, budgets):
+    terms = asdict(timing) | {"overlap": plan.overlap, "budgets": plan.spec.budgets}
+    details = {field: value for field, value in terms.items() if value}
+    act = _act(store, "schedule.set", name, plan, details=details)
+    match reply := store.run(_SET, *address, *record, budgets, act):
         case [b"ok"]:
             return
         case [b"newer"]:
@@ -44,13 +49,18 @@ def set_paused(store: Store, name: str, is_paused: bool, tenant: str | None = No
     key = store.keys.schedule(name, tenant)
     while stored := read_stored(store, key):
         tick = "" if is_paused else next(stored.timing.ticks(store.read_clock(), stored.next_tick))
-        if store.run(_PAUSE, key, stored.revision, _new_revision(), tick) == b"ok":
+        act = _act(store, "schedule.pause" if is_paused else "schedule.resume", name, stored.plan)
+        if store.run(_PAUSE, key, stored.revision, _new_revision(), tick, act) == b"ok":
             return
     raise no_such_schedule(store, name, tenant)
 
 
 def delete_schedule(store: Store, name: str, tenant: str | None = None) -> bool:
-    reply = store.run(_DELETE, store.keys.schedule(name, tenant), listed_as(name, tenant))
+    key = store.keys.schedule(name, tenant)
+    if (stored := read_stored(store, key)) is None:
+        return False
+    act = _act(store, "schedule.delete", name, stored.plan)
+    reply = store.run(_DELETE, key, listed_as(name, tenant), act)
     if reply == b"newer":
         raise newer_format(f"schedule {name!r}")
     return bool(reply)
@@ -86,6 +96,19 @@ def fire_tick(store: Store, key: str, now: int) -> None:
             pass
         case _:
             raise refusal_in(store, spec, reply)
+
+
+def _act(store: Store, action: AuditAction, name: str, plan: Plan, **more: Any) -> str:
+    spec = plan.spec
+    return act_text(
+        store,
+        action,
+        subject=name,
+        tenant=spec.tenant,
+        user_id=spec.user_id,
+        agent=spec.agent,
+        **more,
+    )
 
 
 def _new_revision() -> str:

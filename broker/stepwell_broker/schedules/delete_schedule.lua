@@ -1,6 +1,7 @@
 -- Delete a schedule. Its runs go on.
--- ARGV[2..] key, its name in the index
+-- ARGV[2..] key, its name in the index, the act
 -- Returns   1 | 0 if there was none | 'newer'
+-- @include audit/acts
 -- @include schedules/budgets
 local key, name = ARGV[2], ARGV[3]
 local format = redis.call('HGET', key, 'v')
@@ -10,4 +11,5 @@ name_budgets(key, name, {})
 redis.call('DEL', key, keys.schedule_runs(key))
 redis.call('ZREM', keys.schedules, name)
 redis.call('ZREM', keys.due_schedules, key)
+note_act(ARGV[4])
 return 1

@@ -1,7 +1,8 @@
 -- Create or replace a schedule. With the same timing it keeps its next tick. Safe to repeat.
 -- ARGV[2..] key, its name in the index, revision, plan, input, timing, the first tick, JSON of its
---           budgets' keys
+--           budgets' keys, the act
 -- Returns   {'ok'} | {'no budget', position} | {'newer'} | {'no memory'} | {'no info'}
+-- @include audit/acts
 -- @include redis/memory
 -- @include schedules/budgets
 local key, name, budgets = ARGV[2], ARGV[3], cjson.decode(ARGV[9])
@@ -20,4 +21,5 @@ redis.call('HSET', key, 'v', FORMAT, 'rev', ARGV[4], 'plan', ARGV[5], 'input', A
   'timing', ARGV[7], 'next', tick)
 redis.call('ZADD', keys.schedules, 0, name)
 if not paused then redis.call('ZADD', keys.due_schedules, tick, key) end
+note_act(ARGV[10], ARGV[6])
 return {'ok'}

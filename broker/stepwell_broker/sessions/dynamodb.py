@@ -40,7 +40,7 @@ _BATCH = 25
 _BATCH_BYTES = 15_900_000
 _FIRST_PAUSE = 0.05
 # DynamoDB allows a partition key 2,048 bytes.
-_LONGEST_KEY = 1024
+LONGEST_KEY = 1024
 _CONFIG = Config(
     connect_timeout=3, read_timeout=10, max_pool_connections=64, retries={"mode": "standard"}
 )
@@ -73,7 +73,11 @@ class DynamoSessions:
         # Idleness ends when the turn is submitted, however long it then lives.
         at = created_at(self._store, run_id) if run_id else self._store.read_clock()
         head = self._current(self._head(session), at)
-        return self._range(session, head, max(0, _count(head) - count), _count(head))
+        messages = self._range(session, head, max(0, _count(head) - count), _count(head))
+        if len(messages) < min(count, _count(head)) and self._head(session) != head:
+            # An erasure has written the session anew.
+            return self.tail(session, count, run_id)
+        return messages
 
     def page(self, session: Session, cursor: str | None, limit: int) -> Page[Message]:
         start = int(check_cursor(cursor) or 0)
@@ -105,7 +109,7 @@ class DynamoSessions:
         # Listed first, so that the messages of a turn submitted meanwhile are left alone.
         keys = self._message_keys(session)
         if head:
-            self._call("delete_item", Key=self._key(session, HEAD), **_if_unchanged(head))
+            self._call("delete_item", Key=self._key(session, HEAD), **if_unchanged(head))
         self._remove(keys)
         release_files(self._store, session)
         self._store.call("DEL", self._store.keys.last_turn(self._store.keys.session(session)))
@@ -124,7 +128,25 @@ class DynamoSessions:
         if first_turn(self._store, session) != run_id:
             return
         head = self._current(stored, created_at(self._store, run_id))
-        self._extend(session, stored, head, turn, run_id, replaced)
+        try:
+            self._extend(session, stored, head, turn, run_id, replaced)
+        finally:
+            if first_turn(self._store, session) != run_id:
+                self._take_back(
+                    session, stored, head["generation"]["S"] if head else run_id, run_id
+                )
+
+    def _take_back(
+        self, session: Session, stored: Item | None, generation: str, run_id: str
+    ) -> None:
+        """Remove what a late copy wrote to a session that was erased or deleted meanwhile."""
+        head = self._head(session)
+        is_ours = not stored and head and head["turn"]["S"] == run_id
+        if is_ours and self._store.call("EXISTS", self._store.keys.unsaved_turn(run_id)):
+            self._call("delete_item", Key=self._key(session, HEAD), **if_unchanged(head))
+        elif head and head["generation"]["S"] == generation:
+            return
+        self._remove(self._message_keys(session, generation))
 
     def add(self, session: Session, messages: Sequence[Message]) -> None:
         if turn := live_turn(self._store, session):
@@ -151,34 +173,39 @@ class DynamoSessions:
         """`head` is the `stored` one, unless that has expired."""
         generation = head["generation"]["S"] if head else run_id
         start = max(0, _count(head) - replaced)
-        common = {"v": {"N": str(FORMAT)}}
-        self._write(
-            {
-                "PutRequest": {
-                    "Item": self._key(session, _position(generation, index))
-                    | common
-                    | {"message": {"S": _fitted(message).decode()}}
-                }
-            }
-            for index, message in enumerate(turn, start)
-        )
-        new_head = self._key(session, HEAD) | common
+        self._put_messages(session, generation, start, turn)
+        new_head = self._key(session, HEAD) | {"v": {"N": str(FORMAT)}}
+        if len(key := self._store.keys.session(session)) > LONGEST_KEY:
+            new_head["whole_key"] = {"S": key}
         new_head["generation"], new_head["turn"] = {"S": generation}, {"S": run_id}
         new_head["count"] = {"N": str(start + len(turn))}
         if session.ttl:
             new_head["idle_at"] = {"N": str(self._store.read_clock() + round(session.ttl * 1000))}
         if stored and not head:
             self._remove(self._message_keys(session, stored["generation"]["S"]))
-        self._call("put_item", Item=new_head, **_if_unchanged(stored))
+        self._call("put_item", Item=new_head, **if_unchanged(stored))
+
+    def _put_messages(
+        self, session: Session, generation: str, start: int, messages: Sequence[bytes]
+    ) -> None:
+        self._write(
+            {
+                "PutRequest": {
+                    "Item": self._key(session, position(generation, index))
+                    | {"v": {"N": str(FORMAT)}, "message": {"S": _fitted(message).decode()}}
+                }
+            }
+            for index, message in enumerate(messages, start)
+        )
 
     def _key(self, session: Session, sort_key: str) -> Item:
         return {"pk": {"S": self._partition(session)}, "sk": {"S": sort_key}}
 
     def _partition(self, session: Session) -> str:
         key = self._store.keys.session(session)
-        if len(key) <= _LONGEST_KEY:
+        if len(key) <= LONGEST_KEY:
             return key
-        return f"{key[:_LONGEST_KEY]}#{hashlib.sha256(key.encode()).hexdigest()}"
+        return f"{key[:LONGEST_KEY]}#{hashlib.sha256(key.encode()).hexdigest()}"
 
     def _head(self, session: Session) -> Item | None:
         reply = self._call("get_item", Key=self._key(session, HEAD), ConsistentRead=True)
@@ -195,7 +222,7 @@ class DynamoSessions:
     ) -> Sequence[Message]:
         if head is None or start >= stop:
             return []
-        first, last = (_position(head["generation"]["S"], index) for index in (start, stop - 1))
+        first, last = (position(head["generation"]["S"], index) for index in (start, stop - 1))
         return [decode_message(item["message"]["S"]) for item in self._query(session, first, last)]
 
     def _message_keys(self, session: Session, generation: str = "") -> Sequence[Item]:
@@ -278,12 +305,12 @@ def _fitted(stored: bytes) -> bytes:
     return msgspec.json.encode(replace(decode_message(stored), content="[Too large to store.]"))
 
 
-def _if_unchanged(head: Item | None) -> Item:
+def if_unchanged(head: Item | None) -> Item:
     if head is None:
         return {"ConditionExpression": "attribute_not_exists(pk)"}
     return {
-        "ConditionExpression": "turn = :turn",
-        "ExpressionAttributeValues": {":turn": head["turn"]},
+        "ConditionExpression": "turn = :turn AND generation = :generation",
+        "ExpressionAttributeValues": {":turn": head["turn"], ":generation": head["generation"]},
     }
 
 
@@ -291,5 +318,5 @@ def _count(head: Item | None) -> int:
     return int(head["count"]["N"]) if head else 0
 
 
-def _position(generation: str, index: int) -> str:
+def position(generation: str, index: int) -> str:
     return f"m/{generation}/{index:012}"

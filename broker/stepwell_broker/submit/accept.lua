@@ -1,4 +1,5 @@
 -- Creating the runs of one submit. submissions.py explains the fields of a submission.
+-- @include audit/acts
 -- @include batches/totals
 -- @include redis/memory
 -- @include runs/records
@@ -7,6 +8,13 @@
 -- @include tenants/totals
 
 local function refusal_of(submission)
+  if submission.erasures and redis.call('EXISTS', unpack(submission.erasures)) > 0 then
+    return {'erasing'}
+  end
+  -- A fork that was on its way must not bring back the input of a run that has been erased.
+  if submission.source and redis.call('EXISTS', keys.run(submission.source)) == 0 then
+    return {'no source'}
+  end
   for position, budget in ipairs(submission.budgets) do
     local format = redis.call('HGET', budget, 'v')
     if not format then return {'no budget', position} end
@@ -51,6 +59,7 @@ local function accept(submission, from, unwanted)
   for _, run in ipairs(interrupt and interrupt.runs or {}) do
     send_signal(run, interrupt.name, interrupt.signal, whole(now))
   end
+  for _, act in ipairs(submission.acts or {}) do note_act(act) end
   for i = from, #ARGV, 4 do
     local run, record = ARGV[i], ARGV[i + 3]
     if not (unwanted and unwanted[run]) then

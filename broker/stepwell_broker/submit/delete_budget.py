@@ -1,5 +1,6 @@
 """Deleting a budget, which nothing that was submitted may still need."""
 
+from stepwell_broker.audit.acts import act_text
 from stepwell_broker.redis.formats import check_format, newer_format
 from stepwell_broker.redis.pages import read_index
 from stepwell_broker.redis.scripts import Script
@@ -21,7 +22,8 @@ def delete_budget(store: Store, name: str) -> bool:
         return False
     if run_id := _live_run_of(store, name):
         raise _in_use(name, f"run {run_id}, which has not ended. Cancel it, or wait")
-    match store.run(_DELETE, key, name, named_by or ""):
+    act = act_text(store, "budget.delete", subject=name)
+    match store.run(_DELETE, key, name, named_by or "", act):
         case [b"schedule", schedule]:
             tenant, _, its_name = schedule.decode().rpartition("\0")
             user = f"schedule {its_name!r}" + (f" of tenant {tenant!r}" if tenant else "")

@@ -5,6 +5,7 @@ from typing import TypedDict
 
 from msgspec.structs import replace
 
+from stepwell_broker.audit.acts import act_on_run
 from stepwell_broker.files.owners import owned_files, reachable_files
 from stepwell_broker.history.restoring.holding import bring_back
 from stepwell_broker.redis.scripts import Script
@@ -54,10 +55,13 @@ def resume_run(store: Store, run_id: str, options: RestartOptions) -> str:
         give_files(store, [spec.id], [files])
     with tracing.submitting(spec.agent) as trace:
         spec = replace(spec, trace=trace)
-        submission = to_json(submissions.submission_for(store, spec, [input], headers))
+        submission = submissions.submission_for(store, spec, [input], headers)
+        terms = {"resumed_as": spec.id, "limits": spec.limits, "budgets": spec.budgets}
+        details = {name: value for name, value in terms.items() if value}
+        submission.acts = [act_on_run(store, "run.resume", run.spec, details=details)]
         state, record = first_records(spec)
         new_run = (spec.id, state, input, record)
-        reply = store.replicated().run(_RESUME, run_id, session, submission, *new_run)
+        reply = store.replicated().run(_RESUME, run_id, session, to_json(submission), *new_run)
     if files and reply[0] != b"ok":
         take_files_back(store, [spec.id])
     match reply:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stepwell_broker.admission.money.budgets import no_such_budget
+from stepwell_broker.audit.acts import act_on_run
 from stepwell_broker.commit.commits import commit
 from stepwell_broker.files.owners import Stored
 from stepwell_broker.redis.connections import NotReplicated
@@ -19,7 +20,7 @@ from stepwell_broker.redis.memory import no_room
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.labels import label_indexes, labels_of
-from stepwell_broker.runs.records import first_records
+from stepwell_broker.runs.records import first_records, no_such_run
 from stepwell_broker.sessions.stores import has_a_live_turn
 from stepwell_broker.sessions.turns import Turn, turn_of
 from stepwell_broker.submit.attachments import give_files, take_files_back
@@ -91,7 +92,8 @@ class Submission(Struct, omit_defaults=True):
     """What the runs of one submit share. Only a single run can have a `session`.
 
     `labels` are the keys of their indexes. `line` is the key of a schedule whose runs take turns.
-    `idempotency` has a key for each run.
+    `idempotency` has a key for each run. `acts` are for the audit log. `erasures` are the keys of
+    those that would refuse it, and `source` is the run that it is a fork of.
     """
 
     agent: str
@@ -108,6 +110,9 @@ class Submission(Struct, omit_defaults=True):
     line: str | None = None
     interrupt: _Interruption | None = None
     if_idle: bool = False
+    acts: list[str] | None = None
+    erasures: list[str] | None = None
+    source: str | None = None
 
 
 def submit(
@@ -135,6 +140,12 @@ def submit(
     if interrupts:
         halt = Halt("CANCELLED", "a later turn of its session interrupted it.")
         submission.interrupt = _Interruption(interrupts, INTERRUPT, to_json(halt))
+        submission.acts = [
+            act_on_run(
+                store, "run.cancel", replace(spec, id=turn), details={"if_busy": "interrupt"}
+            )
+            for turn in interrupts
+        ]
     largest = max(map(len, inputs), default=1) + len(submission.headers)
     at_once = min(RUNS_IN_A_SCRIPT, BYTES_IN_A_SCRIPT // largest + 1)
     for start in range(0, len(missing), at_once):
@@ -199,6 +210,11 @@ def submission_for(
         submission.batch = _Batch(name, keys.batch(name, spec.tenant), runs)
     if spec.tenant is not None:
         submission.tenant = _Tenant(spec.tenant, keys.tenant(spec.tenant))
+    if spec.tenant is not None or spec.user_id is not None:
+        users = dict.fromkeys([spec.user_id, None] if spec.tenant else [spec.user_id])
+        submission.erasures = [keys.erasure(spec.tenant, user_id) for user_id in users]
+    if spec.forks and not spec.resumes:
+        submission.source = spec.forks.run_id
     if spec.start_at is not None:
         submission.start = _Start(START, to_json(StartDue()), str(spec.start_at))
     return submission
@@ -251,6 +267,11 @@ def refusal_in(store: Store, spec: RunSpec, reply: Any) -> StepwellError:
             return newer_format(f"batch {spec.batch!r}")
         case [b"busy", turn] if spec.session:
             return Busy("CONFLICT", has_a_live_turn(spec.session, turn.decode()).message)
+        case [b"erasing"]:
+            problem = "the data of its user or its tenant is being erased."
+            return StepwellError("CONFLICT", f"{problem} Submit it again once that is done.")
+        case [b"no source"] if spec.forks:
+            return no_such_run(spec.forks.run_id)
         case [b"newer tenant"]:
             return newer_format(f"tenant {spec.tenant!r}")
         case [b"tenant full", queued, most]:

@@ -5,7 +5,7 @@
 -- Returns   {'ok', now, the run that each idempotency key gives} | {'conflict', position, run}
 --           | {'no budget', position} | {'newer budget', position} | {'newer session'}
 --           | {'newer batch'} | {'full', queued} | {'no memory'} | {'no info'} | {'busy', run}
---           | {'newer tenant'} | {'tenant full', queued, most}
+--           | {'newer tenant'} | {'tenant full', queued, most} | {'erasing'} | {'no source'}
 -- @include submit/accept
 local submission = cjson.decode(ARGV[2])
 local idempotency, given, unwanted, missing = submission.idempotency or {}, {}, {}, (#ARGV - 2) / 4

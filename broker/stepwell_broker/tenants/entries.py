@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from decimal import Decimal
 
+from stepwell_broker.audit.acts import act_text
 from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
@@ -27,7 +28,10 @@ def set_entry(
     """Set nothing if one of the budgets doesn't exist, and return its name."""
     terms = (f"{Decimal(repr(weight)):f}", max_running or "", max_queued or "")
     named = to_json([*map(store.keys.budget, budgets)])
-    match store.run(_SET, store.keys.tenant(name), name, *terms, named):
+    entry = {"weight": weight, "max_running": max_running, "max_queued": max_queued}
+    details = {field: value for field, value in (entry | {"budgets": budgets}).items() if value}
+    act = act_text(store, "tenant.set", tenant=name, subject=name, details=details)
+    match store.run(_SET, store.keys.tenant(name), name, *terms, named, act):
         case [b"newer"]:
             raise newer_format(f"tenant {name!r}")
         case [b"no budget", int(position)]:
@@ -36,7 +40,8 @@ def set_entry(
 
 
 def delete_entry(store: Store, name: str) -> bool:
-    if (reply := store.run(_DELETE, store.keys.tenant(name), name)) == b"newer":
+    act = act_text(store, "tenant.delete", tenant=name, subject=name)
+    if (reply := store.run(_DELETE, store.keys.tenant(name), name, act)) == b"newer":
         raise newer_format(f"tenant {name!r}")
     return bool(reply)
 

@@ -1,6 +1,7 @@
 -- Create or replace a tenant's entry. Safe to repeat.
--- ARGV[2..] key, name, weight, max_running or '', max_queued or '', JSON of its budgets' keys
+-- ARGV[2..] key, name, weight, max_running or '', max_queued or '', JSON of its budgets' keys, the act
 -- Returns   {'ok'} | {'no budget', position} | {'newer'}
+-- @include audit/acts
 -- @include tenants/budgets
 local key, name, budgets = ARGV[2], ARGV[3], cjson.decode(ARGV[7])
 if is_newer(redis.call('HGET', key, 'v')) then return {'newer'} end
@@ -16,4 +17,5 @@ name_budgets(key, name, budgets)
 redis.call('ZADD', keys.tenants, 0, name)
 -- A higher max_running may have made room.
 redis.call('ZADD', keys.waitlists, now, key)
+note_act(ARGV[8])
 return {'ok'}

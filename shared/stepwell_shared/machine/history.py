@@ -6,8 +6,9 @@ An `Entry` is a message with more fields. Whoever needs only the conversation re
 from typing import Any, Literal
 
 from msgspec import field
+from msgspec.structs import asdict
 
-from stepwell_shared.machine.state import Call, Ending, Record, Spending
+from stepwell_shared.machine.state import Call, Ending, Record, Session, Spending
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import Outcome
 
@@ -61,6 +62,8 @@ class Entry(Message, frozen=True, omit_defaults=True):
     """`at` is in ms. One with nothing else tells a workflow that time has passed."""
 
     at: int = 0
+    # Of a turn's input in a shared session: whose it is, so that it can be erased.
+    user_id: str = ""
     # Of a workflow's input, or of its fork.
     seed: str = ""
     issue: Issue | None = None
@@ -75,6 +78,13 @@ class Entry(Message, frozen=True, omit_defaults=True):
     spent: Spending | None = None
     overran: bool = False
     ending: Ending | None = None
+
+
+def marked(message: Message, session: Session | None, user_id: str | None) -> Message:
+    """Return a message as its session is to have it."""
+    if user_id and session and session.owner is None and message.opens_turn:
+        return Entry(**asdict(message), user_id=user_id)
+    return message
 
 
 def no_answer(ending: Ending, now: int) -> Entry:

@@ -9,8 +9,9 @@ from stepwell.cli.display.terminal import note, show, show_json
 from stepwell.cli.inputs import parse_json, typed_text
 from stepwell.cli.local_worker import warn_of_idle_queues
 from stepwell.cli.options import count_option, first, json_option, tenant_filter
-from stepwell.cli.questions import answer_in, approval_lines, login_name
+from stepwell.cli.questions import answer_in, approval_lines
 from stepwell.client.blocking import Client
+from stepwell_broker.audit.acts import login_name
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_shared.errors import invalid_input
 from stepwell_shared.records.approvals import PAST_TENSE, ApprovalKind, Decision

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from stepwell.server.access.views import EndUserView, View
 from stepwell.server.errors import Refused
+from stepwell_broker.audit.acts import END_USER_PREFIX, acting_as
 from stepwell_broker.files.allowances import use_allowance
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.store import Store
@@ -31,7 +32,6 @@ from stepwell_shared.settings import Jwt, Role
 
 log = logging.getLogger("stepwell.server")
 
-END_USER_PREFIX = "end-user:"
 # What an end user may put in a submit. A new option is refused until it is listed here.
 _THEIR_OPTIONS = frozenset({"session_id", "if_busy", "files"})
 
@@ -67,7 +67,8 @@ class Caller:
         before = keyed_by_user.set(isinstance(self, EndUser))
         tied_before = tied_tenant.set(self.tenant)
         try:
-            yield
+            with acting_as(self.name):
+                yield
         finally:
             tied_tenant.reset(tied_before)
             keyed_by_user.reset(before)

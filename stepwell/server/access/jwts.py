@@ -6,9 +6,10 @@ from typing import Any, get_args
 
 import jwt
 
-from stepwell.server.access.callers import END_USER_PREFIX, Caller, EndUser
+from stepwell.server.access.callers import Caller, EndUser
 from stepwell.server.access.key_sets import KeySet
 from stepwell.server.errors import Refused
+from stepwell_broker.audit.acts import END_USER_PREFIX
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.settings import Jwt, Role
 

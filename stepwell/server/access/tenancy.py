@@ -34,12 +34,13 @@ _UNDER_THE_TENANT = {
     *("pause_schedule", "resume_schedule"),
     *("list_sessions", "list_recent_sessions", "read_session", "add_to_session", "delete_session"),
     *("report_costs", "upload_file", "read_session_file"),
+    *("list_audit", "erase_user"),
     *("chat_by_ag_ui", "chat_by_vercel", "read_vercel_messages", "resume_vercel_stream"),
     *("stop_ag_ui_chat", "stop_vercel_chat"),
     *("list_budgets", "get_budget", "list_tenants", "get_tenant", "get_fleet", "get_metrics"),
 }
 _OF_NO_TENANT = {"list_agents", "get_agent", "get_caller"}
-_FOR_THE_OPERATOR = {"set_budget", "delete_budget", "set_tenant", "delete_tenant"}
+_FOR_THE_OPERATOR = {"set_budget", "delete_budget", "set_tenant", "delete_tenant", "erase_tenant"}
 
 
 async def keep_to_the_tenant(request: Request) -> None:
@@ -60,7 +61,7 @@ async def keep_to_the_tenant(request: Request) -> None:
         if not await asyncio.to_thread(is_run_of, store, run_id, tenant):
             raise no_such_approval(id)
     elif route.name in _FOR_THE_OPERATOR:
-        raise Refused(403, "a token that is tied to a tenant changes no budget or tenant's entry.")
+        raise Refused(403, "a token that is tied to a tenant changes no budget or tenant.")
     elif route.name not in _UNDER_THE_TENANT | _OF_NO_TENANT:
         raise Refused(404, "there is no such route for a token that is tied to a tenant.")
     # An end user names no budget: the settings do.

@@ -4,6 +4,7 @@ import { count } from "./core/format.js";
 import { html } from "./core/view.js";
 import { Agents } from "./pages/agents.js";
 import { Inbox } from "./pages/approvals/inbox.js";
+import { Audit } from "./pages/audit.js";
 import { BatchPage } from "./pages/batches/batch.js";
 import { Batches } from "./pages/batches/list.js";
 import { Budgets } from "./pages/budgets.js";
@@ -41,6 +42,7 @@ export const SECTIONS = [
   { name: "budgets", label: "Budgets", Page: Budgets },
   { name: "costs", label: "Costs", Page: Costs },
   { name: "tenants", label: "Tenants", Page: Tenants },
+  { name: "audit", label: "Audit", Page: Audit },
   { name: "agents", label: "Agents", Page: Agents },
   { name: "fleet", label: "Fleet", Page: Fleet, mark: trouble, isOfAllTenants: true },
 ];

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from stepwell_broker.admission.money.accounts import Period, read_balances
+from stepwell_broker.audit.acts import act_text
 from stepwell_broker.redis.formats import check_format, newer_format
 from stepwell_broker.redis.pages import Page
 from stepwell_broker.redis.scripts import Script
@@ -42,7 +43,10 @@ def set_budget(
     store: Store, name: str, limit: int, period: Period, when_spent: WhenSpent | None = None
 ) -> Budget:
     key = store.keys.budget(name)
-    reply = store.run(_SET_BUDGET, key, name, limit, period or "all", when_spent or "")
+    terms = {"limit_micros": limit, "period": period, "when_spent": when_spent}
+    details = {field: value for field, value in terms.items() if value is not None}
+    act = act_text(store, "budget.set", subject=name, details=details)
+    reply = store.run(_SET_BUDGET, key, name, limit, period or "all", when_spent or "", act)
     if reply == b"newer":
         raise newer_format(f"budget {name!r}")
     now, spent, reserved, waits, paused = reply

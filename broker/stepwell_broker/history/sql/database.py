@@ -109,6 +109,17 @@ class Database:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         return found, tables.REVISION
 
+    def wipe_deleted(self) -> None:
+        """Have SQLite's files hold nothing of deleted rows. In PostgreSQL a vacuum does."""
+        if self.file:
+            with self.writing(alone=True) as connection:
+                # Until its parts are merged, the index only notes that words were deleted.
+                connection.exec_driver_sql(
+                    "INSERT INTO stepwell_search (stepwell_search) VALUES ('optimize')"
+                )
+            with self._connected() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         self._engine.dispose()
 

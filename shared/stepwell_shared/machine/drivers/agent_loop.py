@@ -9,7 +9,7 @@ from stepwell_shared.machine import effects as e
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.draft import Draft
 from stepwell_shared.machine.drivers import model_calls, summaries
-from stepwell_shared.machine.history import Entry, no_answer
+from stepwell_shared.machine.history import Entry, marked, no_answer
 from stepwell_shared.machine.state import Call, Ending, Phase, Rules, Step, StepKind
 from stepwell_shared.machine.unfinished import left_by
 from stepwell_shared.records.messages import Message
@@ -56,7 +56,8 @@ def accept_input(draft: Draft, fact: f.InputAccepted) -> None:
     draft.set(has_input=True)
     if fact.rewritten:
         draft.do(e.Keep("input", "", fact.value))
-    _append(draft, fact.entry or Message("user", as_text(fact.value)))
+    message, spec = fact.entry or Message("user", as_text(fact.value)), draft.run.spec
+    _append(draft, marked(message, spec.session, spec.user_id))
 
 
 def drop_files(draft: Draft, fact: f.FilesRefused) -> None:

@@ -146,7 +146,7 @@ audit = Table(
 )
 _index(audit, "seq", "namespace seq")
 _index(audit, "time", "namespace at")
-for _label in ("action", "actor", "tenant", "user_id", "run_id"):
+for _label in ("action", "actor", "tenant", "user_id", "run_id", "root_id", "subject", "tool"):
     _index(audit, _label, f"namespace {_label} seq", audit.c[_label].is_not(None))
 
 # The words are split already, so the plainest tokenizer does.

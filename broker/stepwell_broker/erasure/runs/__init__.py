@@ -1,0 +1,1 @@
+"""Erasing trees of runs: ending them, learning what else is theirs, and deleting them."""

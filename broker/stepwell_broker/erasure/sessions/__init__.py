@@ -1,0 +1,1 @@
+"""Erasing sessions, and a person's turns in those that are shared."""
