@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 from contextlib import suppress
 
 import pytest
@@ -20,9 +21,18 @@ from tests.support.agents import call, plan
 from tests.support.fleet import Fleet
 from tests.support.forked_fleet import fork_workers
 from tests.support.history import at_point
-from tests.support.waiting import wait_for
+from tests.support.waiting import PATIENCE, wait_for
 
 SAID = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
+DYING = """
+import os, signal, sys
+from stepwell import Client
+from stepwell_broker import faults
+
+die = lambda: os.kill(os.getpid(), signal.SIGKILL)
+faults.observers.append(lambda at, _: at == "erasure noted" and die())
+Client().erase_user(sys.argv[1], actor="dpo")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +102,16 @@ def test_a_dispatcher_finishes_for_a_caller_who_left_and_the_doubt_is_not_lost(f
     assert client.erase_user(word, actor="dpo") == Erasure(runs=1, cancelled=1, in_doubt=(doubt,))
     wait_for(lambda: f"left call {started.id}" in fleet.logs, "a word in the log")
     assert client.erase_user(word, actor="dpo") == Erasure()
+
+
+def test_a_worker_finishes_an_erasure_whose_process_was_killed(fleet):
+    word = marker()
+    a_life(fleet, fleet.client, word, word)
+    fleet.write("dying.py", DYING)
+    dying = fleet.spawn("dying", word)
+    assert dying.process.wait(PATIENCE) == -signal.SIGKILL, dying.log
+    wait_for(lambda: not traces(fleet, word), "the erasure's end")
+    assert fleet.client.erase_user(word, actor="dpo") == Erasure(**A_LIFE)
 
 
 def test_turns_go_from_a_shared_session_when_their_runs_are_long_gone(fleet):
@@ -175,7 +195,9 @@ def test_a_frozen_worker_s_late_copy_to_dynamodb_is_taken_back(
             late.append(session, run.id)
     finally:
         fleet.workers[0].thaw()
-    assert (said_in(fleet, name), traces(fleet, word)) == (["one"] * has_earlier_turns, [])
+    assert said_in(fleet, name) == ["one"] * has_earlier_turns
+    # The real worker may have been frozen in a try of its own.
+    wait_for(lambda: not traces(fleet, word), "every late copy to be taken back")
 
 
 def test_it_needs_no_worker_and_refuses_an_empty_id(new_fleet):
