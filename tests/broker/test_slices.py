@@ -3,7 +3,7 @@
 import pytest
 
 from stepwell import StepwellError
-from stepwell_broker.leases.claims import claim_step
+from stepwell_broker.leases.claims import Claims
 from stepwell_broker.registry.counters import read_counters
 from stepwell_broker.runs import reports
 from stepwell_broker.runs.records import decode_message
@@ -41,7 +41,7 @@ def bounded(space, monkeypatch):
 @SHAPES
 def test_a_claim_gives_the_whole_of_a_long_transcript(bounded, count, size):
     messages = bulk.long_turn(bounded, 2 * count, size)
-    claim = claim_step(bounded.store, f"{RUN}:m1", "token", "stepwell", 1)
+    claim = Claims(bounded.store).claim(f"{RUN}:m1", "token", "stepwell", 1)
     assert list(map(decode_message, claim.transcript)) == messages
 
 

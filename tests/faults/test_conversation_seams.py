@@ -61,8 +61,13 @@ def served(fleet):
 def seams(redis_server, tmp_path_factory):
     folder, module = tmp_path_factory.mktemp("fleet"), "tests.faults.test_conversation_seams"
     with served(ForkedFleet(folder, redis_server, module)) as fleet:
-        play(fleet, ["count everywhere"], lambda: fleet.keep_up(1))
+        play(
+            fleet,
+            ["count everywhere", f"count everywhere{tripwires.QUEUED}"],
+            lambda: fleet.keep_up(1),
+        )
         found = {entry["seam"] for entry in fleet.ledger("tripped")}
+    found -= {seam + tripwires.QUEUED for seam in found}
     return sorted(
         seam for seam in found if re.search("/s1/|SummaryDue|BatchVetted|m2/commit", seam)
     )
@@ -70,7 +75,7 @@ def seams(redis_server, tmp_path_factory):
 
 def test_a_killed_worker_loses_no_message_and_repeats_none(new_fleet, seams):
     fleet = served(new_fleet())
-    assert "triage/s1/committed/Summarized" in seams
+    assert f"triage/s1/committed/Summarized{tripwires.QUEUED}" in seams
 
     play(fleet, [f"kill {seam}" for seam in seams], lambda: fleet.keep_up(4, concurrency=1))
 

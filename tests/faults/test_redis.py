@@ -9,6 +9,7 @@ import pytest
 from stepwell import Client, Context, StepwellError, define_tool
 from tests.faults.links import Link
 from tests.support.agents import agent, call, plan
+from tests.support.keyspace import Keyspace
 from tests.support.ledger import hold, record
 from tests.support.redis_server import RedisServer, free_port
 from tests.support.waiting import PATIENCE, wait_for
@@ -73,7 +74,8 @@ def test_a_worker_whose_connections_die_in_silence_makes_new_ones(new_fleet, red
 def test_steps_whose_messages_were_all_deleted_are_resent(new_fleet):
     fleet = new_fleet()
     runs = fleet.client.submit_many("clerk", ["go"] * 250)
-    assert fleet.redis.raw.delete(*fleet.redis.raw.keys(f"{fleet.store.keys.celery}*"))
+    space = Keyspace(fleet.store, fleet.redis.raw)
+    assert all(space.take() for _ in runs)
 
     fleet.start_worker()
 

@@ -1,11 +1,14 @@
 """One run with a write, an approval, a delegate, a budget and a session, harmed at every seam."""
 
+from collections import Counter
+
 import pytest
 
 from stepwell import Context, Hooks, Memory, define_tool
 from stepwell.testing import scripted_model
 from tests.faults import tripwires
 from tests.faults.links import LossyLink
+from tests.faults.tripwires import QUEUED
 from tests.support.agents import agent, call
 from tests.support.fleet import event_types
 from tests.support.forked_fleet import ForkedFleet
@@ -91,17 +94,17 @@ def check(fleet, harm, run, in_doubt=False):
 
 @pytest.fixture(scope="module")
 def seams(redis_server, tmp_path_factory):
-    """Every seam that an unharmed run goes through."""
+    """Every seam that an unharmed run goes through, with its steps kept or with them queued."""
     with ForkedFleet(
         tmp_path_factory.mktemp("fleet"), redis_server, "tests.faults.test_seams"
     ) as fleet:
         fleet.start_worker()
-        [(harm, run)] = play(fleet, ["count everywhere"]).items()
-        check(fleet, harm, run)
+        for harm, run in play(fleet, ["count everywhere", f"count everywhere{QUEUED}"]).items():
+            check(fleet, harm, run)
         found = {entry["seam"] for entry in fleet.ledger("tripped")}
     assert found >= IN_DOUBT
-    assert len(found) >= 48
-    return sorted(found)
+    assert sum(seam.endswith(QUEUED) for seam in found) >= 48
+    return sorted(found - {seam + QUEUED for seam in found})
 
 
 def tripped(fleet):
@@ -145,11 +148,12 @@ def test_a_worker_frozen_at_any_commit_cannot_write_over_its_successor(new_fleet
 def test_a_dropped_message_is_resent_and_a_repeated_one_does_nothing(new_fleet, seams):
     fleet = new_fleet()
     fleet.start_workers(2)
-    arrivals = [seam for seam in seams if seam.endswith("/received")]
+    arrivals = [seam for seam in seams if "/received" in seam]
+    repeats = ["repeat everywhere", f"repeat everywhere{QUEUED}"]
 
-    runs = play(fleet, ["repeat everywhere", *(f"drop {seam}" for seam in arrivals)])
+    runs = play(fleet, [*repeats, *(f"drop {seam}" for seam in arrivals)])
 
-    assert tripped(fleet) == sorted(seams + arrivals)
+    assert Counter(tripped(fleet)) >= Counter(seams + arrivals)
     for harm, run in runs.items():
         check(fleet, harm, run)
         assert run.result().cost_micros == 5 * COST
@@ -161,12 +165,12 @@ def test_a_script_whose_reply_is_lost_takes_effect_once(new_fleet, redis_server)
         fleet = new_fleet(redis=link, timing={"lease": 10, "resend_grace": 0.1})
         fleet.start_worker()
 
-        runs = play(fleet, ["first", "second", "third"])
+        runs = play(fleet, ["first", "second", f"third {QUEUED}", f"fourth {QUEUED}"])
 
         for harm, run in runs.items():
             check(fleet, harm, run)
             assert run.result().cost_micros == 5 * COST
-        assert len(list(fleet.client.runs.list())) == 6
+        assert len(list(fleet.client.runs.list())) == 8
     assert link.lost["submit"] >= 2
     assert link.lost["commit"] >= 30
     assert link.lost["claim"] >= 20

@@ -13,7 +13,7 @@ from stepwell_broker.admission.money.budgets import list_budgets, set_budget
 from stepwell_broker.commit.commits import commit, try_commit
 from stepwell_broker.dispatcher.loop import Dispatcher
 from stepwell_broker.history.wanted import WantedRuns
-from stepwell_broker.leases.claims import Renewal, claim_step, renew_leases
+from stepwell_broker.leases.claims import Claims, Renewal, renew_leases
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.counters import read_counters
 from stepwell_broker.runs import events, reports
@@ -109,7 +109,7 @@ def transcript(space, count, size):
     bulk.long_turn(space, count, size)
     yield
     store, sessions = space.store, RedisSessions(space.store)
-    claim_step(store, f"{RUN}:m1", "token", "stepwell", 1)
+    Claims(store).claim(f"{RUN}:m1", "token", "stepwell", 1)
     reports.inspect(store, RUN)
     sessions.append(bulk.SESSION, RUN)
     commit(store, RUN, CANCEL)

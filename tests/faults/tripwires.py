@@ -1,6 +1,8 @@
 """Runs in a worker, and does to it what a run's `user_id` says: "<fault> <seam>".
 
-A seam is a fault point within one step, such as "clerk/t1_1/committed/ToolStarted".
+A seam is a fault point within one step, such as "clerk/t1_1/committed/ToolStarted". So that a run's
+seams don't depend on the load, a worker keeps every step that it can, or none if the seam ends in
+QUEUED.
 """
 
 import os
@@ -16,13 +18,25 @@ from stepwell_broker.queue.celery_app import STEP_TASK, make_app
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import read_run
 from stepwell_shared.settings import DEFAULT_QUEUE, load_settings
+from stepwell_workers.steps.slots import Slot
 from stepwell_workers.telemetry.logs import current_step
 from tests.support import ledger
+
+QUEUED = "+queued"
+
+_offer = Slot.offer
 
 
 def install():
     if ledger.FOLDER in os.environ:
         faults.observers.append(_trip)
+        Slot.offer = _offer_whatever_the_load
+
+
+def _offer_whatever_the_load(slot, step_id, queue):
+    if (_spec(current_step.get().partition(":")[0]).user_id or "").endswith(QUEUED):
+        return None
+    return _offer(slot, step_id, queue)._replace(free_slots=10_000)
 
 
 def _trip(point, subject):
@@ -35,7 +49,9 @@ def _trip(point, subject):
     step = "approval" if step.startswith("apr_") else re.sub(r"^f\d+$", "flow", step)
     seam = "/".join([f"resumed-{spec.agent}" if spec.resumes else spec.agent, step, point, *facts])
     fault, _, wanted = (spec.user_id or "").partition(" ")
-    if wanted not in (seam, "everywhere") or not _is_first_time(spec.root_id, seam):
+    mode = QUEUED if wanted.endswith(QUEUED) else ""
+    seam += mode
+    if wanted not in (seam, f"everywhere{mode}") or not _is_first_time(spec.root_id, seam):
         return
     ledger.record("tripped", SimpleNamespace(run_id=spec.root_id), seam=seam, step_id=step_id)
     match fault:

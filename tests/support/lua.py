@@ -15,3 +15,9 @@ FILES = {
 SCRIPTS = {
     path: Script(path) for path, text in FILES.items() if re.search("(?m)^-- Returns ", text)
 }
+
+
+def after_including(path, lua):
+    """Return a script that includes a file, and goes on with `lua`."""
+    start, end, _ = Script(path).source.rpartition("end)())")
+    return f"{start}{lua}\n{end}"

@@ -56,7 +56,9 @@ local function join_line(owner, id, place, order)
   local priorities = below(tenants, place.tenant)
   local groups = below(priorities, place.priority)
   local group = goes_ahead(groups, place) and AHEAD or place.group
-  redis.call('ZADD', below(groups, group), order, id)
+  local is_in_its_round = was_just_added_to(below(groups, group))
+  write_score(below(groups, group), id, order)
+  if is_in_its_round then return end
   if enter_round(groups, group, 1) and redis.call('ZADD', priorities, 'NX', 0, place.priority) == 1 then
     enter_round(tenants, place.tenant, entry_of(place.tenant).weight)
   end
@@ -142,4 +144,12 @@ local last_arrival = clock[1] * 1000000 + clock[2]
 local function order_of(place, arrival)
   last_arrival = last_arrival + 1
   return whole((STAGES[place.stage] or 0) * STAGE_APART + (arrival or last_arrival))
+end
+
+-- Of the `waiting` steps in a line, return at most how many would go before one that joined it now.
+local function count_ahead(owner, place, waiting)
+  local tenants = keys.line(owner)
+  if goes_ahead(tenants, place) then return redis.call('ZCARD', below(tenants, AHEAD)) end
+  local group = below(below(below(tenants, place.tenant), place.priority), place.group)
+  return waiting - redis.call('ZCOUNT', group, order_of(place), '+inf')
 end

@@ -1,11 +1,13 @@
--- Write the new state of a run, or of a branch of it, with all of its effects, or nothing.
--- ARGV[2..] run id, the revision that was read, a field of the run and the value that it must
---           still have (a lease's token or a signal; or both empty), the new state,
---           JSON of the checks, JSON of the writes (both are lists of [name, argument...]),
---           the new revision, which no other commit has, and ':' and the branch's step, or ''
--- Returns   {'ok', now} | {'stale', now, rev, state} | {'gone'} | {'newer'}
---           | {'fenced'} | {'repeated'} | what a check refuses with: {'wait', waitlist}
---           | {'over budget', account, limit, spent} | {'too many descendants'} | {'overtaken'}
+-- Make commits, each by itself. One writes the new state of a run, or of a branch of it, with all
+-- of its effects, or nothing.
+-- ARGV[2..] for each: run id, the revision that was read, a field of the run and the value that it
+--           must still have (a lease's token or a signal; or both empty), the new state,
+--           JSON of the checks, the writes (both are lists of [name, argument...]) and the next
+--           claim, the new revision, which no other commit has, and ':' and the branch's step, or ''
+-- Returns   for each: {'ok' | 'repeated', now, what `claimed` gives} | {'stale', now, rev, state}
+--           | {'gone'} | {'newer'} | {'fenced'} | {'failed', error} | what a check refuses with:
+--           {'wait', waitlist} | {'over budget', account, limit, spent} | {'too many descendants'}
+--           | {'overtaken'}
 -- @include admission/money/accounts
 -- @include admission/providers/breakers
 -- @include admission/providers/rate_limits
@@ -16,23 +18,45 @@
 -- @include registry/counters
 -- @include runs/branches
 -- @include sessions/turns
-local run, fence, proof, branch = ARGV[2], ARGV[4], ARGV[5], ARGV[10]
-local key = keys.run(run)
-local format, rev, held, last = unpack(redis.call('HMGET', key, 'v', 'rev' .. branch, fence, 'last'))
-if not rev then return {'gone'} end
-if is_newer(format) then return {'newer'} end
--- It was sent twice.
-if rev == ARGV[9] then return {'ok', now} end
-if fence ~= '' and held ~= proof then return {last == proof and 'repeated' or 'fenced'} end
-if rev ~= ARGV[3] then
-  return {'stale', now, unpack(redis.call('HMGET', key, state_fields(key, branch)))}
+
+-- What most of a step's commits go on to read.
+local function fields_for(step)
+  return {'seq', 'batch', 'tenant', 'headers', 'ending', 'emitted', 'asleep', 'moves',
+    'step:' .. step, 'parked:' .. step, 'seat:' .. step, 'resent:' .. step}
 end
 
-for _, check in ipairs(cjson.decode(ARGV[7])) do
-  local refusal = checks[check[1]](run, unpack(check, 2))
-  if refusal then return refusal end
+local function commit(run, old_rev, fence, proof, state, batch, new_rev, branch)
+  local key, its_checks, its_writes = keys.run(run)
+  its_checks, its_writes, next_claim = unpack(cjson.decode(batch))
+  local step = string.match(fence, '^lease:(.*)')
+  local format, rev, held, last = read_fields(key, {'v', 'rev' .. branch, fence, 'last'},
+    step and function() return fields_for(step) end)
+  if not rev then return {'gone'} end
+  if is_newer(format) then return {'newer'} end
+  -- It was sent twice.
+  if rev == new_rev then return {'ok', now, claimed()} end
+  if fence ~= '' and held ~= proof then
+    local claim = claimed()
+    return (claim or last == proof) and {'repeated', now, claim} or {'fenced'}
+  end
+  if rev ~= old_rev then return {'stale', now, read_fields(key, {state_fields(key, branch)})} end
+
+  for _, check in ipairs(its_checks) do
+    local refusal = checks[check[1]](run, unpack(check, 2))
+    if refusal then return refusal end
+  end
+  write_field(key, 'v', whole(FORMAT))
+  write_field(key, 'state' .. branch, state)
+  write_field(key, 'rev' .. branch, new_rev)
+  for _, write in ipairs(its_writes) do writes[write[1]](run, unpack(write, 2)) end
+  free_vacated_seats()
+  return {'ok', now, claimed()}
 end
-redis.call('HSET', key, 'v', FORMAT, 'state' .. branch, ARGV[6], 'rev' .. branch, ARGV[9])
-for _, write in ipairs(cjson.decode(ARGV[8])) do writes[write[1]](run, unpack(write, 2)) end
-free_vacated_seats()
-return {'ok', now}
+
+local replies = {}
+for at = 2, #ARGV, 8 do
+  -- One that fails must not take the others' buffered writes with it.
+  local is_done, reply = pcall(commit, unpack(ARGV, at, at + 7))
+  replies[#replies + 1] = is_done and reply or {'failed', type(reply) == 'table' and reply.err or reply}
+end
+return replies

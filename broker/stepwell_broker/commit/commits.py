@@ -4,6 +4,7 @@ import os
 import random
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import msgspec
 
@@ -34,6 +35,7 @@ from stepwell_broker.runs.records import (
 from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine import transition
+from stepwell_shared.machine.effects import Effect
 from stepwell_shared.machine.facts import Fact, Signal
 from stepwell_shared.machine.state import Run
 
@@ -42,6 +44,15 @@ _decode_signal = msgspec.json.Decoder(Signal).decode
 # Users' code may seed the shared generator, and asking the system gives up the GIL.
 _revisions = random.Random()
 os.register_at_fork(after_in_child=_revisions.seed)
+
+
+class Planned(NamedTuple):
+    """A commit, what it comes of, and the signals to deliver once it is written."""
+
+    commit: Commit
+    facts: Sequence[Fact]
+    effects: Sequence[Effect]
+    signals: list[SignalId]
 
 
 def try_commit(
@@ -57,8 +68,8 @@ def try_commit(
 
     Signals that come of it are delivered, or added to `signals` for the caller to deliver.
     """
-    planned, sent_signals = _plan(store, snapshot, facts, fence, checks, writes)
-    result = write_run(store, planned)
+    commit, _, _, sent_signals = plan_commit(store, snapshot, facts, fence, checks, writes)
+    result = write_run(store, commit)
     if not isinstance(result, Written):
         return result
     fault_point("committed", facts)
@@ -66,17 +77,17 @@ def try_commit(
         deliver(store, sent_signals)
     else:
         signals += sent_signals
-    return Snapshot(planned.new_revision, planned.run)
+    return Snapshot(commit.new_revision, commit.run)
 
 
-def _plan(
+def plan_commit(
     store: Store,
     snapshot: Snapshot,
     facts: Sequence[Fact],
     fence: Fence,
     checks: Sequence[Check],
     writes: Sequence[Write],
-) -> tuple[Commit, list[SignalId]]:
+) -> Planned:
     # The clock is an estimate that can slip back, and no step may end before it began.
     now = max([store.now(), *(step.began for step in snapshot.run.steps.values())])
     run, effects = transition(snapshot.run, facts, now)
@@ -84,7 +95,8 @@ def _plan(
     batch.add(effects)
     checks, writes = [*checks, *batch.checks], [*writes, *batch.writes]
     revision = _revisions.getrandbits(62)
-    return Commit(run, snapshot.revision, revision, fence, checks, writes), batch.signals
+    commit = Commit(run, snapshot.revision, revision, fence, checks, writes)
+    return Planned(commit, facts, effects, batch.signals)
 
 
 def commit(store: Store, run_id: str, fact: Fact) -> Run:
@@ -112,13 +124,13 @@ def commit_together(
             left.append(run_id)
         elif state and needs_it(run := decode_run(state)):
             snapshot = Snapshot(int(revision), run)
-            planned.append(_plan(store, snapshot, [fact], NO_FENCE, (), writes_for(run)))
-    results = write_runs(store, [one for one, _ in planned])
-    for (one, signals), written in zip(planned, results, strict=True):
+            planned.append(plan_commit(store, snapshot, [fact], NO_FENCE, (), writes_for(run)))
+    results = write_runs(store, [one.commit for one in planned])
+    for one, written in zip(planned, results, strict=True):
         if written:
-            deliver(store, signals)
+            deliver(store, one.signals)
         else:
-            left.append(one.run.spec.id)
+            left.append(one.commit.run.spec.id)
     return sum(results), left
 
 
@@ -174,8 +186,8 @@ def deliver_together(store: Store, signals: Sequence[SignalId]) -> list[SignalId
             Fence(f"signal:{signal.name}", stored),
         )
         facts, consume = [_decode_signal(stored)], [CancelSignal(signal.name)]
-        planned.append((signal, *_plan(store, snapshot, facts, fence, (), consume)))
-    results = write_runs(store, [commit for _, commit, _ in planned])
-    for (signal, _, following), written in zip(planned, results, strict=True):
-        left += following if written else [signal]
+        planned.append((signal, plan_commit(store, snapshot, facts, fence, (), consume)))
+    results = write_runs(store, [one.commit for _, one in planned])
+    for (signal, one), written in zip(planned, results, strict=True):
+        left += one.signals if written else [signal]
     return left

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from stepwell_broker.admission.money.accounts import over_budget
@@ -14,9 +15,10 @@ from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import Snapshot, decode_run
 from stepwell_shared.machine.state import Run
-from stepwell_shared.values import to_json
 
 COMMIT = Script("commit/commit")
+
+_encode = msgspec.json.Encoder().encode
 
 
 class Fence(NamedTuple):
@@ -29,8 +31,26 @@ class Fence(NamedTuple):
 NO_FENCE = Fence()
 
 
+class NextClaim(Struct, frozen=True):
+    """Have a commit that makes this step ready take its lease too, if it is the step's turn.
+
+    `queues` and `free_slots` are the worker's. With `reads`, the reply has what a claim's has, less
+    the transcript of revision `known`.
+    """
+
+    step_id: str
+    token: str
+    lease: int
+    queues: Sequence[str]
+    free_slots: int
+    reads: bool = True
+    known: str = ""
+
+
 class Written(Struct, frozen=True):
-    """The commit is in Redis, with all its effects."""
+    """The commit is in Redis, with all its effects. `claimed` is Lua's reply to a `NextClaim`."""
+
+    claimed: Any = None
 
 
 class Stale(Struct, frozen=True):
@@ -45,6 +65,8 @@ class Fenced(Struct, frozen=True):
 
 class Repeated(Struct, frozen=True):
     """This lease has made its last commit already, so the reply to that must have been lost."""
+
+    claimed: Any = None
 
 
 class TooManyDescendants(Struct, frozen=True):
@@ -68,36 +90,41 @@ class Commit(NamedTuple):
     fence: Fence
     checks: Sequence[Check]
     writes: Sequence[Write]
+    next_claim: NextClaim | None = None
 
 
 def write_run(store: Store, commit: Commit) -> Written | NotWritten:
-    return _result(store, commit.run, store.run(COMMIT, *_arguments(commit)))
+    return result_of(store, commit, store.run(COMMIT, *arguments_of(commit))[0])
 
 
 def write_runs(store: Store, commits: Sequence[Commit]) -> list[bool]:
     """Make each commit by itself, in one round trip and one sync, and say which were made."""
-    replies = store.run_each(COMMIT, [_arguments(commit) for commit in commits])
-    return [reply[0] == b"ok" for reply in replies]
+    replies = store.run_each(COMMIT, [arguments_of(commit) for commit in commits])
+    return [
+        reply[0] != b"newer" and isinstance(result_of(store, commit, reply), Written)
+        for commit, [reply] in zip(commits, replies, strict=True)
+    ]
 
 
-def _arguments(commit: Commit) -> Command:
-    run, revision, new_revision, fence, checks, writes = commit
-    batch = (to_json(run), to_json(checks), to_json(writes), new_revision)
-    return run.spec.id, revision, *fence, *batch, run.branch and f":{run.branch}"
+def arguments_of(commit: Commit) -> Command:
+    run, revision, new_revision, fence, checks, writes, next_claim = commit
+    state, batch = _encode(run), _encode((checks, writes, next_claim or False))
+    branch = run.branch and f":{run.branch}"
+    return run.spec.id, revision, *fence, state, batch, new_revision, branch
 
 
-def _result(store: Store, run: Run, reply: Any) -> Written | NotWritten:
+def result_of(store: Store, commit: Commit, reply: Any) -> Written | NotWritten:
     match reply:
-        case [b"ok", now]:
+        case [b"ok", now, claimed]:
             store.set_clock(now)
-            return Written()
+            return Written(claimed)
         case [b"stale", now, fresh_revision, state]:
             store.set_clock(now)
             return Stale(Snapshot(int(fresh_revision), decode_run(state)))
         case [b"gone" | b"fenced"]:
             return Fenced()
-        case [b"repeated"]:
-            return Repeated()
+        case [b"repeated", _, claimed]:
+            return Repeated(claimed)
         case [b"wait", key]:
             return MustWait(store.keys.waitlist_at(key.decode()))
         case [b"over budget", key, limit, spent]:
@@ -107,6 +134,8 @@ def _result(store: Store, run: Run, reply: Any) -> Written | NotWritten:
         case [b"overtaken"]:
             return Overtaken()
         case [b"newer"]:
-            raise newer_format(f"run {run.spec.id}, or a budget of it,")
+            raise newer_format(f"run {commit.run.spec.id}, or a budget of it,")
+        case [b"failed", words]:
+            raise store.connections.failure_in_a_script(words.decode(errors="replace"))
         case _:
             raise AssertionError(reply)

@@ -1,29 +1,30 @@
 -- What a commit checks and writes for a workflow. workflows.py explains each.
--- @include queue/steps
+-- @include commit/next_claim
 local BUSY, PARKED = 0, 2
 
 function writes.wake_flow(run)
   local key = keys.run(run)
-  redis.call('HINCRBY', key, 'moves', 1)
-  local step = redis.call('HGET', key, 'asleep')
-  if step then
-    redis.call('HDEL', key, 'asleep')
-    enqueue_stored(run .. ':' .. step)
-  end
+  local moves, step = read_fields(key, {'moves', 'asleep'})
+  write_field(key, 'moves', whole((moves or 0) + 1))
+  if not step then return end
+  write_field(key, 'asleep', false)
+  local record = record_of(run .. ':' .. step)
+  if record then enqueue_or_claim(run .. ':' .. step, record) end
 end
 
 function writes.sleep_step(run, step, record, moves)
   local key = keys.run(run)
-  if (tonumber(redis.call('HGET', key, 'moves')) or 0) == moves then
-    redis.call('HSET', key, 'step:' .. step, record, 'asleep', step)
+  write_field(key, 'step:' .. step, record)
+  if (tonumber((read_fields(key, {'moves'}))) or 0) == moves then
+    write_field(key, 'asleep', step)
   else
-    redis.call('HSET', key, 'step:' .. step, record)
     enqueue(run .. ':' .. step, record)
   end
 end
 
 function writes.open_branch(run, step, state, activity)
-  redis.call('HSET', keys.run(run), 'state:' .. step, state, 'rev:' .. step, 0)
+  write_field(keys.run(run), 'state:' .. step, state)
+  write_field(keys.run(run), 'rev:' .. step, '0')
   if activity ~= '' then redis.call('ZADD', keys.branches(run), activity, step) end
 end
 
@@ -48,7 +49,7 @@ end
 
 function checks.lacks_field(_, runs, field)
   for _, run in ipairs(runs) do
-    if redis.call('HEXISTS', keys.run(run), field) == 1 then return {'overtaken'} end
+    if read_fields(keys.run(run), {field}) then return {'overtaken'} end
   end
 end
 

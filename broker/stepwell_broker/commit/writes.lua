@@ -1,6 +1,7 @@
 -- What a commit can write to a run itself. writes.py explains each, and gives its arguments.
 -- @include admission/waitlists
 -- @include batches/totals
+-- @include commit/next_claim
 -- @include files/owners
 -- @include history/owed
 -- @include runs/following/notify
@@ -8,9 +9,11 @@
 -- @include runs/signals
 -- @include tenants/totals
 
-function writes.set_field(run, field, value) redis.call('HSET', keys.run(run), field, value) end
+function writes.set_field(run, field, value) write_field(keys.run(run), field, value) end
 
-function writes.delete_fields(run, fields) redis.call('HDEL', keys.run(run), unpack(fields)) end
+function writes.delete_fields(run, fields)
+  for _, field in ipairs(fields) do write_field(keys.run(run), field, false) end
+end
 
 function writes.drop_files(run, ids)
   for _, id in ipairs(ids) do disown_file(run, id) end
@@ -28,10 +31,10 @@ function writes.append_message(run, message) redis.call('RPUSH', keys.transcript
 function writes.append_entry(_, to, id, field, entry) append_entry(to, id, field, entry) end
 
 function writes.set_status(run, agent, old, new)
-  local seq, batch, tenant = unpack(redis.call('HMGET', keys.run(run), 'seq', 'batch', 'tenant'))
+  local seq, batch, tenant = read_fields(keys.run(run), {'seq', 'batch', 'tenant'})
   unindex_run(run, agent, old)
   index_run(run, agent, new, seq)
-  redis.call('HSET', keys.run(run), 'status', new)
+  write_field(keys.run(run), 'status', new)
   if batch then
     add_to_batch(batch, old, -1)
     add_to_batch(batch, new, 1)
@@ -48,37 +51,37 @@ function writes.add_labels(_, to, indexes) label_run(to, indexes) end
 
 function writes.enqueue_step(run, step, record, delay, waitlist, need)
   local id, key = run .. ':' .. step, keys.run(run)
-  redis.call('HSET', key, 'step:' .. step, record)
+  write_field(key, 'step:' .. step, record)
   if waitlist ~= '' then
-    redis.call('HSET', key, 'parked:' .. step, waitlist)
+    write_field(key, 'parked:' .. step, waitlist)
     join_waitlist(waitlist, id, need)
   elseif delay > 0 then
     redis.call('ZADD', keys.delayed, now + delay, id)
   else
-    enqueue(id, record)
+    enqueue_or_claim(id, record)
   end
 end
 
 function writes.drop_step(run, step)
   local id, key = run .. ':' .. step, keys.run(run)
   local fields = {'step:' .. step, 'lease:' .. step, 'parked:' .. step, 'seat:' .. step, 'resent:' .. step}
-  local record, token, waitlist, seat = unpack(redis.call('HMGET', key, unpack(fields)))
+  local record, token, waitlist, seat = read_fields(key, fields)
   if token then
-    redis.call('ZREM', keys.leases, id)
+    write_score(keys.leases, id, false)
   elseif record then
     dequeue(id, record)
     redis.call('ZREM', keys.delayed, id)
   end
   if waitlist then leave_waitlist(waitlist, id) end
   if seat then let_go_of_seat(run, place_of(record).tenant) end
-  redis.call('HDEL', key, unpack(fields))
+  writes.delete_fields(run, fields)
 end
 
 function writes.send_signal(_, to, name, signal, due) send_signal(to, name, signal, due) end
 
 function writes.cancel_signal(run, name)
-  redis.call('HDEL', keys.run(run), 'signal:' .. name)
-  redis.call('ZREM', keys.timers, run .. ':' .. name)
+  write_field(keys.run(run), 'signal:' .. name, false)
+  write_score(keys.timers, run .. ':' .. name, false)
 end
 
 function writes.add_pending(run, id, indexes, place)
@@ -105,11 +108,11 @@ function writes.create_child(run, child, root, agent, state, input, record, caps
   create_run(child, agent, state, input, record, headers)
   if tenant then join_tenant(child, tenant) end
   redis.call('RPUSH', keys.tree(root), child)
-  enqueue(child .. ':' .. FIRST_STEP, record)
+  enqueue_or_claim(child .. ':' .. FIRST_STEP, record)
 end
 
 function writes.retain_until(run, due)
-  redis.call('ZADD', keys.retained, due, run)
+  write_score(keys.retained, run, due)
   if keeps_history() then owe_copy(run) end
 end
 

@@ -1,30 +1,31 @@
--- Take the lease of a step, and read what doing it needs. Safe to repeat with the same token.
--- ARGV[2..] step id, token, lease in ms, and the lane and time with which its message was sent
--- Returns   {now, rev, state, headers, input, result, the transcript's first slice, 1 if it has more}
---           | 'newer' | nil for a duplicate
+-- Take the leases of steps, and read what doing each needs. Safe to repeat with the same tokens.
+-- ARGV[2..] for each: step id, token, lease in ms, the lane and time with which its message was
+--           sent, and the revision of which the worker has the transcript, or ''
+-- Returns   for each: {now, what `read_claim` gives} | 'newer' | 'later' | nil for a duplicate
+-- @include leases/holding
 -- @include queue/steps
--- @include runs/branches
--- @include runs/slices
-local id, token = ARGV[2], ARGV[3]
-local run, step = split(id)
-local key = keys.run(run)
 
--- How far the lane has been served, which is how the dispatcher tells lost steps from a backlog.
-redis.call('ZADD', keys.lanes, 'GT', ARGV[6], ARGV[5])
-
-local is_model = string.find(step, '^[ms]%d') ~= nil
-local owner = (is_model or step == FINISH_STEP) and '' or step
-local rev_field, state_field = state_fields(key, step)
-local format, record, holder, rev, state, headers, input, result = unpack(redis.call('HMGET', key,
-  'v', 'step:' .. step, 'lease:' .. step, rev_field, state_field, 'headers',
-  'input:' .. ((is_model and step ~= FIRST_STEP) and '-' or owner), 'result:' .. step))
-if not record then return nil end
-if is_newer(format) then return 'newer' end
-if holder ~= token then
-  if redis.call('ZREM', keys.lane(lane_of(record)), id) == 0 then return nil end
-  redis.call('HSET', key, 'lease:' .. step, token)
-  redis.call('ZADD', keys.leases, now + ARGV[4], id)
+local function claim(id, token, lease, known)
+  if has_read_enough() then return 'later' end
+  local run, step = split(id)
+  local key = keys.run(run)
+  local format, record, holder = read_fields(key, {'v', 'step:' .. step, 'lease:' .. step},
+    function() return claim_fields(key, step) end)
+  if not record then return false end
+  if is_newer(format) then return 'newer' end
+  if holder ~= token then
+    if redis.call('ZREM', keys.lane(lane_of(record)), id) == 0 then return false end
+    take_lease(id, token, lease)
+  end
+  return {now, read_claim(id, known)}
 end
-local transcript, more = {}, false
-if is_model then transcript, more = read_slice(keys.transcript(run), 0) end
-return {now, rev, state, headers, input, result, transcript, more and 1 or 0}
+
+local replies, served = {}, {}
+for at = 2, #ARGV, 6 do
+  local id, token, lease, lane, sent_at, known = unpack(ARGV, at, at + 5)
+  replies[#replies + 1] = claim(id, token, lease, known)
+  if replies[#replies] ~= 'later' then served[lane] = math.max(served[lane] or 0, sent_at) end
+end
+-- How far each lane has been served, which is how the dispatcher tells lost steps from a backlog.
+for lane, sent_at in pairs(served) do redis.call('ZADD', keys.lanes, 'GT', whole(sent_at), lane) end
+return replies

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
+from stepwell_broker.leases.grouping import GroupedScript
 from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
@@ -20,13 +21,17 @@ _RENEW = Script("leases/renew")
 
 
 class Claim(Struct, frozen=True):
-    """What doing a step needs. The bytes are JSON, as it was stored."""
+    """What doing a step needs. The bytes are JSON, as it was stored.
+
+    `sleeping` is the workflow's own step, if that waits. `transcript` is None unless it was read.
+    """
 
     snapshot: Snapshot
     headers: dict[str, str]
-    input: bytes | None
-    result: bytes | None
-    transcript: Sequence[bytes]
+    input: bytes | None = None
+    result: bytes | None = None
+    sleeping: str = ""
+    transcript: Sequence[bytes] | None = None
 
 
 class Renewal(NamedTuple):
@@ -43,19 +48,39 @@ class LeaseStatus(IntEnum):
     RUN_IS_ENDING = 2
 
 
-def claim_step(store: Store, step_id: str, token: str, lane: str, sent_at: int) -> Claim | None:
-    """Take a step's lease under `token`. Return None if its message is a duplicate."""
-    reply = store.run(_CLAIM, step_id, token, store.lease_ms, lane, sent_at)
-    if reply is None:
-        return None
-    if reply == b"newer":
-        raise newer_format(f"step {step_id}")
-    now, revision, state, headers, input, result, transcript, has_more = reply
-    store.set_clock(now)
+class Claims:
+    """Claims that come together share a round trip."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._script = store, GroupedScript(store, _CLAIM)
+
+    def claim(
+        self, step_id: str, token: str, lane: str, sent_at: int, known: int | None = None
+    ) -> Claim | None:
+        """Take a step's lease under `token`. Return None if its message is a duplicate.
+
+        `known` is the revision of which the caller has the transcript.
+        """
+        call = (step_id, token, self._store.lease_ms, lane, sent_at, "" if known is None else known)
+        while (reply := self._script.run(call)[0]) == b"later":
+            pass
+        if reply is None:
+            return None
+        if reply == b"newer":
+            raise newer_format(f"step {step_id}")
+        self._store.set_clock(reply[0])
+        return claim_from(self._store, step_id, reply[1])
+
+
+def claim_from(store: Store, step_id: str, reply: Any) -> Claim:
+    revision, state, headers, input, result, sleeping, transcript, has_more = reply
     if has_more:
         transcript += stored_transcript(store, step_id.partition(":")[0], len(transcript))
-    snapshot = Snapshot(int(revision), decode_run(state))
-    return Claim(snapshot, msgspec.json.decode(headers or "{}"), input, result, transcript)
+    snapshot, headers = (
+        Snapshot(int(revision), decode_run(state)),
+        msgspec.json.decode(headers or "{}"),
+    )
+    return Claim(snapshot, headers, input, result, (sleeping or b"").decode(), transcript)
 
 
 def renew_leases(store: Store, renewals: Iterable[Renewal]) -> list[LeaseStatus]:

@@ -6,8 +6,11 @@ import secrets
 import threading
 import time
 
-from stepwell_broker.leases.claims import LeaseStatus, Renewal, claim_step, renew_leases
-from stepwell_broker.leases.lease import Lease
+from stepwell_broker.commit.script import COMMIT
+from stepwell_broker.leases.claims import Claims, LeaseStatus, Renewal, renew_leases
+from stepwell_broker.leases.grouping import GroupedScript
+from stepwell_broker.leases.lease import Lease, Slot, Worker
+from stepwell_broker.leases.transcripts import TranscriptCache
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError
 
@@ -18,26 +21,35 @@ class Leases:
     """Claims steps and renews them. It has its own thread: Celery's timer stops on shutdown."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._claims = store, Claims(store)
+        self._worker = Worker(store, GroupedScript(store, COMMIT), TranscriptCache())
         # Far more often than renewing needs, because it is also how a cancel is noticed.
         self._interval = min(store.settings.timing.lease / 5, 0.5)
         # A token is the two together. Asking for random bytes at each claim gives up the GIL.
-        self._mark, self._claims = secrets.token_hex(8), itertools.count()
+        self._mark, self._tokens = secrets.token_hex(8), itertools.count()
         self._held: set[Lease] = set()
         # Those that are over, but whose tool has timed out and runs on with its permit.
         self._outlasted: set[Lease] = set()
         self._stopped = threading.Event()
 
     def new_token(self) -> str:
-        return f"{self._mark}{next(self._claims):x}"
+        return f"{self._mark}{next(self._tokens):x}"
 
-    def claim(self, step_id: str, token: str, lane: str, sent_at: int) -> Lease | None:
+    def claim(
+        self, step_id: str, token: str, lane: str, sent_at: int, slot: Slot | None = None
+    ) -> Lease | None:
         """Return the step's lease, or None if this message is a duplicate."""
-        if (claim := claim_step(self._store, step_id, token, lane, sent_at)) is None:
+        known = self._worker.transcripts.get(step_id.partition(":")[0])
+        claim = self._claims.claim(step_id, token, lane, sent_at, known and known.revision)
+        if claim is None:
             return None
-        lease = Lease(self._store, step_id, token, claim)
-        self._held.add(lease)
+        lease = Lease(self._worker, step_id, token, claim, known, slot)
+        (slot or self).hold(lease)
         return lease
+
+    def hold(self, lease: Lease) -> None:
+        lease.claimed_at = time.monotonic()
+        self._held.add(lease)
 
     def release(self, lease: Lease) -> None:
         if lease.permit_held_under:

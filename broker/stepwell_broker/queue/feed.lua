@@ -9,7 +9,7 @@ local function feed(queue, wanted)
   for _ = 1, MOST_LOOKED_AT do
     local id = published < wanted and next_in_line(backlog)
     if not id then break end
-    redis.call('ZREM', backlog, id)
+    write_score(backlog, id, false)
     local record = record_of(id)
     -- Its tenant may have been given a `max_running` while it waited.
     if record and take_seat(id, place_of(record)) then

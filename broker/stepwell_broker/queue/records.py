@@ -16,6 +16,12 @@ def step_record(run: Run, name: str, step: Step) -> str:
 
     The parent, root and label are for Flower. What is at its default is left out.
     """
+    parent, root, label = flower_names(run, step)
+    return f"{step.queue}{_stage(run, step)} {parent} {root} {label}{_place(run)}"
+
+
+def flower_names(run: Run, step: Step) -> tuple[str, str, str]:
+    """Return the ids of a task's parent, if any, and of its root, and the name that it shows."""
     spec = run.spec
     if run.workflow or run.branch:
         parent = ids.step_id(spec.id, ids.FIRST_STEP)
@@ -26,8 +32,7 @@ def step_record(run: Run, name: str, step: Step) -> str:
     label = f"{run.current_agent}:{step.kind}"
     if step.subject and step.kind not in (StepKind.MODEL, StepKind.SUMMARY):
         label += f":{step.subject}"
-    root = ids.step_id(spec.root_id, ids.FIRST_STEP)
-    return f"{step.queue}{_stage(run, step)} {parent} {root} {label}{_place(run)}"
+    return parent, ids.step_id(spec.root_id, ids.FIRST_STEP), label
 
 
 def _stage(run: Run, step: Step) -> str:

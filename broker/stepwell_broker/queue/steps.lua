@@ -16,13 +16,13 @@ local function lane_of(record) return string.match(record, '^[^%s:]+') end
 
 local function record_of(id)
   local run, step = split(id)
-  return redis.call('HGET', keys.run(run), 'step:' .. step)
+  return (read_fields(keys.run(run), {'step:' .. step}))
 end
 
 local function publish(id, record)
   local queue, parent, root, label = string.match(record, '^([^%s:]+)%S* (%S*) (%S+) ([^\t]*)')
   parent = parent == '' and 'null' or '"' .. parent .. '"'
-  redis.call('ZADD', keys.lane(queue), now, id)
+  write_score(keys.lane(queue), id, now)
   redis.call('LPUSH', keys.celery_list(queue), string.format(
     MESSAGE, id, queue, now, id, cjson.encode(label), root, parent, id, queue, id, now))
 end
@@ -33,7 +33,7 @@ local function ring(queue)
 end
 
 local function join_backlog(id, place, since)
-  redis.call('ZADD', keys.backlog(place.queue), since or now, id)
+  write_score(keys.backlog(place.queue), id, since or now)
   join_line(keys.backlog(place.queue), id, place, order_of(place, since and since * 1000))
 end
 
@@ -51,7 +51,7 @@ end
 
 local function offer(id, record, place)
   local queue = place.queue
-  if redis.call('EXISTS', keys.backlog(queue)) == 0 then
+  if not was_just_added_to(keys.backlog(queue)) and redis.call('EXISTS', keys.backlog(queue)) == 0 then
     redis.call('ZADD', keys.lanes, 'NX', 0, queue)
     if redis.call('EXISTS', keys.celery_list(queue)) == 0 then return publish(id, record) end
     take_back(queue)
@@ -99,5 +99,6 @@ local function free_vacated_seats()
       redis.call('HDEL', seats_of(tenant), run)
       fill_seats(tenant)
     end
+    vacated[run] = nil
   end
 end

@@ -196,6 +196,11 @@ class Connections:
             "Run `stepwell doctor`.",
         )
 
+    def failure_in_a_script(self, words: str) -> StepwellError:
+        """Return the error for one that a script has caught, and replied with."""
+        error = self.refusal(ResponseError(f"{words} (user_script: caught)"))
+        return error if isinstance(error, StepwellError) else self.explain(error)
+
     def is_passing(self, error: BaseException) -> bool:
         """A server that has never answered is taken to be misconfigured, not restarting."""
         if is_denial(error):

@@ -16,8 +16,7 @@ _INCLUDE = re.compile(r"^-- @include (\S+)$", re.MULTILINE)
 # Out of memory, Redis would otherwise refuse the very commits that let runs end.
 # Only submit turns work away, and it does so well before that.
 _HEAD = f"""#!lua flags=allow-oom
-local FORMAT, FIRST_STEP, FINISH_STEP = {FORMAT}, '{FIRST_STEP}', '{FINISH_STEP}'
-"""
+local FORMAT, FIRST_STEP, FINISH_STEP = {FORMAT}, '{FIRST_STEP}', '{FINISH_STEP}'"""
 
 
 class Script:
@@ -26,9 +25,13 @@ class Script:
     def __init__(self, path: str) -> None:
         self.name = path.rpartition("/")[2]
         parts: dict[str, str] = {}
-        for part in ("redis/keys", "redis/prelude", path):
+        for part in ("redis/keys", "redis/prelude"):
             _gather(part, parts)
-        self.source = _HEAD + "\n".join(parts.values())
+        prelude = [*parts.values()]
+        _gather(path, parts)
+        body = [*parts.values()][len(prelude) :]
+        wrapped = ["return end_script((function()", *body, "end)())"]
+        self.source = "\n".join([_HEAD, *prelude, *wrapped])
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
 

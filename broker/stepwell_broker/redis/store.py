@@ -14,6 +14,7 @@ from stepwell_broker.redis.failover.rules import Counted, Promotable
 from stepwell_broker.redis.keys import Keys
 from stepwell_broker.redis.private.server import PrivateRedis
 from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.unsent import send_unsent_commit
 from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.redis_urls import check_redis_url
 from stepwell_shared.settings import Settings
@@ -120,6 +121,7 @@ class Store:
             rule.note_shortfall(lambda commands: self._send(commands, retry_for=0), report)
 
     def _send(self, commands: Sequence[Command], retry_for: float | None = None) -> list[Any]:
+        send_unsent_commit()
         retry_for = self._retry_for if retry_for is None else retry_for
         return self.connections.send(commands, retry_for, self._awaited)
 

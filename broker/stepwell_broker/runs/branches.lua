@@ -4,7 +4,7 @@
 -- revision, so what still comes for it goes to the run. `ids.branch_of` does the same.
 local function state_fields(key, name)
   local number = string.match(name, '[t_]0_(%d+)')
-  if number and redis.call('HEXISTS', key, 'state:t0_' .. number) == 1 then
+  if number and read_fields(key, {'state:t0_' .. number}) then
     return 'rev:t0_' .. number, 'state:t0_' .. number
   end
   return 'rev', 'state'

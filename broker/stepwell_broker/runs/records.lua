@@ -1,21 +1,21 @@
 -- Creating a run, and keeping its place in the lists.
 
 local function index_run(run, agent, status, seq)
-  redis.call('ZADD', keys.runs(status), seq, run)
-  redis.call('ZADD', keys.runs(status, agent), seq, run)
+  write_score(keys.runs(status), run, seq)
+  write_score(keys.runs(status, agent), run, seq)
 end
 
 local function unindex_run(run, agent, status)
-  redis.call('ZREM', keys.runs(status), run)
-  redis.call('ZREM', keys.runs(status, agent), run)
+  write_score(keys.runs(status), run, false)
+  write_score(keys.runs(status, agent), run, false)
 end
 
 -- The run keeps the keys of its labels' indexes, which hold no space, for when it is deleted.
 local function label_run(run, indexes)
-  local seq, labels = unpack(redis.call('HMGET', keys.run(run), 'seq', 'labels'))
+  local seq, labels = read_fields(keys.run(run), {'seq', 'labels'})
   if not seq or labels then return end
-  redis.call('HSET', keys.run(run), 'labels', table.concat(indexes, ' '))
-  for _, index in ipairs(indexes) do redis.call('ZADD', index, seq, run) end
+  write_field(keys.run(run), 'labels', table.concat(indexes, ' '))
+  for _, index in ipairs(indexes) do write_score(index, run, seq) end
 end
 
 local function unlabel_run(run, labels)

@@ -2,8 +2,8 @@
 
 local function send_signal(run, name, signal, due)
   local key = keys.run(run)
-  if redis.call('EXISTS', key) == 0 then return end
+  if not read_fields(key, {'v'}) then return end
   raise_format(key)
-  redis.call('HSET', key, 'signal:' .. name, signal)
-  redis.call('ZADD', keys.timers, due, run .. ':' .. name)
+  write_field(key, 'signal:' .. name, signal)
+  write_score(keys.timers, run .. ':' .. name, due)
 end

@@ -2,13 +2,13 @@
 -- its field `tenant`, and what its own calls have cost in `tenant_cost`.
 
 local function index_for_tenant(run, tenant, status, seq)
-  redis.call('ZADD', keys.tenant_runs(tenant, status), seq, run)
-  if status == 'queued' then redis.call('ZADD', keys.tenant_queued_since(tenant), now, run) end
+  write_score(keys.tenant_runs(tenant, status), run, seq)
+  if status == 'queued' then write_score(keys.tenant_queued_since(tenant), run, now) end
 end
 
 local function unindex_for_tenant(run, tenant, status)
-  redis.call('ZREM', keys.tenant_runs(tenant, status), run)
-  if status == 'queued' then redis.call('ZREM', keys.tenant_queued_since(tenant), run) end
+  write_score(keys.tenant_runs(tenant, status), run, false)
+  if status == 'queued' then write_score(keys.tenant_queued_since(tenant), run, false) end
 end
 
 -- A child needs no `name`, since its root has joined.

@@ -7,10 +7,10 @@ import pytest
 
 from stepwell import Delegate, Limits, ModelError, StepwellError, usd
 from stepwell.testing import scripted_model
-from stepwell_broker.redis.scripts import Script
 from tests.support import ledger
 from tests.support.agents import agent, call, obey, plan
 from tests.support.fleet import event_types, results_in
+from tests.support.lua import after_including
 from tests.support.spending import balance, new_budget
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -274,7 +274,7 @@ def test_months_turn_with_the_calendar_through_leap_years_and_centuries(redis_se
     first = (days[0] - date(1970, 1, 1)).days
     ask = "local months = {} for day = ARGV[2], ARGV[3] do "
     ask += "months[#months + 1] = month_of(day) end return months"
-    source = f"{Script('admission/money/accounts').source}\n{ask}"
+    source = after_including("admission/money/accounts", ask)
     months = redis_server.raw.eval(source, 0, "calendar:", first, first + len(days) - 1)
     assert months == [day.year * 12 + day.month - 1 for day in days]
 

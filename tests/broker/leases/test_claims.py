@@ -3,7 +3,7 @@
 import pytest
 
 from stepwell import StepwellError
-from stepwell_broker.leases.claims import LeaseStatus, Renewal, claim_step, renew_leases
+from stepwell_broker.leases.claims import Claims, LeaseStatus, Renewal, renew_leases
 from stepwell_broker.leases.holder import Leases
 from stepwell_broker.redis.formats import FORMAT
 from tests.support.keyspace import GONE, LEASE, OTHER, RUN, THIRD, Now, Scores, record, state
@@ -35,24 +35,24 @@ def test_a_claim_moves_the_step_from_its_lane_to_a_lease_and_reads_what_it_needs
             f"run:{RUN}": {"lease:m1": "token"},
         }
     ):
-        claim = claim_step(queued.store, STEP, "token", "stepwell", 800)
+        claim = Claims(queued.store).claim(STEP, "token", "stepwell", 800)
     assert (claim.snapshot.revision, claim.snapshot.run.spec.id) == (4, RUN)
     assert (claim.headers, claim.input, claim.result) == ({"tenant": "acme"}, b'"hello"', None)
     assert claim.transcript == [HELLO.encode()]
 
 
 def test_a_claim_can_be_repeated_under_its_own_token_and_no_other(queued):
-    first = claim_step(queued.store, STEP, "token", "stepwell", 700)
+    first = Claims(queued.store).claim(STEP, "token", "stepwell", 700)
     with queued.changing():
-        assert claim_step(queued.store, STEP, "token", "stepwell", 700) == first
-        assert claim_step(queued.store, STEP, "other", "stepwell", 700) is None
-        assert claim_step(queued.store, f"{RUN}:m2", "other", "stepwell", 700) is None
+        assert Claims(queued.store).claim(STEP, "token", "stepwell", 700) == first
+        assert Claims(queued.store).claim(STEP, "other", "stepwell", 700) is None
+        assert Claims(queued.store).claim(f"{RUN}:m2", "other", "stepwell", 700) is None
 
 
 def test_a_newer_run_s_step_stays_in_its_lane(queued):
     queued.seed({f"run:{RUN}": {"v": FORMAT + 1}})
     with queued.changing(), pytest.raises(StepwellError, match="UNSUPPORTED_FORMAT"):
-        claim_step(queued.store, STEP, "token", "stepwell", 700)
+        Claims(queued.store).claim(STEP, "token", "stepwell", 700)
 
 
 def test_only_the_holder_renews_a_lease_and_its_permit_and_hears_that_the_run_is_ending(space):

@@ -12,7 +12,6 @@ from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.connections import Connections
 from stepwell_broker.redis.keys import Keys
 from stepwell_broker.redis.pages import read_index
-from stepwell_broker.redis.scripts import Script
 from stepwell_shared.records.waitlists import Account, Breaker, RateLimit, SpentBudget, Waitlist
 from tests.support.keyspace import RUN, Scores
 from tests.support.lua import BROKER, FILES, SCRIPTS
@@ -30,7 +29,7 @@ return {found, keys.runs('A', 'B')}
 
 
 def test_lua_spells_each_key_as_python_does(redis_server):
-    found, with_agent = redis_server.raw.eval(Script("redis/keys").source + LIST_KEYS, 0, "shop:")
+    found, with_agent = redis_server.raw.eval(FILES["redis/keys"] + LIST_KEYS, 0, "shop:")
     in_lua = {name.decode(): key.decode() for name, key in found}
     in_python = {name: getattr(KEYS, name) for name in in_lua}
     in_python["tenant_runs"] = KEYS.tenant_runs("A", "B")

@@ -5,10 +5,12 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from celery.utils.time import utcoffset
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 
 from stepwell_broker.redis.outages import Complaint, words_of
+from stepwell_workers.telemetry.task_events import TaskEvents
 
 _complain = Complaint(logging.getLogger(__name__), "No steps can be taken from Redis for now")
 # Celery logs a traceback if it reconnects more than five times a second.
@@ -24,16 +26,26 @@ class StepConsumer(Consumer):  # type: ignore[misc]
         super().register_with_event_loop(hub)
         if self.event_dispatcher:
             self.event_dispatcher.buffer_limit = 300
+        self._flush_events()
         hub.call_repeatedly(0.2, self._flush_events)
 
     def on_send_event_buffered(self) -> None:
         pass
 
     def _flush_events(self) -> None:
-        super()._flush_events()
-        if self.event_dispatcher:
-            # Celery would keep all that Redis refuses, and send it all again at each flush.
-            self.event_dispatcher._outbound_buffer.clear()
+        if not (dispatcher := self.event_dispatcher):
+            return
+        steps: TaskEvents = self.controller.step_events
+        # Remote control can switch them on and off.
+        steps.is_wanted = dispatcher.enabled and "task" in (dispatcher.groups or ["task"])
+        sender = {"hostname": self.hostname, "utcoffset": utcoffset(), "pid": dispatcher.pid}
+        events = steps.take()
+        for event in events:
+            event.update(sender, clock=dispatcher.clock.forward())
+        dispatcher._group_buffer["task"] += events
+        dispatcher.flush()
+        # Celery would keep all that Redis refuses, and send it all again at each flush.
+        dispatcher._outbound_buffer.clear()
 
     # Celery logs each try of these, and doesn't pause while Redis connects and then refuses.
     def ensure_connected(self, conn: Any) -> Any:

@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from stepwell_broker.dispatcher.loop import Dispatcher
 from stepwell_broker.leases.holder import Leases
@@ -20,6 +20,7 @@ from stepwell_shared.settings import Settings
 from stepwell_workers.isolation.pool import ProcessPool
 from stepwell_workers.project.loading import Project, load_project
 from stepwell_workers.steps.runner import StepRunner
+from stepwell_workers.steps.slots import Slots
 from stepwell_workers.supervisor import heartbeats, scoreboard
 from stepwell_workers.supervisor.scoreboard import State
 from stepwell_workers.telemetry import tracing
@@ -42,18 +43,20 @@ class Engine:
         self.store = Store(settings, retry_for=WORKER_RETRY_SECONDS)
         self.catalogue = Catalogue(self.store)
         self._leases, self._dispatcher = Leases(self.store), Dispatcher(self.store)
+        self.slots = Slots(self._leases)
         self._leaving = threading.Event()
         self._listing = threading.Lock()
         # Agents that were handed over may exist in this process alone.
         self._pool = None if project else ProcessPool(settings.root, settings.isolated_processes)
         try:
             require_rights(self.store)
-            self.steps = StepRunner(self.store, self._project, self._leases, self._pool)
+            self.steps = StepRunner(self.store, self._project, self.slots, self._pool)
         except BaseException:
             self.store.close()
             raise
 
-    def start(self, queues: Iterable[str], concurrency: int) -> None:
+    def start(self, queues: Collection[str], concurrency: int) -> None:
+        self.slots.queues, self.slots.count = queues, concurrency
         info = fleet.WorkerInfo(self.id, tuple(queues), concurrency, self._project.serves)
         self._publish_agents()
         fleet.announce(self.store, info)
@@ -75,6 +78,7 @@ class Engine:
     def leave(self) -> None:
         """Stop being counted on for new steps. Those under way keep their leases."""
         self._leaving.set()
+        self.slots.queues = ()
         scoreboard.current.state.set(State.STOPPING)
         # If the lock is held for long Redis is away, and the listing runs out by itself.
         if self._listing.acquire(timeout=1):

@@ -87,6 +87,7 @@ def worker_app(url: str, settings: Settings, open_engine: Callable[[str | None],
                 engine = open_engine(pidfile)
             except StepwellError as error:
                 sys.exit(str(error))
+            worker.step_events = engine.slots.events
 
         def start(self, worker: Any) -> None:
             if settings.one_core:
@@ -109,7 +110,7 @@ def worker_app(url: str, settings: Settings, open_engine: Callable[[str | None],
             raise
 
     app.steps["worker"].add(EngineStep)
-    app.task(name=STEP_TASK)(step)
+    app.task(name=STEP_TASK, send_events=False)(step)
     app.task(name=SUBMIT_TASK, bind=True, Request=_Discreet, throws=(StepwellError,))(submit)
     return app
 

@@ -6,10 +6,10 @@ import threading
 import traceback
 
 from stepwell_broker.faults import fault_point
-from stepwell_broker.leases.holder import Leases
-from stepwell_broker.leases.lease import Lease, LeaseLost, PutBack
+from stepwell_broker.leases.lease import Lease, LeaseLost, NotKept, PutBack
 from stepwell_broker.redis.connections import ScriptFailed
 from stepwell_broker.redis.store import Store
+from stepwell_broker.redis.unsent import send_unsent_commit
 from stepwell_broker.sessions.opening import open_sessions
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.files.file import file_source
@@ -27,11 +27,10 @@ from stepwell_workers.steps.model.step import do_model_step
 from stepwell_workers.steps.model.summary import do_summary_step
 from stepwell_workers.steps.requeue import Requeuer
 from stepwell_workers.steps.restarts import other_kind, take_over
+from stepwell_workers.steps.slots import Slot, Slots
 from stepwell_workers.steps.work import Halted, MissingCode, Work
 from stepwell_workers.steps.workflow.news import wind_down
 from stepwell_workers.steps.workflow.step import do_flow_step
-from stepwell_workers.supervisor import scoreboard
-from stepwell_workers.supervisor.scoreboard import Kind
 from stepwell_workers.telemetry.logs import current_step
 from stepwell_workers.telemetry.secrets import hide_headers
 from stepwell_workers.user_code.threads import run_validators
@@ -42,54 +41,55 @@ log = logging.getLogger(__name__)
 
 class StepRunner:
     def __init__(
-        self, store: Store, project: Project, leases: Leases, pool: ProcessPool | None
+        self, store: Store, project: Project, slots: Slots, pool: ProcessPool | None
     ) -> None:
-        self._store, self._project, self._leases = store, project, leases
+        self._store, self._project, self._slots = store, project, slots
         self._sessions = open_sessions(store, store.settings.agent_sessions)
         self._pool, self._workflows = pool, WorkflowCache()
         self._requeue = Requeuer(store)
         self._suspect = threading.Lock()
 
     def run(self, step_id: str, lane: str, sent_at: int) -> None:
-        """Do the step that a message names. This never raises, since Flower would show it."""
-        step_before = current_step.set(step_id)
+        """Do a message's step, and those that are kept. It never raises: Flower would show that."""
+        slot, step_before = Slot(self._slots), current_step.set(step_id)
         runner_before = validator_runner.set(run_validators)
-        token, board = self._leases.new_token(), scoreboard.current
-        # Before the claim: another thread may take the GIL and keep it at any moment.
-        row = board.add(Kind.STEP, threading.current_thread().native_id or 0, step_id, token)
         try:
             fault_point("received", step_id)
-            if lease := self._leases.claim(step_id, token, lane, sent_at):
+            lease = slot.claim(step_id, lane, sent_at)
+            while lease:
+                current_step.set(lease.id)
                 hide_headers(lease.headers)
-                self._hold(lease)
-        except PutBack:
-            log.debug("The step waits for Redis's replicas")
-        except LeaseLost:
-            log.info("The step was reclaimed or its run is over, so nothing was committed")
-        except StepwellError as error:
-            log.warning("The step is left for the dispatcher to recover: %s", error.message)
-        except Exception:
-            log.exception("Stepwell's own code raised, and the step is left to the dispatcher")
+                try:
+                    self._hold(lease)
+                except Exception as error:
+                    _log_what_ended(error)
+                if lease.is_foreseen:
+                    send_unsent_commit()
+                if not (lease.next and lease.next.is_foreseen):
+                    slot.release(lease)
+                lease = lease.next
+        except NotKept as not_kept:
+            if not_kept.__cause__:
+                _log_what_ended(not_kept.__cause__)
+        except Exception as error:
+            _log_what_ended(error)
         finally:
+            slot.leave()
             hide_headers({})
-            board.remove(row)
             validator_runner.reset(runner_before)
             current_step.reset(step_before)
 
     def _hold(self, lease: Lease) -> None:
-        try:
-            if lease.step.lost_tries < MAX_TRIES - 1:
+        if lease.step.lost_tries < MAX_TRIES - 1:
+            self._attempt(lease)
+        # One on its last try runs with no other such: if it kills, it takes no neighbour's.
+        elif self._suspect.acquire(blocking=False):
+            try:
                 self._attempt(lease)
-            # One on its last try runs with no other such: if it kills, it takes no neighbour's.
-            elif self._suspect.acquire(blocking=False):
-                try:
-                    self._attempt(lease)
-                finally:
-                    self._suspect.release()
-            else:
-                lease.finish(f.Deferred(lease.name, random.uniform(0.1, 0.5)))
-        finally:
-            self._leases.release(lease)
+            finally:
+                self._suspect.release()
+        else:
+            lease.finish(f.Deferred(lease.name, random.uniform(0.1, 0.5)))
 
     def _attempt(self, lease: Lease) -> None:
         try:
@@ -166,6 +166,18 @@ class StepRunner:
         elif work.rules.agent != work.lease.run.agent:
             handoffs.after_a_handoff(work)
         do_model_step(work, self._sessions)
+
+
+def _log_what_ended(error: BaseException) -> None:
+    if isinstance(error, PutBack):
+        log.debug("The step waits for Redis's replicas")
+    elif isinstance(error, LeaseLost):
+        log.info("The step was reclaimed or its run is over, so nothing was committed")
+    elif isinstance(error, StepwellError):
+        log.warning("The step is left for the dispatcher to recover: %s", error.message)
+    else:
+        problem = "Stepwell's own code raised, and the step is left to the dispatcher"
+        log.error(problem, exc_info=error)
 
 
 def _type_and_place(error: Exception) -> str:

@@ -15,6 +15,7 @@ from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from stepwell_broker.redis.unsent import send_unsent_commit
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.definitions.guards import GUARD_TIMEOUT
 from stepwell_shared.values import BadValue, validator_runner
@@ -55,6 +56,7 @@ class BackgroundCall:
         may_start: Callable[[], bool] = lambda: True,
         on_late: Callable[[Any], object] | None = None,
     ) -> None:
+        send_unsent_commit()
         self._function, self._timeout, self._what = function, timeout, what
         self._is_repeatable, self._may_start, self._on_late = is_repeatable, may_start, on_late
         self._deadline = time.monotonic() + timeout

@@ -3,7 +3,7 @@
 
 -- 'closed', 'open', or 'trial' when one call may test it. A trial lasts as long as its lease.
 local function breaker_state(breaker, step_id)
-  local open_until, trial = unpack(redis.call('HMGET', breaker, 'open_until', 'trial'))
+  local open_until, trial = read_fields(breaker, {'open_until', 'trial', 'failures'})
   if not open_until then return 'closed' end
   if now < tonumber(open_until) then return 'open' end
   if trial and trial ~= step_id and redis.call('ZSCORE', keys.leases, trial) then return 'open' end
@@ -23,7 +23,8 @@ function checks.breaker_allows(_, step_id, breaker)
 end
 
 function writes.close_breaker(_, breaker)
-  if redis.call('DEL', breaker) == 1 then wake(breaker) end
+  local open_until, _, failures = read_fields(breaker, {'open_until', 'trial', 'failures'})
+  if (open_until or failures) and redis.call('DEL', breaker) == 1 then wake(breaker) end
 end
 
 function writes.count_failure(_, breaker, opens_at, cooldown)

@@ -6,6 +6,7 @@ from typing import Any
 
 from stepwell_broker.admission.providers.permits import ToolLimits
 from stepwell_broker.admission.refusals import MustWait
+from stepwell_broker.redis.unsent import send_unsent_commit
 from stepwell_shared.definitions.tools import Tool
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Call, RetrySafety
@@ -52,6 +53,7 @@ def do_tool_step(work: Work, pool: ProcessPool | None) -> None:
     if pool is None or not _needs_a_process(work, tool):
         _check_and_call(work, tool, None)
         return
+    send_unsent_commit()
     try:
         process = pool.acquire(f"{work.agent.name} {tool.name} {tool.version}", _WAIT_FOR_A_PROCESS)
     except Unloadable as problem:

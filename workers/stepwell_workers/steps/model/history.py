@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from stepwell_broker.redis.unsent import send_unsent_commit
 from stepwell_broker.runs.records import read_kept
 from stepwell_broker.sessions.managed import RedisSessions
 from stepwell_broker.sessions.stores import MAX_EXTERNAL_MESSAGE, SessionStore
@@ -51,7 +52,7 @@ class History:
         model: str = "",
     ) -> None:
         self._work, self._model, self._instructions = work, model, instructions
-        own = [*work.lease.transcript(), *new]
+        own = [*work.lease.transcript.messages, *new]
         for message in own if work.spec.session else ():
             check_storable(work, message)
         self._messages = messages = [*_earlier(work, sessions, len(own)), *own]
@@ -74,7 +75,7 @@ class History:
         self._earlier, self._own = sent[: -len(turn)], sent[-len(turn) :]
         self._turn = with_summary(self._covered.text, self._own)
         self._allowed = work.bounds.max_context_bytes - len(instructions)
-        size = work.lease.transcript_bytes + sum(len(one.content.encode()) for one in new)
+        size = work.lease.transcript.stored_bytes + sum(len(one.content.encode()) for one in new)
         if (
             size_of(turn) if start > input_at else size
         ) > self._allowed and not self.is_summary_due:
@@ -186,6 +187,7 @@ def _earlier(work: Work, sessions: SessionStore, own: int) -> Sequence[Message]:
 def session_tail(
     work: Work, sessions: SessionStore, session: Session, count: int
 ) -> Sequence[Message]:
+    send_unsent_commit()
     # A turn stays with the store that it was submitted to, whatever was deployed since.
     kept = sessions if session.external else RedisSessions(work.store)
     try:

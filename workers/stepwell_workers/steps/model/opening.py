@@ -108,7 +108,7 @@ def _drop_unused(work: Work, sent: Iterable[str], new: Sequence[Message]) -> Non
     """Keep no file that the guards blocked or rewrote, unless some other message has it."""
     if not (work.agent.input_guards and (unused := set(sent))):
         return
-    for message in (*work.lease.transcript(), *new):
+    for message in (*work.lease.transcript.messages, *new):
         unused -= {*file_ids_in(message.content), *(file.id for file in message.files)}
     if unused:
         work.note(FilesRefused(tuple(sorted(unused))))
