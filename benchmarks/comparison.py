@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from benchmarks.contender import STEPWELL, STEPWELL_ALWAYS, TITLES, Contender, timed
+from benchmarks.contender import LANGGRAPH, STEPWELL, STEPWELL_ALWAYS, TITLES, Contender, timed
 from benchmarks.deployment import deployment, profiled
 from benchmarks.peers.remote import peer
 from benchmarks.plan import Plan
 from benchmarks.stand_in import StandIn
-from benchmarks.workload import new_jobs
+from benchmarks.workload import ADDEND, PIPELINE_CALLS, BenchmarkError, new_jobs
 
 Figures = dict[str, float]
 
@@ -35,12 +35,10 @@ def throughput(contender: Contender, model: StandIn, runs: int) -> Figures:
     )
     return {
         "runs_per_second": runs / seconds,
-        "steps_per_second": steps / seconds,
         "cpu_ms": (worker_ms + store_ms) / runs,
         "worker_cpu_ms": worker_ms / runs,
         "store_cpu_ms": store_ms / runs,
         "stand_in_cpu_ms": model_ms / runs,
-        "store_cpu_ms_per_step": store_ms / steps,
         **{
             f"{name}_per_step": (total - counters.get(name, 0)) / steps
             for name, total in contender.store_counters().items()
@@ -58,6 +56,16 @@ def latency(contender: Contender, model: StandIn, runs: int) -> Figures:
     return {"latency_ms": statistics.median(seconds) * 1000}
 
 
+def pipeline(contender: Contender, model: StandIn, runs: int) -> Figures:
+    contender.add_in_a_workflow(range(WARM_UP_RUNS))
+    began = time.perf_counter()
+    totals = contender.add_in_a_workflow(range(runs))
+    seconds = time.perf_counter() - began
+    if totals != [start + ADDEND * PIPELINE_CALLS for start in range(runs)]:
+        raise BenchmarkError(f"The workflows gave wrong totals: {totals[:3]}")
+    return {"workflows_per_second": runs / seconds}
+
+
 def crowd(contender: Contender, model: StandIn, runs: int) -> Figures:
     with contender.worker.watching_memory() as samples:
         seconds = timed(contender, model, new_jobs(runs), CROWD_DELAY)
@@ -67,6 +75,7 @@ def crowd(contender: Contender, model: StandIn, runs: int) -> Figures:
 MEASURES = {
     "throughput": (throughput, THROUGHPUT_RUNS),
     "latency": (latency, LATENCY_RUNS),
+    "pipeline": (pipeline, THROUGHPUT_RUNS),
     "crowd": (crowd, CROWD_RUNS),
 }
 
@@ -93,7 +102,7 @@ def one_round(name: str, model: StandIn, plan: Plan) -> Figures:
     figures: Figures = {}
     with entered(name, model, plan) as contender:
         for measure, (take, full_size) in MEASURES.items():
-            if measure in plan.measures:
+            if measure in plan.measures and (name, take) != (LANGGRAPH, pipeline):
                 runs = plan.sized(full_size)
                 if take is crowd:
                     contender.make_room(runs)

@@ -31,6 +31,9 @@ class Contender(Protocol):
     def answer(self, jobs: Sequence[Job]) -> Sequence[object]:
         """Submit all the jobs at once, and return their answers in order."""
 
+    def add_in_a_workflow(self, starts: Sequence[int]) -> Sequence[object]:
+        """Submit a workflow for each number at once, and return their totals in order."""
+
     def make_room(self, runs: int) -> None:
         """Let the worker have this many calls in flight."""
 

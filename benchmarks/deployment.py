@@ -85,11 +85,15 @@ class Deployment:
     def answer(self, jobs: Sequence[Job]) -> Sequence[object]:
         return self.collect(self.submit(jobs))
 
+    def add_in_a_workflow(self, starts: Sequence[int]) -> Sequence[object]:
+        return self.collect(self.client.submit_many("pipeline", [{"total": one} for one in starts]))
+
     def store_counters(self) -> dict[str, float]:
         stats, commands = self.redis.info("stats"), self.redis.info("commandstats")
         return {
             # Redis reads a pipeline or a script's call in one go, so a read is a round trip.
             "round_trips": stats["total_reads_processed"],
+            "bytes_read": stats["total_net_output_bytes"],
             "commands": stats["total_commands_processed"],
             **{name: command["calls"] for name, command in commands.items()},
         }

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from benchmarks.capacity import capacity
 from benchmarks.contender import timed
 from benchmarks.deployment import Deployment, deployment
 from benchmarks.fairness import overtaking, tenants, weights
@@ -17,7 +18,7 @@ from benchmarks.stand_in import StandIn
 from benchmarks.step_costs import PROBE_RUNS, draining_cost, flat, step_cost
 from benchmarks.waits import notified, parked, sleeps
 from benchmarks.workflows import workflows
-from benchmarks.workload import new_jobs
+from benchmarks.workload import check, new_jobs
 
 
 def scaling(model: StandIn, plan: Plan) -> list[Finding]:
@@ -116,6 +117,30 @@ def writes(model: StandIn, plan: Plan) -> list[Finding]:
     return [Finding(label, later_each / each, "x", at_most(1.15), detail)]
 
 
+def long_run(model: StandIn, plan: Plan) -> list[Finding]:
+    read = {}
+    with deployment(model) as stepwell:
+        stepwell.start_workers(slots=plan.slots)
+        timed(stepwell, model, new_jobs(2))
+        for tool_calls in _tenfold(min(10, plan.sized(10))):
+            model.reset()
+            jobs, before = new_jobs(1, tool_calls), stepwell.store_counters()["bytes_read"]
+            with stepwell.worker.watching_memory() as samples:
+                answers = stepwell.collect(stepwell.submit(jobs, "long-adder"))
+            read[jobs[0].steps] = (stepwell.store_counters()["bytes_read"] - before) / jobs[0].steps
+            check(jobs, answers, model.calls())
+    (short, each), (long, later_each) = read.items()
+    of, detail = (
+        f"a run of {long} steps with 100 KB results",
+        f"{later_each:,.0f} B against {each:,.0f} B",
+    )
+    label = f"Bytes read from Redis for a step in {of}, against {short}"
+    return [
+        Finding(label, later_each / each, "x", at_most(1.25), detail),
+        Finding(f"A worker's peak memory in {of}", max(samples) / 1e6, "MB", at_most(200)),
+    ]
+
+
 def startup(model: StandIn, plan: Plan) -> list[Finding]:
     def seconds(*arguments: str) -> float:
         began = time.perf_counter()
@@ -147,6 +172,8 @@ MEASURES = {
         weights,
         tenants,
         writes,
+        long_run,
+        capacity,
         history,
         startup,
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.contender import TITLES
 
-COMPARISONS = ("throughput", "latency", "crowd")
+COMPARISONS = ("throughput", "latency", "pipeline", "crowd")
 GROWTH = (
     "scaling",
     "stored",
@@ -19,6 +19,8 @@ GROWTH = (
     "weights",
     "tenants",
     "writes",
+    "long_run",
+    "capacity",
     "history",
     "startup",
 )

@@ -1,6 +1,5 @@
 """A benchmark's results: what was measured and where, its medians, and the targets."""
 
-import math
 import os
 import platform
 import re
@@ -14,8 +13,8 @@ from pathlib import Path
 import psutil
 from msgspec import DecodeError, json, to_builtins
 
-from benchmarks.comparison import Figures
-from benchmarks.contender import DBOS, LANGGRAPH, STEPWELL, STEPWELL_ALWAYS, TITLES
+from benchmarks.comparison import CROWD_DELAY, Figures
+from benchmarks.contender import DBOS, LANGGRAPH, STEPWELL_ALWAYS, TITLES
 from benchmarks.findings import Finding, at_least, at_most
 from benchmarks.peers.remote import pinned_versions
 from benchmarks.plan import Plan
@@ -23,18 +22,23 @@ from benchmarks.processes import run_to_end
 from benchmarks.stores import postgres_programs, redis_program
 from benchmarks.workload import BenchmarkError
 
+# Like for like: the peers sync to disk at each commit.
+ALWAYS = STEPWELL_ALWAYS
 # (what is compared, the figure, the contender above the line, the one below it, the least ratio)
 RATIOS = (
-    ("Throughput, times DBOS's", "runs_per_second", STEPWELL, DBOS, 3),
-    ("Throughput, times LangGraph's", "runs_per_second", STEPWELL, LANGGRAPH, 1.5),
-    ("Throughput with fsync always, times DBOS's", "runs_per_second", STEPWELL_ALWAYS, DBOS, 2),
-    ("CPU for a run: DBOS's over Stepwell's", "cpu_ms", DBOS, STEPWELL, 3),
-    ("Latency: DBOS's over Stepwell's", "latency_ms", DBOS, STEPWELL, 3),
-    ("Time with a slow model: DBOS's over Stepwell's", "crowd_seconds", DBOS, STEPWELL, 3),
+    ("Throughput, times DBOS's", "runs_per_second", ALWAYS, DBOS, 10),
+    ("Throughput, times LangGraph's", "runs_per_second", ALWAYS, LANGGRAPH, 6),
+    ("CPU for a run: DBOS's over Stepwell's", "cpu_ms", DBOS, ALWAYS, 3),
+    ("Latency: DBOS's over Stepwell's", "latency_ms", DBOS, ALWAYS, 7),
+    ("Workflows of five calls, times DBOS's", "workflows_per_second", ALWAYS, DBOS, 4),
 )
-PEAK_MB = 200
-REDIS_LOAD = 0.7
-"""The share of its one core that a Redis should be planned to use."""
+# (what is measured, the figure, what it is divided by, its unit, the most that it may be)
+BOUNDS = (
+    ("Time with a slow model, times the floor of 3 s", "crowd_seconds", 3 * CROWD_DELAY, "x", 1.7),
+    ("Peak memory with a slow model", "peak_mb", 1, "MB", 200),
+    ("Round trips to Redis for a step", "round_trips_per_step", 1, "", 1.5),
+    ("Redis commands for a step, those inside scripts included", "commands_per_step", 1, "", 16),
+)
 
 
 @dataclass(frozen=True)
@@ -56,15 +60,10 @@ class Results:
             above, below = self.median(upper, figure), self.median(lower, figure)
             if above and below:
                 findings.append(Finding(label, above / below, "x", at_least(least)))
-        if peak := self.median(STEPWELL, "peak_mb"):
-            findings.append(Finding("Peak memory with a slow model", peak, "MB", at_most(PEAK_MB)))
+        for label, figure, divisor, unit, most in BOUNDS:
+            if value := self.median(ALWAYS, figure):
+                findings.append(Finding(label, value / divisor, unit, at_most(most)))
         return findings
-
-    def workers_per_redis(self, contender: str) -> int | None:
-        """Return how many workers, each at full speed, would bring Redis to its planned load."""
-        step_ms = self.median(contender, "store_cpu_ms_per_step")
-        steps = self.median(contender, "steps_per_second")
-        return math.floor(REDIS_LOAD * 1000 / step_ms / steps) if step_ms and steps else None
 
     def save(self, file: Path) -> None:
         judged = [to_builtins(each) | {"holds": each.holds} for each in self.targets()]

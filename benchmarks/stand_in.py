@@ -30,7 +30,7 @@ def complete(request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     prompt = next(message["content"] for message in messages if message["role"] == "user")
     start, addend, times = re.findall(r"\d+", prompt)
     results = [message["content"] for message in messages if message["role"] == "tool"]
-    total = results[-1] if results else start
+    total = results[-1].strip() if results else start
     message: dict[str, Any] = {"role": "assistant", "content": total}
     if len(results) < int(times):
         function = {

@@ -7,10 +7,12 @@ import rich.table
 from rich import box
 
 from benchmarks.comparison import CROWD_DELAY, CROWD_RUNS, THROUGHPUT_RUNS
-from benchmarks.contender import STEPWELL, STEPWELL_ALWAYS, TITLES
+from benchmarks.contender import TITLES
 from benchmarks.findings import Finding
 from benchmarks.plan import Plan
-from benchmarks.results import REDIS_LOAD, Results
+from benchmarks.results import Results
+
+_VERDICT = ("Target", "Holds")
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,10 @@ class Table:
     rows: Sequence[Sequence[str]]
 
     def markdown(self) -> str:
-        lines = [self.header, ["---"] * len(self.header), *self.rows]
-        return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+        """The docs give figures, and leave targets to the terminal."""
+        width = sum(name not in _VERDICT for name in self.header)
+        lines = [self.header, ["---"] * width, *self.rows]
+        return "\n".join(f"| {' | '.join(cells[:width])} |" for cells in lines)
 
     def for_terminal(self) -> rich.table.Table:
         table = rich.table.Table(*self.header, box=box.SIMPLE_HEAD)
@@ -49,6 +53,7 @@ def captions(plan: Plan) -> dict[str, tuple[str, str]]:
         "cpu_ms": ("CPU for a run, worker and store", "ms"),
         "store_cpu_ms": ("The store's part of that", "ms"),
         "latency_ms": ("Median latency, one run at a time", "ms"),
+        "workflows_per_second": ("Workflows of five tool calls, no model", "runs/s"),
         "crowd_seconds": (crowd, "s"),
         "peak_mb": ("The worker's peak memory during that", "MB"),
     }
@@ -73,37 +78,13 @@ def _judged(finding: Finding) -> list[str]:
     return [finding.label, measured, target, {True: "yes", False: "NO", None: "-"}[finding.holds]]
 
 
-def targets(results: Results) -> Table:
-    return Table(["Stepwell", "Measured", "Target", "Holds"], [*map(_judged, results.targets())])
+def ratios(results: Results) -> Table:
+    header = ["Stepwell with fsync always", "Measured", *_VERDICT]
+    return Table(header, [*map(_judged, results.targets())])
 
 
 def growth(results: Results) -> Table:
-    return Table(["Growth", "Measured", "Target", "Holds"], [*map(_judged, results.growth)])
+    return Table(["Measure", "Measured", *_VERDICT], [*map(_judged, results.growth)])
 
 
-def capacity(results: Results) -> Table:
-    policies = {"appendfsync everysec": STEPWELL, "appendfsync always": STEPWELL_ALWAYS}
-    columns = {}
-    for policy, name in policies.items():
-        if step_ms := results.median(name, "store_cpu_ms_per_step"):
-            columns[policy] = [
-                amount(results.median(name, "round_trips_per_step")),
-                amount(results.median(name, "commands_per_step")),
-                amount(step_ms, "ms"),
-                amount(REDIS_LOAD * 1000 / step_ms),
-                amount(results.median(name, "steps_per_second")),
-                str(results.workers_per_redis(name)),
-            ]
-    labels = [
-        "Round trips for a step",
-        "Commands for a step, those inside scripts included",
-        "Redis CPU for a step (t)",
-        f"Steps a second at {REDIS_LOAD:.0%} of one core (S = {REDIS_LOAD} / t)",
-        "Steps a second from one worker at full speed (w)",
-        "Workers at full speed that one Redis can feed (S / w)",
-    ]
-    rows = [*zip(labels, *columns.values(), strict=True)] if columns else []
-    return Table(["Redis", *columns], rows)
-
-
-TABLES = {table.__name__: table for table in (comparison, targets, growth, capacity)}
+TABLES = {table.__name__: table for table in (comparison, ratios, growth)}

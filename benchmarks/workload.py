@@ -10,6 +10,7 @@ from itertools import count
 
 INSTRUCTIONS = "Use the tool for every addition, then answer with the total alone."
 ADDEND = 7
+PIPELINE_CALLS = 5
 
 _starts = count(1)
 

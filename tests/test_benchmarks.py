@@ -108,9 +108,7 @@ def test_cpu_time_counts_children_that_have_ended():
 def figures(rate, cpu_ms):
     return {
         "runs_per_second": rate,
-        "steps_per_second": rate * 5,
         "cpu_ms": cpu_ms,
-        "store_cpu_ms_per_step": 0.2,
         "latency_ms": 10,
         "crowd_seconds": 10,
         "peak_mb": 201,
@@ -122,10 +120,10 @@ RESULTS = Results(
     "Made up.",
     [],
     {
-        "stepwell": [figures(1, 10), figures(90, 10), figures(95, 99)],
-        "stepwell-always": [figures(59, 12)],
-        "dbos": [figures(30, 40)],
-        "langgraph": [figures(45, 20)],
+        "stepwell": [figures(99, 9)],
+        "stepwell-always": [figures(1, 10), figures(90, 10), figures(95, 99)],
+        "dbos": [figures(9, 40)],
+        "langgraph": [figures(15.3, 20)],
     },
     [Finding("submit_many of 2,000", 2999, "runs/s", at_least(3000))],
 )
@@ -133,18 +131,13 @@ RESULTS = Results(
 
 def test_targets_are_judged_on_medians_and_the_right_way_up():
     judged = [(round(each.value, 2), each.holds) for each in RESULTS.targets()]
-    throughput, cpu = [(3, True), (2, True), (1.97, False)], (4, True)
-    assert judged == [*throughput, cpu, (1, False), (1, False), (201, False)]
+    throughput, cpu = [(10, True), (5.88, False)], (4, True)
+    assert judged == [*throughput, cpu, (1, False), (3.33, False), (201, False)]
 
 
 def test_no_ratio_is_claimed_against_a_peer_that_did_not_run():
-    alone = replace(RESULTS, rounds={"stepwell": RESULTS.rounds["stepwell"]})
-    assert [each.unit for each in alone.targets()] == ["MB"]
-
-
-def test_redis_feeds_only_whole_workers_within_its_planned_load():
-    # 0.7 s of Redis a second is 3,500 steps, and a worker does 450.
-    assert RESULTS.workers_per_redis("stepwell") == 7
+    alone = replace(RESULTS, rounds={"stepwell-always": RESULTS.rounds["stepwell-always"]})
+    assert [round(each.value, 2) for each in alone.targets()] == [3.33, 201]
 
 
 def test_a_result_file_loads_as_it_was_saved(tmp_path):
@@ -159,12 +152,12 @@ def test_writing_the_docs_replaces_the_old_figures_and_keeps_the_prose(tmp_path)
     write_page(RESULTS, page)
     text = page.read_text()
     assert "An older machine." not in text
-    assert text.count("| 90.0 runs/s | 59.0 runs/s | 30.0 runs/s | 45.0 runs/s |") == 1
-    assert "| submit_many of 2,000 | 2,999 runs/s | at least 3,000 runs/s | NO |" in text
+    assert text.count("| 99.0 runs/s | 90.0 runs/s | 9.00 runs/s | 15.3 runs/s |") == 1
+    assert "| submit_many of 2,000 | 2,999 runs/s |\n" in text
     assert text.partition("## Method")[2] == PAGE.read_text().partition("## Method")[2] != ""
     bars = ElementTree.parse(tmp_path / "performance.svg").findall("{*}rect[@x]")
     stepwell, _, dbos, _ = (float(bar.get("width")) for bar in bars[:4])
-    assert stepwell == 3 * dbos
+    assert stepwell == pytest.approx(11 * dbos, rel=0.01)
 
 
 @pytest.mark.parametrize("part", ["--rounds=2", "--scale=0.1", "-cdbos", "-mlatency", "--slots=4"])

@@ -3,7 +3,7 @@
 import asyncio
 from datetime import datetime
 
-from benchmarks.workload import INSTRUCTIONS
+from benchmarks.workload import ADDEND, INSTRUCTIONS, PIPELINE_CALLS
 from stepwell import Context, Flow, Limits, Wait, define_agent, define_tool, define_workflow
 
 
@@ -30,6 +30,22 @@ def add_later(a: int, b: int, ctx: Context) -> Wait:
     """Add two whole numbers."""
     return Wait(until=datetime.fromisoformat(ctx.headers["due"]))
 
+
+@define_tool(effects="none")
+def add_at_length(a: int, b: int) -> str:
+    """Add two whole numbers."""
+    return str(a + b).ljust(100_000)
+
+
+long_adder = define_agent(
+    name="long-adder",
+    description="Adds numbers, with results of 100 KB.",
+    model="stand-in",
+    auth="local",
+    instructions=INSTRUCTIONS,
+    tools=[add_at_length],
+    limits=Limits(max_iterations=101, max_tool_calls=100, max_context_bytes=16 * 2**20),
+)
 
 adder = define_agent(
     name="adder",
@@ -71,6 +87,14 @@ async def counting(calls: int, side_by_side: bool, flow: Flow) -> int:
     total = 0
     for _ in range(calls):
         total = await flow.call(add, total, 1)
+    return total
+
+
+@define_workflow(tools=[add])
+async def pipeline(total: int, flow: Flow) -> int:
+    """Add to a number, in one call after another."""
+    for _ in range(PIPELINE_CALLS):
+        total = await flow.call(add, total, ADDEND)
     return total
 
 

@@ -13,9 +13,10 @@ POLLING = 0.01
 def main() -> None:
     engine = sqlalchemy.create_engine(pipe.POSTGRES_URL.replace("://", "+psycopg://"))
     client = DBOSClient(system_database_url=pipe.POSTGRES_URL)
-    options = EnqueueOptions(workflow_name="adder", queue_name=QUEUE)
     pipe.ready()
     for prompts in pipe.batches():
+        workflow = "adder" if isinstance(prompts[0], str) else "pipeline"
+        options = EnqueueOptions(workflow_name=workflow, queue_name=QUEUE)
         # One commit for the batch, as Stepwell has with submit_many.
         with engine.begin() as transaction:
             runs = [client.enqueue_in_transaction(transaction, options, text) for text in prompts]

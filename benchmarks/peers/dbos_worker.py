@@ -12,7 +12,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from benchmarks.peers import pipe
 from benchmarks.peers.dbos_producer import APPLICATION, POLLING, QUEUE
-from benchmarks.workload import INSTRUCTIONS
+from benchmarks.workload import ADDEND, INSTRUCTIONS, PIPELINE_CALLS
 
 DBOS(
     config={
@@ -48,6 +48,13 @@ agent = Agent(
 @DBOS.workflow(name="adder")
 async def run(prompt: str) -> str:
     return (await agent.run(prompt)).output
+
+
+@DBOS.workflow(name="pipeline")
+async def pipeline(total: int) -> int:
+    for _ in range(PIPELINE_CALLS):
+        total = await add(total, ADDEND)
+    return total
 
 
 async def main() -> None:

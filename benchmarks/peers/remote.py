@@ -52,9 +52,15 @@ class Peer:
     store: Store
 
     def answer(self, jobs: Sequence[Job]) -> Sequence[object]:
+        return self._ask([job.prompt for job in jobs])
+
+    def add_in_a_workflow(self, starts: Sequence[int]) -> Sequence[object]:
+        return self._ask([*starts])
+
+    def _ask(self, inputs: Sequence[str | int]) -> Sequence[object]:
         pipe = self.producer.child.stdin
         assert pipe is not None
-        pipe.write(json.dumps([job.prompt for job in jobs]).encode() + b"\n")
+        pipe.write(json.dumps(inputs).encode() + b"\n")
         pipe.flush()
         return _next_line(self.producer)
 
