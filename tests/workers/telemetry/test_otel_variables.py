@@ -12,15 +12,16 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.support.background import in_background
 
 PROGRAM = """
-import sys, types
+import sys
 from stepwell_shared.errors import StepwellError
+from stepwell_shared.machine.state import RunSpec
 from stepwell_workers.telemetry import tracing
 try:
     tracing.start()
 except StepwellError as error:
     sys.exit(str(error))
 for number in range(200):
-    spec = types.SimpleNamespace(id=str(number), root_id=str(number), agent="a", trace={})
+    spec = RunSpec(str(number), "a")
     with tracing.tool_call(spec, "first", "1"), tracing.tool_call(spec, "second", "2"):
         pass
 tracing.stop()
