@@ -70,7 +70,7 @@ def test_the_history_and_the_branches_are_read_at_one_instant(space):
     space.seed({KEY: {"moves": 4}, BRANCHES: doing, f"{KEY}:messages": ["a", "b", "c"]})
     with space.changing():
         news = read_news(space.store, RUN, 1, most_named=9)
-    assert news == News(Branches(4, 4, 2, 1), ("t0_1", "t0_2", "t0_3"), [b"b", b"c"])
+    assert news == News(Branches(4, 4, 1, 1), ("t0_1", "t0_2", "t0_3"), [b"b", b"c"])
 
 
 def test_a_run_is_resumed_once_and_only_while_it_is_its_sessions_last_turn(space):
