@@ -12,7 +12,7 @@ SETUP := bash scripts/setup.sh
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z.-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
-demo: ## Run the example agent on real Redis and a real worker; needs no key
+demo: ## Kill a worker in mid-refund, and see the refund paid once; needs no key
 	@$(SETUP) python redis
 	@$(BIN)/stepwell demo
 

@@ -1,6 +1,7 @@
 """The demo from a real install, outside the checkout, with no package but its own dependencies."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -74,7 +75,8 @@ def test_the_demo_runs_from_an_install_and_asks_nothing(source, tmp_path, origin
     stepwell = (home / "bin/python", site / "bin/stepwell")
     outside = {"cwd": tmp_path, "env": {"PATH": os.environ["PATH"]}}
     demo = call(*stepwell, "demo", **outside)
-    assert "Refunded $80 on order 1042" in demo.stdout
+    assert "has 1 payment:\n  Refunded $80 on order 1042.\n" in demo.stdout
+    assert re.search(r"(?s)the worker is dead.*tool refund[^\n]* in doubt", demo.stderr)
     assert "The conversation cost $0.012." in demo.stdout
     assert "The model is scripted" in demo.stderr
     assert "stepwell demo --model" in demo.stderr.splitlines()[-1]

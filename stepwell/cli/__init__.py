@@ -15,7 +15,7 @@ INTERRUPTED = 130
 SECTIONS = {
     "Get started": {
         "init": ("project.init", "Create a project with one agent."),
-        "demo": ("project.demo", "Watch an example agent work. Needs no key."),
+        "demo": ("project.demo", "Watch a run outlive its worker. Needs no key."),
         "run": ("commands.run", "Run an agent, and follow it to its answer."),
         "dev": ("services.dev", "Start Redis, a worker that reloads, Flower and the console."),
         "doctor": ("project.doctor", "Check Redis, workers, agents, keys and prices."),

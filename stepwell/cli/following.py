@@ -26,7 +26,7 @@ from stepwell_broker.runs.lineage import successor_of
 from stepwell_broker.runs.records import read_run
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.records.approvals import Approval
-from stepwell_shared.records.outcomes import RESUMABLE_STATUSES, Outcome
+from stepwell_shared.records.outcomes import RESUMABLE_STATUSES, Event, Outcome
 
 # Children are looked at this often, while the run's own events wake the reader at once.
 TICK = 0.2
@@ -135,12 +135,15 @@ class Follower:
         for source, event in self._events.read(0 if self._unasked else TICK):
             is_news = True
             self._narration.tell(source.run_id, source.depth, event)
-            if event.type == "approval.requested":
-                self._unasked.append(event.data["id"])
-                self._undecided.add(event.data["id"])
-            elif event.type == "approval.resolved":
-                self._undecided.discard(event.data["id"])
+            self._act_on(event)
         return is_news
+
+    def _act_on(self, event: Event) -> None:
+        if event.type == "approval.requested":
+            self._unasked.append(event.data["id"])
+            self._undecided.add(event.data["id"])
+        elif event.type == "approval.resolved":
+            self._undecided.discard(event.data["id"])
 
     def _put(self, approval_id: str, has_time: Callable[[], bool]) -> None:
         try:

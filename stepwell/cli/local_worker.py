@@ -77,6 +77,12 @@ class LocalWorker:
             for child in children:
                 child.kill()
 
+    def kill(self) -> None:
+        """End it in mid-step, as `kill -9` would."""
+        children, self._children = self._children, []
+        for child in children:
+            child.kill()
+
     def __enter__(self) -> Self:
         return self
 

@@ -154,7 +154,9 @@ def test_the_demo_asks_on_a_terminal_and_a_no_refunds_nothing(tmp_path):
         terminal.answer("Approve?", "n")
         terminal.answer("Reason", "")
         terminal.expect("the refund was not approved")
+        terminal.expect("The bank's statement has 0 payments.")
         assert terminal.exit_status() == 0
+        assert "kill -9" not in terminal.screen
     assert list(tmp_path.iterdir()) == []
 
 

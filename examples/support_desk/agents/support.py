@@ -1,8 +1,8 @@
 from agents._model import model_for
-from agents._shop import ORDERS, POLICY, REFUNDS
+from agents._shop import ORDERS, POLICY, pay_back
 from pydantic import PositiveInt
 
-from stepwell import Context, Memory, ToolError, define_agent, define_tool
+from stepwell import Memory, ToolError, define_agent, define_tool
 
 
 @define_tool(effects="read")
@@ -13,10 +13,10 @@ def read_order(order: str) -> str:
     return f"{ORDERS[order]} {POLICY}"
 
 
-@define_tool(effects="write", idempotent=True, needs_approval=lambda call: call.amount > 50)
-def refund(order: str, amount: PositiveInt, ctx: Context) -> str:
+@define_tool(effects="write", needs_approval=lambda call: call.amount > 50)
+def refund(order: str, amount: PositiveInt) -> str:
     """Refund an amount of an order, in dollars."""
-    return REFUNDS.setdefault(ctx.idempotency_key, f"Refunded ${amount} on order {order}.")
+    return pay_back(order, amount)
 
 
 researcher = define_agent(
@@ -36,4 +36,5 @@ support = define_agent(
     agents=["researcher"],
     memory=Memory(scope="user"),
     stream=True,
+    on_doubt="ask",
 )
