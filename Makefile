@@ -45,9 +45,10 @@ chaos: ## Run mixed agents while workers and Redis are killed, and audit the res
 	@$(SETUP) python-test redis
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-soak: ## Run the long fault tests: a backlog of 100,000, a worker's memory over 20,000 runs, and how long scripts hold Redis
+soak: ## Run the long trials: a backlog, leaks, stalls, crowds, an upgrade, and the examples from fresh installs
 	@$(SETUP) python-test redis
 	SOAK=1 $(BIN)/pytest -s --timeout 0 tests/faults -k "no_duplicates or no_memory or in_silence or redis_is_held or a_crowd"
+	SOAK=1 $(BIN)/pytest -rs --timeout 0 tests/upgrade tests/install
 
 bench: ## Measure Stepwell beside its peers
 	@$(SETUP) python-test redis

@@ -1,4 +1,4 @@
-"""The demo from a real install, outside the checkout, with no package but its own dependencies."""
+"""A real install, outside the checkout, with no package but its own dependencies."""
 
 import os
 import re
@@ -13,15 +13,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from tests.install.outside import call, copy_example
 from tests.support.fleet import REPOSITORY
-
-
-def call(*command, **options):
-    done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +73,12 @@ def test_the_demo_runs_from_an_install_and_asks_nothing(source, tmp_path, origin
     assert "The conversation cost $0.012." in demo.stdout
     assert "The model is scripted" in demo.stderr
     assert "stepwell demo --model" in demo.stderr.splitlines()[-1]
+
+    if origin is wheel:
+        # `make soak` runs them whole. This finds one that needs what the wheel lacks.
+        for example, agent in {"chat": "support", "invoices": "invoices"}.items():
+            outside_copy = outside | {"cwd": copy_example(example, tmp_path)}
+            assert agent in call(*stepwell, "agent", "list", **outside_copy).stdout
 
     call(*stepwell, "init", **outside)
     for command in ("dev", "serve"):
