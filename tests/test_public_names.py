@@ -5,19 +5,48 @@ import inspect
 import re
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from itertools import pairwise
+from pathlib import Path
 from typing import TypedDict, Unpack, get_args, get_origin, get_overloads, get_type_hints, overload
 
 import msgspec
+import pytest
 
 import stepwell
 from stepwell.client.awaiting import AsyncListing
 from stepwell_shared.settings import Settings, Table
 
 PUBLIC_MODULES = ("stepwell", "stepwell.mcp", "stepwell.server", "stepwell.testing")
+# What each release added to an `__all__`. None of it may go, so add to this only on purpose.
+EXPORTED = {
+    "stepwell": {
+        "0.1": """Agent AgentInfo Allow Approval AsyncClient AsyncRun Block Budget Client
+            Context Decision Delegate Event HookEvent Hooks Limits Memory Message Model
+            ModelAdapter ModelError ModelReply ModelRequest Outcome Page Rewrite Run RunError
+            RunReport RunSummary SessionInfo Status StepReport StepwellError Stream Tool
+            ToolCall ToolError ToolInfo ToolSpec Usage blocklist define_agent define_tool
+            has_tool_call is_agent_definition is_tool_definition redact_personal_data
+            step_count_is total_tool_calls_is usd""",
+        "0.2": """ApprovalRule Approvers AuditEntry Awaited Batch BatchChange CallFailed
+            CallInDoubt Compact CostRow Erasure File FileInfo Flow Receipt Schedule ScheduledRun
+            Summary Tenant Vote Wait ask_user define_workflow local_client""",
+    },
+    "stepwell.celery": {"0.1": "app"},
+    "stepwell.mcp": {"0.1": "McpServer"},
+    "stepwell.testing": {"0.1": "scripted_model", "0.2": "replay save_history"},
+}
 # Only a client makes these, so their constructors are not public.
 HANDLES = (stepwell.Run, stepwell.AsyncRun)
 FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+@pytest.mark.parametrize("module", EXPORTED)
+def test_a_module_exports_all_that_a_release_has_and_nothing_else(module):
+    # From the source, since importing `stepwell.celery` needs a project.
+    source = ast.parse(Path(find_spec(module).origin).read_text()).body
+    [listed] = [one.value for one in source if ast.unparse(one).startswith("__all__ = ")]
+    assert sorted(ast.literal_eval(listed)) == sorted(" ".join(EXPORTED[module].values()).split())
 
 
 def records_in(hint):
