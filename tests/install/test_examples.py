@@ -69,7 +69,8 @@ class Shell(ExitStack):
         def expect(pattern):
             def found():
                 has_ended, printed = process.poll() is not None, log.read_text()
-                assert (match := re.search(pattern, printed)) or not has_ended, printed
+                match = re.search(pattern, printed)
+                assert match or not has_ended, printed
                 return match
 
             return wait_for(found, pattern)
