@@ -4,8 +4,16 @@ import os
 import time
 from pathlib import Path
 
+from stepwell import ToolError
+
 ORDERS = {"1042": "Order 1042 is a desk lamp for $80, delivered 3 days ago."}
 POLICY = "Damaged goods are refunded in full within 30 days."
+
+
+def find_order(order: str) -> str:
+    if order not in ORDERS:
+        raise ToolError(f"There is no order {order}.")
+    return ORDERS[order]
 
 
 def pay_back(order: str, dollars: int) -> str:

@@ -1,16 +1,14 @@
 from agents._model import model_for
-from agents._shop import ORDERS, POLICY, pay_back
+from agents._shop import POLICY, find_order, pay_back
 from pydantic import PositiveInt
 
-from stepwell import Memory, ToolError, define_agent, define_tool
+from stepwell import Memory, define_agent, define_tool
 
 
 @define_tool(effects="read")
 def read_order(order: str) -> str:
     """Look up an order, and the refund policy that covers it."""
-    if order not in ORDERS:
-        raise ToolError(f"There is no order {order}.")
-    return f"{ORDERS[order]} {POLICY}"
+    return f"{find_order(order)} {POLICY}"
 
 
 @define_tool(effects="write", needs_approval=lambda call: call.amount > 50)
