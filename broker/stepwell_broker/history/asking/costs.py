@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 from typing import Any
 
-from sqlalchemy import Select, Table, and_, func, select, union_all
+from sqlalchemy import BigInteger, Select, Table, and_, cast, func, select, union_all
 
 from stepwell_broker.history.asking.freshness import fresh_database
+from stepwell_broker.history.sql.database import is_sqlite
 from stepwell_broker.history.sql.tables import costs, daily_costs, from_column, tags, to_column
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError
@@ -15,18 +16,24 @@ from stepwell_shared.records.outcomes import moment
 from stepwell_shared.records.usage import Usage
 
 _DAY_MS = 86_400_000
+# With the default 4 MB a month's groups are sorted on disk. Compiling costs more than it saves.
+_TUNING = "SET LOCAL work_mem = '64MB'; SET LOCAL jit = off"
 
 _SUMS = ("cost_micros", "unconfirmed_micros", *Usage.__struct_fields__)
 
 
 def report_costs(store: Store, asked: CostQuestion) -> list[CostRow]:
     database = fresh_database(store, "a report of costs")
-    # One statement, so that its parts see the same runs.
-    parts = union_all(*_parts(store.settings.namespace, asked)).subquery()
-    keys, sums = [*parts.c][: len(asked.by)], [*parts.c][len(asked.by) :]
-    query = select(*keys, *map(func.sum, sums)).group_by(*keys).limit(MOST_ROWS + 1)
+    query, *others = _parts(store.settings.namespace, asked)
+    if others:
+        # One statement, so that its parts see the same runs.
+        columns = [*union_all(query, *others).subquery().c]
+        keys, sums = columns[: len(asked.by)], columns[len(asked.by) :]
+        query = select(*keys, *map(_sum, sums)).group_by(*keys)
     with database.reading() as connection:
-        found = connection.execute(query).all()
+        if not is_sqlite(connection):
+            connection.exec_driver_sql(_TUNING)
+        found = connection.execute(query.limit(MOST_ROWS + 1)).all()
     if len(found) > MOST_ROWS:
         cure = "Group by less, or ask for a shorter time."
         raise StepwellError("LIMIT_EXCEEDED", f"the report has over {MOST_ROWS:,} rows. {cure}")
@@ -72,7 +79,7 @@ def _sums(
     if until is not None:
         conditions.append(time < _bound(table, until))
     shown = [func.coalesce(key, "") if key.table is not table else key for key in keys]
-    columns = [*shown, *(func.sum(table.c[name]) for name in _SUMS), _runs(table, asked)]
+    columns = [*shown, *(_sum(table.c[name]) for name in _SUMS), _runs(table, asked)]
     named = [column.label(f"c{place}") for place, column in enumerate(columns)]
     return select(*named).select_from(source).where(*conditions).group_by(*keys)
 
@@ -81,10 +88,14 @@ def _runs(table: Table, asked: CostQuestion) -> Any:
     """A run has a row for each model and tool, and must count once in each group that it is in."""
     match [one for one in ("model", "tool") if one in asked.by or one in asked.labels]:
         case []:
-            return func.sum(table.c.runs)
+            return _sum(table.c.runs)
         case [one]:
-            return func.sum(table.c[f"runs_by_{one}"])
-    return func.sum(table.c.cost_rows) if table is daily_costs else func.count()
+            return _sum(table.c[f"runs_by_{one}"])
+    return _sum(table.c.cost_rows) if table is daily_costs else func.count()
+
+
+def _sum(column: Any) -> Any:
+    return cast(func.coalesce(func.sum(column), 0), BigInteger)
 
 
 def _bound(table: Table, milliseconds: int) -> date | datetime:
@@ -104,7 +115,7 @@ def _row(by: Sequence[str], row: Sequence[Any]) -> CostRow:
             groups["tags"][name[len(TAG) :]] = label
         else:
             groups[name] = label
-    cost, unconfirmed, *tokens, runs = (int(one or 0) for one in row[len(by) :])
+    cost, unconfirmed, *tokens, runs = row[len(by) :]
     return CostRow(
         **groups, cost_micros=cost, unconfirmed_micros=unconfirmed, usage=Usage(*tokens), runs=runs
     )

@@ -13,7 +13,7 @@ from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.store import Store
 
 # A word that fills no page among so many runs is rare enough for the index.
-_NEWEST_TRIED = 10_000
+_NEWEST_TRIED = 5000
 
 
 def search_runs(

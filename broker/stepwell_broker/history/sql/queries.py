@@ -71,15 +71,16 @@ def matching(
     """Select the place and id of the runs that match in all but their words, newest first."""
     query: Select[Any] = select(runs.c.seq, runs.c.id).where(*_conditions(namespace, wanted))
     seq = runs.c.seq
-    for place, (name, value) in enumerate(wanted.tags.items()):
+    is_narrowed = any(getattr(wanted, name) for name in ("error_code", *_LABELS))
+    for name, value in wanted.tags.items():
         tag = tags.alias()
-        has_it = (tag.c.name == to_column(name), tag.c.value == to_column(value))
-        if place:
-            query = query.where(exists().where(tag.c.run_id == runs.c.id, *has_it))
+        has_it = (tag.c.run_id == runs.c.id) & (tag.c.namespace == namespace)
+        has_it &= (tag.c.name == to_column(name)) & (tag.c.value == to_column(value))
+        if is_narrowed:
+            query = query.where(exists().where(has_it))
         else:
             # Its index has the runs in order, so a page reads no more of them than it needs.
-            query = query.join(tag, tag.c.seq == seq).where(tag.c.run_id == runs.c.id, *has_it)
-            query, seq = query.where(tag.c.namespace == namespace), tag.c.seq
+            query, seq, is_narrowed = query.join(tag, has_it), tag.c.seq, True
     # Places follow the clock. As bounds on those, times far back cost no walk to get there.
     ours = select(runs.c.seq).where(runs.c.namespace == namespace).limit(1)
     if wanted.since is not None:

@@ -20,4 +20,6 @@ def to_column(label: str) -> str:
 
 
 def from_column(stored: str) -> str:
+    if _SIGN not in stored:
+        return stored
     return re.sub(f"{_SIGN}([01])", lambda found: _SIGN if found[1] == "1" else "\0", stored)
