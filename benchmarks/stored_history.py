@@ -124,8 +124,10 @@ def ask_a_full_history(client: "Client", postgres: Store, runs: int, cost: int) 
         "a word of one run in 250": {"text": "some7"},
         "a word of one run": {"text": "only7"},
         "a word of old runs": {"text": "era10"},
+        "a rare word and a tag": {"text": "only7", "tags": {"plan": "plan-0"}},
         "three words and a tenant": {"text": "refund half1 few7", "tenant": "tenant-7"},
     }
+    client.runs.list().page()  # The first call imports and connects.
     pages = {
         name: _timed(postgres, partial(client.runs.list(**filters).page, limit=_PAGE))
         for name, filters in searches.items()

@@ -4,7 +4,7 @@ import { count } from "./core/format.js";
 import { signOut, useVisit, Visit } from "./core/identity.js";
 import { outages, REFRESH_MS, useRead } from "./core/reading.js";
 import { address, go, pageTitle, route } from "./core/route.js";
-import { html, useEffect, useErrorBoundary, useMemo, useStore } from "./core/view.js";
+import { html, useEffect, useErrorBoundary, useMemo, useRef, useStore } from "./core/view.js";
 import { Icon } from "./parts/icons.js";
 import { spelt } from "./parts/values.js";
 import { Notice, Unread } from "./parts/widgets.js";
@@ -70,10 +70,16 @@ function Sidebar({ here }) {
   useEffect(() => {
     document.title = `${pending ? `(${count(pending)}) ` : ""}${title ? `${title} · ` : ""}Stepwell`;
   }, [pending, title]);
+  // On a phone the sections don't all fit.
+  const nav = useRef();
+  useEffect(() => {
+    const link = nav.current.querySelector("[aria-current]");
+    if (link) nav.current.scrollLeft = link.offsetLeft - (nav.current.clientWidth - link.offsetWidth) / 2;
+  }, [here]);
   return html`
     <aside class="sidebar">
       <a class="brand" href=${address(HOME)}><img src="console/logo.svg" alt="" />Stepwell</a>
-      <nav aria-label="Sections">
+      <nav aria-label="Sections" ref=${nav}>
         ${SECTIONS.filter((page) => isFor(me, page)).map(({ name, label, mark }) => html`
           <a href=${address(name)} aria-current=${name === here ? "page" : undefined}>
             <${Icon} name=${name} /><span>${label}</span>${fleet && mark?.(fleet)}

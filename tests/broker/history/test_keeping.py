@@ -59,6 +59,28 @@ def test_a_database_that_is_away_stops_no_run_and_loses_nothing(new_fleet, postg
     assert "hunter2" not in f"{report} {raised.value} {fleet.logs}"
 
 
+def test_a_database_that_is_full_loses_nothing(new_fleet, postgres_server):
+    fleet = new_fleet()
+    fork_workers(fleet, 1)
+    with History(fleet, postgres_server.new_database("full_up")) as history:
+        with history.database.writing() as connection:
+            # At the last table that a copy writes, so that all before it must be taken back.
+            connection.exec_driver_sql(
+                "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS $$"
+                "BEGIN RAISE disk_full; END $$; CREATE TRIGGER no_room BEFORE INSERT "
+                "ON stepwell_daily_costs EXECUTE FUNCTION no_room()"
+            )
+        history.retired(run := history.run("clerk"))
+        history.make_due(run)
+        with pytest.raises(StepwellError, match=r"UNAVAILABLE.*disk_full"):
+            history.copy_now()
+        assert history.query("SELECT id FROM stepwell_runs") == [] and not has_left(fleet, run)
+        with history.database.writing() as connection:
+            connection.exec_driver_sql("DROP FUNCTION no_room CASCADE")
+        history.move(run)
+        assert (run.status(), history.client.costs.report()[0].runs) == ("succeeded", 1)
+
+
 def test_a_file_in_an_object_store_stays_until_its_run_leaves_the_history(new_fleet, tmp_path):
     url, files = f"sqlite:///{tmp_path}/history.db", tmp_path / "files"
     files.mkdir()

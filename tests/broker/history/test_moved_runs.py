@@ -295,6 +295,9 @@ def test_keys_totals_and_files_outlast_the_move_and_go_with_the_history(history)
 
     assert (client.batches.get("b", tenant=tenant), client.tenants.get(tenant)) == totals
     assert client.submit("junior", "go", idempotency_key="k", **options).id == done.id
+    [once] = (key for key in keys_of(history) if tenant in key and ":once:" in key)
+    left = history.fleet.redis.raw.ttl(f"{history.fleet.namespace}:{once}")
+    assert left == pytest.approx(history.fleet.store.settings.retention, abs=600)
     assert done.file(file.id).data == data
     assert client.batches.cancel("b", tenant=tenant).skipped == 2
     change = client.batches.resume("b", tenant=tenant)
@@ -315,6 +318,7 @@ def test_keys_totals_and_files_outlast_the_move_and_go_with_the_history(history)
     history.expire()
     history.expire()
 
+    assert refusal(lambda: client.tenants.get(tenant)).code == "NOT_FOUND"
     assert {refusal(run.status).code for run in (done, stopped, resumed)} == {"NOT_FOUND"}
     assert [key for key in keys_of(history) if tenant in key and ":once:" not in key] == []
     assert history.query("SELECT 1 FROM stepwell_blobs") == []

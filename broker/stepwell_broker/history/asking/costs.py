@@ -17,7 +17,8 @@ from stepwell_shared.records.usage import Usage
 
 _DAY_MS = 86_400_000
 # With the default 4 MB a month's groups are sorted on disk. Compiling costs more than it saves.
-_TUNING = "SET LOCAL work_mem = '64MB'; SET LOCAL jit = off"
+# The rows lie in the order of time, so reading them by that index is no random reading.
+_TUNING = "SET LOCAL work_mem = '64MB'; SET LOCAL jit = off; SET LOCAL random_page_cost = 1.1"
 
 _SUMS = ("cost_micros", "unconfirmed_micros", *Usage.__struct_fields__)
 

@@ -71,12 +71,12 @@ function Report({ asked, days, query }) {
         ["Spent", html`<span title=${exactDollars(cost)}>${dollars(cost)}</span>`, unconfirmed ? `${dollars(unconfirmed)} is unconfirmed` : `in ${plural(days.length, "day")}`],
         ["A day", dollars(Math.round(cost / days.length)), "on average"],
         ["Runs", count(runs), "delegates included"],
-        ["Tokens", count(total((row) => tokens(row.usage))), "sent and written"],
+        ["Tokens", total((row) => tokens(row.usage)).toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }), "sent and written"],
       ]} />
       <${ByDay} days=${days} rows=${rows} />
       <div class="breakdowns">
         ${!me.tenant && html`<${Bars} group="tenant" read=${tenants} linkTo=${(tenant) => filtered({ tenant })} />`}
-        <${Bars} key=${group} group=${group} read=${chosen} linkTo=${runsOf} aside=${choice} />
+        <${Bars} group=${group} read=${chosen} linkTo=${runsOf} aside=${choice} />
       </div>
     </div>`;
 }
@@ -91,12 +91,12 @@ function ByDay({ days, rows }) {
   const [pointed, setPointed] = useState(null);
   const byDay = new Map(rows.map((row) => [row.day, row]));
   const costOf = (day) => byDay.get(day)?.cost_micros ?? 0;
-  const told = (day) => `${dayName(day)}: ${exactDollars(costOf(day))}, ${plural(byDay.get(day)?.runs ?? 0, "run")}`;
+  const told = (day) => `${dayName(day)}: ${dollars(costOf(day))}, ${plural(byDay.get(day)?.runs ?? 0, "run")}`;
   const dearest = days.reduce((most, day) => (costOf(day) >= costOf(most) ? day : most));
   const top = ceiling(costOf(dearest));
   const marked = [...new Set([days[0], ...(days.length > 4 ? [days[days.length >> 1]] : []), days.at(-1)])];
   return html`
-    <${Card} title="By day" aside=${html`<small>${days.includes(pointed) ? told(pointed) : `Most on ${told(dearest)}`}</small>`}>
+    <${Card} title="By day" aside=${html`<small>${days.includes(pointed) ? told(pointed) : `Most on ${dayName(dearest)}: ${dollars(costOf(dearest))}`}</small>`}>
       <div class="body chart">
         <div class="axis" aria-hidden="true">${[top, top / 2, 0].map((micros) => html`<small>${exactDollars(micros)}</small>`)}</div>
         <ol onPointerLeave=${({ pointerType }) => pointerType === "mouse" && setPointed(null)}>
@@ -112,7 +112,7 @@ function ByDay({ days, rows }) {
 
 function Bars({ group, read, linkTo, aside }) {
   const [most, setMost] = useState(FIRST_BARS);
-  if (!read.data) return html`<${Unread} read=${read} />`;
+  if (!read.data) return html`<${Card} title="By ${group}" aside=${aside}><${Unread} read=${read} /><//>`;
   const rows = read.data.items.toSorted((one, other) => other.cost_micros - one.cost_micros);
   const rest = rows.slice(most);
   const name = (label) => {

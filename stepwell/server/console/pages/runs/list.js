@@ -67,6 +67,7 @@ export function Runs({ query }) {
 }
 
 const Further = () => html`
+  <div class="break" />
   <${TextFilter} name="session_id" label="Session" /><${TextFilter} name="tag" label="Tag, as name=value" />
   <${ChoiceFilter} name="error_code" label="Error" options=${[["", "Any error, or none"], ...ERRORS.map((code) => [code, code])]} />
   <${DayFilter} name="from" label="From" /><${DayFilter} name="to" label="To" />`;
