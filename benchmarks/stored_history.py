@@ -40,8 +40,8 @@ _FILL = (
         :start + interval '{_DAYS} days' * n / :runs AS at) AS made""",
     """INSERT INTO stepwell_records (run_id, part, head)
     SELECT id, 0, replace(:head, :real_id, id) FROM stepwell_runs""",
-    """INSERT INTO stepwell_tags (run_id, name, value, namespace, seq)
-    SELECT id, 'plan', 'plan-' || mod(seq, 7), namespace, seq FROM stepwell_runs""",
+    """INSERT INTO stepwell_tags (run_id, name, value, namespace, seq, ended_at)
+    SELECT id, 'plan', 'plan-' || mod(seq, 7), namespace, seq, ended_at FROM stepwell_runs""",
     f"""INSERT INTO stepwell_costs (run_id, ended_at, day, namespace, tenant, agent, model, tool,
         user_id, batch, {_SUMS}, runs, runs_by_model, runs_by_tool)
     SELECT id, ended_at, CAST(ended_at AT TIME ZONE 'UTC' AS date), namespace, tenant, agent,

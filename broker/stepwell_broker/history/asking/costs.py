@@ -1,7 +1,7 @@
 """Sums of what finished runs spent. Whole days come from the daily sums, where those will do."""
 
+import operator
 from collections.abc import Iterator, Sequence
-from datetime import date, datetime
 from typing import Any
 
 from sqlalchemy import BigInteger, Select, Table, and_, cast, func, select, union_all
@@ -65,20 +65,19 @@ def _sums(
         if name.startswith(TAG):
             tag = tags.alias()
             is_it = and_(tag.c.namespace == namespace, tag.c.name == to_column(name[len(TAG) :]))
-            source = source.outerjoin(tag, (tag.c.run_id == table.c.run_id) & is_it)
+            is_it = and_(is_it, tag.c.run_id == table.c.run_id, *_within(tag, since, until))
+            source = source.outerjoin(tag, is_it)
             keys.append(tag.c.value)
         else:
             keys.append(table.c[_column(name)])
     conditions += [table.c[name] == to_column(value) for name, value in asked.labels.items()]
     for name, value in asked.tags.items():
         has_it = (tags.c.name == to_column(name)) & (tags.c.value == to_column(value))
-        tagged = select(tags.c.run_id).where(tags.c.namespace == namespace, has_it)
+        tagged = select(tags.c.run_id).where(
+            tags.c.namespace == namespace, has_it, *_within(tags, since, until)
+        )
         conditions.append(table.c.run_id.in_(tagged))
-    time = table.c.day if table is daily_costs else table.c.ended_at
-    if since is not None:
-        conditions.append(time >= _bound(table, since))
-    if until is not None:
-        conditions.append(time < _bound(table, until))
+    conditions += _within(table, since, until)
     shown = [func.coalesce(key, "") if key.table is not table else key for key in keys]
     columns = [*shown, *(_sum(table.c[name]) for name in _SUMS), _runs(table, asked)]
     named = [column.label(f"c{place}") for place, column in enumerate(columns)]
@@ -99,9 +98,12 @@ def _sum(column: Any) -> Any:
     return cast(func.coalesce(func.sum(column), 0), BigInteger)
 
 
-def _bound(table: Table, milliseconds: int) -> date | datetime:
-    at = moment(milliseconds)
-    return at.date() if table is daily_costs else at
+def _within(table: Any, since: int | None, until: int | None) -> Iterator[Any]:
+    is_daily = table is daily_costs
+    time = table.c.day if is_daily else table.c.ended_at
+    for compare, bound in ((operator.ge, since), (operator.lt, until)):
+        if bound is not None:
+            yield compare(time, moment(bound).date() if is_daily else moment(bound))
 
 
 def _column(name: str) -> str:

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, Select, cast, func, literal_column, select
+from msgspec.structs import replace
+from sqlalchemy import Connection, Select, cast, exists, func, literal_column, select
 from sqlalchemy.dialects.postgresql import TSQUERY
 
 from stepwell_broker.history.asking.freshness import fresh_database
 from stepwell_broker.history.sql.database import is_sqlite
-from stepwell_broker.history.sql.queries import matching, pairs
-from stepwell_broker.history.sql.tables import runs
+from stepwell_broker.history.sql.queries import is_tag_of, matching, pairs
+from stepwell_broker.history.sql.tables import runs, tags
 from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.store import Store
 
@@ -21,15 +22,23 @@ def search_runs(
 ) -> list[tuple[int, str]]:
     """Return places and ids, newest first. A word has only letters and digits, so is no syntax."""
     with fresh_database(store, "a search by text").reading() as connection:
-        others = matching(connection, store.settings.namespace, wanted, before)
+        namespace = store.settings.namespace
+        others = matching(connection, namespace, wanted, before)
         if is_sqlite(connection):
             found = func.stepwell_search(" ".join(f'"{word}"' for word in wanted.words))
             numbers: Select[Any] = select(literal_column("rowid")).select_from(found)
             return pairs(connection, others.where(runs.c.number.in_(numbers)).limit(count))
         # PostgreSQL would choose between these two by a guess, and a wrong one reads every run.
         query = cast(" & ".join(f"'{word}'" for word in wanted.words), TSQUERY)
-        newest = others.add_columns(runs.c.words).limit(_NEWEST_TRIED).subquery()
-        if len(page := _first(connection, newest, count, newest.c.words.op("@@")(query))) == count:
+        # Words are in the row, so they are tried before tags, which each cost a look-up.
+        untagged = matching(connection, namespace, replace(wanted, tags={}), before)
+        newest = untagged.add_columns(runs.c.words).limit(_NEWEST_TRIED).subquery()
+        has_tags = (
+            exists().where(is_tag_of(tags.alias(), newest.c.id, namespace, *pair))
+            for pair in wanted.tags.items()
+        )
+        page = _first(connection, newest, count, newest.c.words.op("@@")(query), *has_tags)
+        if len(page) == count:
             return page
         every = others.where(runs.c.words.op("@@")(query)).order_by(None)
         return _first(connection, every.cte().prefix_with("MATERIALIZED"), count)

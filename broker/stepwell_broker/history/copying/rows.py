@@ -100,7 +100,7 @@ def _run_row(connection: Connection, namespace: str, finished: Finished) -> Row:
 
 def _tag_rows(row: Row, finished: Finished) -> Iterator[Row]:
     for name, value in finished.run.spec.tags.items():
-        place = {"run_id": row["id"], "namespace": row["namespace"], "seq": row["seq"]}
+        place = {"run_id": row["id"]} | {one: row[one] for one in ("namespace", "seq", "ended_at")}
         yield place | {"name": to_column(name), "value": to_column(value)}
 
 

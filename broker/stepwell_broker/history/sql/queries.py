@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, exists, false, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, exists, false, select
 
 from stepwell_broker.history.records import PIECES, FileRecord, Piece, RunRecord
 from stepwell_broker.history.sql.bulk import among
@@ -74,8 +74,7 @@ def matching(
     is_narrowed = any(getattr(wanted, name) for name in ("error_code", *_LABELS))
     for name, value in wanted.tags.items():
         tag = tags.alias()
-        has_it = (tag.c.run_id == runs.c.id) & (tag.c.namespace == namespace)
-        has_it &= (tag.c.name == to_column(name)) & (tag.c.value == to_column(value))
+        has_it = is_tag_of(tag, runs.c.id, namespace, name, value)
         if is_narrowed:
             query = query.where(exists().where(has_it))
         else:
@@ -93,6 +92,11 @@ def matching(
         last = connection.scalar(ours.where(is_early).order_by(*backwards))
         query = query.where(is_early, false() if last is None else seq <= last)
     return (query if before is None else query.where(seq < before)).order_by(seq.desc())
+
+
+def is_tag_of(tag: Any, run_id: Any, namespace: str, name: str, value: str) -> ColumnElement[bool]:
+    is_it = (tag.c.name == to_column(name), tag.c.value == to_column(value))
+    return and_(tag.c.run_id == run_id, tag.c.namespace == namespace, *is_it)
 
 
 def _conditions(namespace: str, wanted: WantedRuns) -> Iterator[ColumnElement[bool]]:

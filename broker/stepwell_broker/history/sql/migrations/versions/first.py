@@ -82,6 +82,7 @@ tags = Table(
     *_key(_TEXT, "run_id name"),
     *_required(_TEXT, "value namespace"),
     *_required(BigInteger, "seq"),
+    *_required(_TIME, "ended_at"),
 )
 _index(tags, "value", "namespace name value seq")
 
