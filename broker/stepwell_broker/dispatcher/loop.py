@@ -60,7 +60,9 @@ class Dispatcher:
             try:
                 more = self.sweep()
             except StepwellError as error:
-                complain(error.message)
+                # A private Redis may go while the last sweep is under way.
+                if not self._stopped.is_set():
+                    complain(error.message)
             except Exception:
                 log.exception("Stepwell's own code failed in the dispatcher")
             if not more:
