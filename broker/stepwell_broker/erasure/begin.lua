@@ -6,7 +6,7 @@
 local key = ARGV[2]
 if is_newer(redis.call('HGET', key, 'v')) then return 'newer' end
 if redis.call('HSETNX', key, 'id', ARGV[4]) == 1 then
-  redis.call('HSET', key, 'v', FORMAT, 'whose', ARGV[5], 'actor', ARGV[6])
+  redis.call('HSET', key, 'v', FORMAT, 'whose', ARGV[5], 'actor', ARGV[6], 'began', whole(now))
 end
 redis.call('PERSIST', ARGV[3])
 redis.call('ZADD', keys.erasures, whole(now + ARGV[7]), key)

@@ -137,6 +137,13 @@ def abandoned_job(store: Store) -> Job | None:
     return None
 
 
+def ages_of_jobs(store: Store) -> list[float]:
+    """Return for how many seconds each erasure has been under way."""
+    keys = store.call("ZRANGE", store.keys.erasures, 0, -1)
+    began, now = store.pipeline([("HGET", key, "began") for key in keys]), store.read_clock()
+    return [(now - int(at)) / 1000 for at in began if at]
+
+
 def scan(store: Store, command: str, *arguments: str) -> Iterator[str]:
     """Yield what SCAN, HSCAN or ZSCAN gives. Something may come twice."""
     key, options = ((), arguments) if command == "SCAN" else (arguments[:1], arguments[1:])

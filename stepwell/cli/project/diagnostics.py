@@ -7,6 +7,7 @@ from contextlib import closing, redirect_stdout
 from stepwell.cli.connection import is_private
 from stepwell.cli.display.terminal import counted, duration
 from stepwell.cli.local_worker import how_to_serve
+from stepwell.cli.project.checks.erasures import examine_erasures
 from stepwell.cli.project.checks.file_store import examine_file_store
 from stepwell.cli.project.checks.findings import Finding
 from stepwell.cli.project.checks.history import examine_history
@@ -53,6 +54,7 @@ def examine() -> Iterator[Finding]:
         with closing(Store(settings, retry_for=0)) as store:
             yield from examine_redis(store)
             yield from examine_history(store)
+            yield from examine_erasures(store)
             yield from _workers(store, agents)
     except StepwellError as error:
         yield Finding("problem", "redis", error.message)

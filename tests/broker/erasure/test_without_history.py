@@ -94,6 +94,7 @@ def test_a_dispatcher_finishes_for_a_caller_who_left_and_the_doubt_is_not_lost(f
     [started] = run.inspect().messages[-1].calls
     with pytest.raises(StepwellError, match=r"TIMEOUT.*write that has begun"):
         client.erase_user(word, actor="dpo", timeout=0)
+    assert "Not finished: 1 erasure" in stepwell(fleet.folder, "doctor").output
 
     fleet.store.call("ZADD", fleet.store.keys.erasures, 0, fleet.store.keys.erasure(None, word))
     fleet.release(run.id)

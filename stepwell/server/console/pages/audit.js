@@ -2,11 +2,11 @@
 
 import { exactDollars, words } from "../core/format.js";
 import { useRead } from "../core/reading.js";
-import { address, go, route, usePage } from "../core/route.js";
+import { address, usePage } from "../core/route.js";
 import { html, useState } from "../core/view.js";
 import { Icon } from "../parts/icons.js";
 import { labelsOf } from "../parts/labels.js";
-import { ChoiceFilter, Filters, filtered, listQuery, Pager, TenantFilter, TextFilter } from "../parts/lists.js";
+import { ChoiceFilter, DayFilter, Filters, filtered, listQuery, Pager, TenantFilter, TextFilter } from "../parts/lists.js";
 import { gist, spelt, Value } from "../parts/values.js";
 import { Badge, Empty, Facts, Heading, RunLink, Unread } from "../parts/widgets.js";
 
@@ -49,15 +49,8 @@ function startOf(day, later = 0) {
   if (!/^\d{4}-\d\d-\d\d$/.test(day ?? "")) return undefined;
   const start = new Date(`${day}T00:00`);
   start.setDate(start.getDate() + later);
-  // While a year is being typed it is 2, then 20, then 202.
   return start.getFullYear() > 1000 && start.getFullYear() < 9999 ? start.toISOString() : undefined;
 }
-
-const DayFilter = ({ name, label }) => html`
-  <label class="day">${label}
-    <input type="date" max="9998-12-31" value=${route.value.query[name] ?? ""}
-      onChange=${({ target }) => go(filtered({ [name]: target.value }), { replace: true })} />
-  </label>`;
 
 const exactly = (at) => new Date(at).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
