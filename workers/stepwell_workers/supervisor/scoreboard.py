@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 _MOST_ROWS = 65_536
 _LABEL_BYTES = 127
 _ROW = struct.Struct(f"=BQd112s{_LABEL_BYTES}s")
+_DEADLINE = struct.Struct(f"=B8xd{112 + _LABEL_BYTES}x")
 _FIRST_ROW = 512
 NO_ROW = -1
 
@@ -107,8 +108,15 @@ class Scoreboard:
             self._memory[_FIRST_ROW + number * _ROW.size] = Kind.FREE
             self._free.append(number)
 
+    def _used(self) -> bytes:
+        return self._memory[_FIRST_ROW : _FIRST_ROW + self._rows_used.get() * _ROW.size]
+
+    def has_overdue_calls(self, now: float) -> bool:
+        rows = _DEADLINE.iter_unpack(self._used())
+        return any(kind != Kind.FREE and 0 < deadline < now for kind, deadline in rows if deadline)
+
     def rows(self) -> list[Row]:
-        used = self._memory[_FIRST_ROW : _FIRST_ROW + self._rows_used.get() * _ROW.size]
+        used = self._used()
         return [
             Row(number, kind, thread, deadline, _text(step_id), _text(label))
             for number, (kind, thread, deadline, step_id, label) in enumerate(

@@ -58,15 +58,15 @@ class Watch:
                 self._was_slow_to_start = True
                 log.warning("After %g s the worker is still loading its project.", _SLOW_START)
             return None
-        rows, heartbeat = board.rows(), board.heartbeat.get()
+        heartbeat = board.heartbeat.get()
         is_late = now - heartbeat > 2 * INTERVAL
         loop_is_late = 0 < board.loop_heartbeat.get() < now - 2 * INTERVAL
-        has_overdue_calls = any(0 < row.deadline < now for row in rows)
+        has_overdue_calls = board.has_overdue_calls(now)
         # Frozen, it may never come back, and its steps are better off elsewhere.
         if not (is_late or loop_is_late or has_overdue_calls) or self._process.status() in _FROZEN:
             self._samples.clear()
             return None
-        samples = self._samples
+        rows, samples = board.rows(), self._samples
         # After a pause of the whole machine, the worker has not had its chance yet.
         if samples and now - samples[-1].at > GRACE:
             samples.clear()
