@@ -188,7 +188,8 @@ def test_deleting_is_refused_under_a_live_turn_and_then_forgets_everything(fleet
         talk.delete()
     live.cancel()
     assert (talk.delete(), talk.delete(), talk.roles()) == (True, False, "")
-    assert talk.id not in " ".join(fleet.keys())
+    # Its runs are kept, and can still be found by it.
+    assert [key for key in fleet.keys() if talk.id in key] == [f"label:session:{talk.id}"]
     assert talk.say("two") == ["two"]
 
 
