@@ -48,6 +48,8 @@ def _work(settings: Settings, concurrency: int, queues: Sequence[str]) -> int:
         signal.signal(signal.SIGINT, _shut_down)
         # What was imported lives as long as the process, so the collector need not go over it.
         gc.freeze()
+        # Nearly all that a step makes is freed without it, but lives long enough to be looked at.
+        gc.set_threshold(20_000)
         worker.start()
     return int(worker.exitcode or 0)
 

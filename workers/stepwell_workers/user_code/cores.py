@@ -25,6 +25,10 @@ _core = 0
 def keep_to_one_core() -> None:
     """Pin this thread, and so the threads that it starts from now on. Only Linux can."""
     global _core
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        # Otherwise a thread that is woken takes the core from its waker, which has the GIL.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     if sys.platform == "linux" and len(allowed := os.sched_getaffinity(0)) > 1:
         _allowed.update(allowed)
         _core = random.choice(sorted(allowed))
