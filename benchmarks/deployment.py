@@ -46,18 +46,20 @@ class Deployment:
 
     def start_workers(self, how_many: int = 1, slots: int | None = None) -> None:
         """Add workers, with the default number of slots unless told."""
-        command = [sys.executable, "-m", "stepwell", "worker"]
-        command += ["--concurrency", str(slots)] if slots else []
+        options = ["--concurrency", str(slots)] if slots else []
+        self.workers += [self.start("worker", *options) for _ in range(how_many)]
+        for worker in self.workers:
+            worker.wait_until(lambda: self._consumers() >= len(self.workers), "start")
+
+    def start(self, service: str, *options: str) -> Process:
+        command = [sys.executable, "-m", "stepwell", service, *options]
         env = {
             "STEPWELL_PROJECT": str(self.project),
             "STEPWELL_REDIS_URL": self.store.url,
             "PYTHONPATH": str(REPOSITORY),
         }
-        for _ in range(how_many):
-            starting = started("Stepwell's worker", command, env=env, cwd=self.project)
-            self.workers.append(self._running.enter_context(starting))
-        for worker in self.workers:
-            worker.wait_until(lambda: self._consumers() >= len(self.workers), "start")
+        starting = started(f"Stepwell's {service}", command, env=env, cwd=self.project)
+        return self._running.enter_context(starting)
 
     def _consumers(self) -> int:
         return sum(client["cmd"] == "blmpop" for client in self.redis.client_list())

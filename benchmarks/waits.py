@@ -71,6 +71,8 @@ def notified(model: StandIn, plan: Plan) -> list[Finding]:
 
 def sleeps(model: StandIn, plan: Plan) -> list[Finding]:
     with deployment(model, "always") as stepwell:
+        # The worker's own dispatcher shares a GIL with the steps that it wakes.
+        stepwell.start("dispatcher")
         stepwell.start_workers(slots=plan.slots)
         sample, jobs = new_jobs(plan.sized(500)), new_jobs(plan.sized(10_000), tool_calls=1)
         # A run of five steps takes well over the time of the two before a sleep.
