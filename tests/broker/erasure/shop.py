@@ -42,6 +42,20 @@ def wire(ctx: Context, note: str) -> str:
     raise ConnectionError(note)
 
 
+@define_tool(effects="read")
+def dawdle(ctx: Context) -> str:
+    """Take until the test says so."""
+    ledger.record("dawdle", ctx)
+    ledger.hold(ctx.run_id)
+    return "done"
+
+
+def count_markers(request):
+    if request.messages[-1].content == "dawdle":
+        return call("dawdle")
+    return str(sum("mark" in one.content for one in request.messages))
+
+
 def summarize(request):
     [asked] = request.messages
     if held := re.search(r"hold-(\w+)", asked.content):
@@ -60,6 +74,7 @@ clerk = priced("clerk", agents=["junior"])
 personal = priced("personal", memory=Memory(scope="user", ttl=3600))
 _compact = Compact(at_tokens=10**6, keep_turns=1, model=scripted_model([summarize], id="short"))
 room = agent("room", ["Noted."] * 99, memory=Memory(compact=_compact, max_session_messages=6))
+hall = agent("hall", [count_markers] * 9, memory=Memory(), tools=[dawdle])
 
 
 @define_workflow(description="Draws.", tools=[draw])

@@ -150,6 +150,20 @@ def test_a_summary_that_another_s_turn_is_writing_meanwhile_goes_too(fleet):
     assert traces(fleet, word) == []
 
 
+def test_a_worker_s_own_copy_of_another_s_live_fork_is_not_sent_to_the_model(fleet):
+    client, word, session = fleet.client, marker(), marker()
+    ended(client.submit("hall", word, session_id=session, user_id=word))
+    turn = client.submit("hall", "dawdle", session_id=session, user_id="bob")
+    fleet.release(turn.id)
+    assert turn.result(PATIENCE).output == "1"
+    fork = turn.fork("m1")
+    fleet.wait_for_entries("dawdle", fork)
+
+    client.erase_user(word, actor="dpo")
+    fleet.release(fork.id)
+    assert fork.result(PATIENCE).output == "0"
+
+
 def test_a_turn_of_format_1_is_known_by_its_run(fleet):
     if fleet.store.settings.agent_sessions.store != "managed":
         pytest.skip("It edits the messages in Redis.")

@@ -78,6 +78,8 @@ def edit_for(turns: Turns, record: RunRecord) -> Edit:
     if new and turns.may_tell_of_them(msgspec.json.decode(new, type=NewSummary).text):
         fields["summary:"] = ""
         fields["state"] = to_json(replace(run, has_new_summary=False, summarized_for=0))
+    if messages or fields:
+        # A worker goes on from its own copy of the transcript for as long as the revision stands.
         fields["rev"] = str(secrets.randbits(62))
     return Edit(messages, fields)
 
