@@ -283,6 +283,18 @@ def test_words_are_found_by_the_database_s_own_search(history):
     assert history.query(f"SELECT id FROM stepwell_runs WHERE {where}") == [(run.id,)]
 
 
+def test_a_word_keeps_its_marks(history):
+    run = history.run("junior", "किताब İZMİR كِتَاب 7\ufe0f\u20e3", user_id=(user := name()))
+    history.copy()
+
+    def finds(text):
+        return [one.id for one in history.client.runs.list(text=text, user_id=user)] == [run.id]
+
+    assert all(map(finds, ["किताब", "izmir", "İzmir", "كِتَاب", "7"]))
+    # These have the same consonants.
+    assert not any(map(finds, ["कुतुब", "क", "كُتُب"]))
+
+
 def test_keys_totals_and_files_outlast_the_move_and_go_with_the_history(history):
     client, tenant, data = history.client, name(), noise(400)
     options = {"batch": "b", "tenant": tenant, "files": [file := File(data, "noise.png")]}
