@@ -19,5 +19,5 @@ SCRIPTS = {
 
 def after_including(path, lua):
     """Return a script that includes a file, and goes on with `lua`."""
-    start, end, _ = Script(path).source.rpartition("end)())")
+    start, end, _ = Script(path).source.rpartition("end)")
     return f"{start}{lua}\n{end}"

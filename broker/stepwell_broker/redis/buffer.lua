@@ -92,9 +92,26 @@ end
 -- Whether a sorted set is sure to have a member, without asking Redis.
 local function was_just_added_to(key) return last_added[key] and scores[key][last_added[key]] end
 
-local function end_script(reply)
-  for finish in pairs(at_the_end) do finish() end
+-- Each part is forgotten before it is done, so another call goes on after one that has failed.
+local function end_script()
+  for finish in pairs(at_the_end) do
+    at_the_end[finish] = nil
+    finish()
+  end
   for key in pairs(hashes) do flush(key) end
   for key in pairs(scores) do flush(key) end
+end
+
+-- Redis's pcall would turn a command's error into text, without its code.
+local function try(body) return xpcall(body, function(problem) return problem end) end
+
+-- Redis undoes no direct command of a script that fails, so what was put off must arrive too.
+local function run_script(body)
+  local is_done, reply = try(body)
+  repeat
+    local has_ended, problem = try(end_script)
+    if is_done and not has_ended then is_done, reply = false, problem end
+  until has_ended
+  if not is_done then error(reply, 0) end
   return reply
 end

@@ -30,7 +30,7 @@ class Script:
         prelude = [*parts.values()]
         _gather(path, parts)
         body = [*parts.values()][len(prelude) :]
-        wrapped = ["return end_script((function()", *body, "end)())"]
+        wrapped = ["return run_script(function()", *body, "end)"]
         self.source = "\n".join([_HEAD, *prelude, *wrapped])
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 

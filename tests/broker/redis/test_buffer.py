@@ -2,8 +2,10 @@
 
 import json
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from redis import ResponseError
 
 from tests.support.lua import after_including
 
@@ -73,3 +75,19 @@ def test_more_writes_than_one_command_can_take_all_arrive(space, redis_server):
     fill = "for n = 1, 9001 do write_score(prefix .. 'set', 'm' .. n, n) end"
     redis_server.raw.eval(after_including("runs/branches", fill), 0, space.key(""))
     assert space.read() == {"set": {f"m{n}": n for n in range(1, 9002)}}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        ("redis.call('LLEN', prefix .. 'direct')", "^WRONGTYPE"),
+        ("return nil + 1", "arithmetic"),
+        ("at_the_end[function() redis.call('LLEN', prefix .. 'direct') end] = true", "^WRONGTYPE"),
+        ("write_field(prefix .. 'direct', 'a', '1')", "^WRONGTYPE"),
+    ],
+)
+def test_a_script_that_fails_leaves_all_that_it_wrote(space, redis_server, mistake, words):
+    lua = "write_field(prefix .. 'put off', 'a', '1') redis.call('SET', prefix .. 'direct', 1) "
+    with pytest.raises(ResponseError, match=f"{words}.*user_script:"):
+        redis_server.raw.eval(after_including("runs/branches", lua + mistake), 0, space.key(""))
+    assert space.read() == {"put off": {"a": "1"}, "direct": "1"}
