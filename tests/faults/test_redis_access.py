@@ -2,18 +2,20 @@
 
 import asyncio
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
 
 from stepwell import AsyncClient, Client, Context, Memory, StepwellError, define_tool
 from stepwell_broker.queue.celery_app import make_app
-from stepwell_broker.redis.rights import USES, lacking, missing_rights
+from stepwell_broker.redis.rights import USES, lacking, missing_rights, require_rights
 from stepwell_broker.redis.store import Store
 from stepwell_shared.settings import Settings
 from tests.cli.test_doctor import findings, says
 from tests.faults.test_redis import certificate
 from tests.support.agents import agent, call, plan
+from tests.support.desk import Desk, answer
 from tests.support.fleet import REPOSITORY
 from tests.support.ledger import hold, record
 from tests.support.lua import BROKER, FILES
@@ -156,6 +158,20 @@ def test_no_refusal_ends_a_worker_or_loses_a_write_s_result(new_fleet, tmp_path)
         assert len(fleet.ledger("refund")) == len(runs)
         assert "Traceback" not in worker.log
         assert len(reasons()) == len(set(reasons()))
+
+
+def test_a_commit_outlasts_a_denial_inside_its_script(new_fleet, own_redis):
+    own_redis.url, raw = least_rights(own_redis), own_redis.raw
+    desk = Desk(new_fleet(redis=own_redis, namespace="stepwell", module=None))
+    require_rights(desk.store)
+    [run], lease = desk.submit(), desk.claim()
+    raw.execute_command("ACL", "SETUSER", "stepwell", "resetkeys")
+    with ThreadPoolExecutor(1) as threads:
+        finished = threads.submit(answer, lease)
+        wait_for(lambda: any(one["context"] == "lua" for one in raw.acl_log()), "a denial")
+        raw.execute_command("ACL", "SETUSER", "stepwell", "~stepwell:*")
+        finished.result()
+    assert run.result(PATIENCE).output == "ok"
 
 
 def reaches_redis_in_every_way(url):

@@ -15,6 +15,7 @@
 -- @include commit/topics
 -- @include commit/workflows
 -- @include commit/writes
+-- @include redis/groups
 -- @include registry/counters
 -- @include runs/branches
 -- @include sessions/turns
@@ -54,9 +55,5 @@ local function commit(run, old_rev, fence, proof, state, batch, new_rev, branch)
 end
 
 local replies = {}
-for at = 2, #ARGV, 8 do
-  -- One that fails must not take the others' buffered writes with it.
-  local is_done, reply = pcall(commit, unpack(ARGV, at, at + 7))
-  replies[#replies + 1] = is_done and reply or {'failed', type(reply) == 'table' and reply.err or reply}
-end
+for at = 2, #ARGV, 8 do replies[#replies + 1] = by_itself(commit, unpack(ARGV, at, at + 7)) end
 return replies

@@ -1,12 +1,16 @@
 -- Take the leases of steps, and read what doing each needs. Safe to repeat with the same tokens.
 -- ARGV[2..] for each: step id, token, lease in ms, the lane and time with which its message was
 --           sent, and the revision of which the worker has the transcript, or ''
--- Returns   for each: {now, what `read_claim` gives} | 'newer' | 'later' | nil for a duplicate
+-- Returns   for each: {now, what `read_claim` gives} | 'newer' | 'later' | {'failed', error}
+--           | nil for a duplicate
 -- @include leases/holding
 -- @include queue/steps
+-- @include redis/groups
+local replies, served = {}, {}
 
-local function claim(id, token, lease, known)
+local function claim(id, token, lease, lane, sent_at, known)
   if has_read_enough() then return 'later' end
+  served[lane] = math.max(served[lane] or 0, sent_at)
   local run, step = split(id)
   local key = keys.run(run)
   local format, record, holder = read_fields(key, {'v', 'step:' .. step, 'lease:' .. step},
@@ -20,12 +24,7 @@ local function claim(id, token, lease, known)
   return {now, read_claim(id, known)}
 end
 
-local replies, served = {}, {}
-for at = 2, #ARGV, 6 do
-  local id, token, lease, lane, sent_at, known = unpack(ARGV, at, at + 5)
-  replies[#replies + 1] = claim(id, token, lease, known)
-  if replies[#replies] ~= 'later' then served[lane] = math.max(served[lane] or 0, sent_at) end
-end
+for at = 2, #ARGV, 6 do replies[#replies + 1] = by_itself(claim, unpack(ARGV, at, at + 5)) end
 -- How far each lane has been served, which is how the dispatcher tells lost steps from a backlog.
 for lane, sent_at in pairs(served) do redis.call('ZADD', keys.lanes, 'GT', whole(sent_at), lane) end
 return replies

@@ -68,6 +68,8 @@ class Claims:
             return None
         if reply == b"newer":
             raise newer_format(f"step {step_id}")
+        if reply[0] == b"failed":
+            raise self._store.connections.failure_in_a_script(reply[1].decode(errors="replace"))
         self._store.set_clock(reply[0])
         return claim_from(self._store, step_id, reply[1])
 
