@@ -67,7 +67,11 @@ class NotKept(BaseException):
     """The commit that was to claim this step did not, or failed with this exception's cause.
 
     It is no `Exception`, so that nothing on its way out takes it for a failure of the step.
+    `before` is the lease whose last commit that was.
     """
+
+    def __init__(self, before: "Lease") -> None:
+        self.before = before
 
 
 class Offer(NamedTuple):
@@ -351,11 +355,11 @@ class Lease:
             if isinstance(before._take_reply(planned, first, foreseen=self), Stale):
                 redo()
         except Exception as error:
-            raise NotKept from error
+            raise NotKept(before) from error
         finally:
             self._slot.release(before)
         if before.next is None:
-            raise NotKept
+            raise NotKept(before)
         if not own:
             fault_point("committed", planned.facts)
         return replies

@@ -7,6 +7,7 @@ import pytest
 from stepwell import Context, define_tool
 from stepwell_broker import faults
 from stepwell_broker.leases.lease import Lease
+from stepwell_shared.machine.facts import CallReturned
 from tests.support import ledger
 from tests.support.agents import agent, call, plan
 from tests.support.waiting import PATIENCE
@@ -28,7 +29,13 @@ def pay(ctx: Context) -> str:
     return "paid"
 
 
-clerk = agent("clerk", tools=[look, pay])
+@define_tool(effects="read")
+def spoil() -> str:
+    """Return what can't be committed."""
+    return "spoilt"
+
+
+clerk = agent("clerk", tools=[look, pay, spoil])
 
 
 def act_as_a_bug(point, subject):
@@ -39,6 +46,10 @@ def act_as_a_bug(point, subject):
             raise KeyError("a value that no guard has passed")
         if place == f"{point} {subject.step.kind} in Lua":
             subject.store.call("EVAL", "return nil + 1", 0)
+    elif point == "committing" and "spoilt" in [
+        fact.content for fact in subject if type(fact) is CallReturned
+    ]:
+        raise KeyError
 
 
 if ledger.FOLDER in os.environ:
@@ -66,6 +77,12 @@ def test_a_bug_in_a_script_is_not_taken_for_an_outage_of_redis(fleet):
 
     assert outcome.error.code == "INTERNAL_ERROR"
     assert "one of Stepwell's scripts failed in Redis" in fleet.logs
+
+
+def test_a_bug_in_a_commit_that_was_held_back_is_its_own_step_s(fleet):
+    outcome = fleet.run("clerk", plan(call("spoil")), user_id="nowhere 0")
+
+    assert (outcome.status, outcome.error.code) == ("failed", "INTERNAL_ERROR")
 
 
 def test_a_write_that_met_a_bug_is_in_doubt_and_is_not_repeated(fleet):

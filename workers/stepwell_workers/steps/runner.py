@@ -4,6 +4,8 @@ import logging
 import random
 import threading
 import traceback
+from collections.abc import Callable
+from functools import partial
 
 from stepwell_broker.faults import fault_point
 from stepwell_broker.leases.lease import Lease, LeaseLost, NotKept, PutBack
@@ -57,20 +59,17 @@ class StepRunner:
             fault_point("received", step_id)
             lease = slot.claim(step_id, lane, sent_at)
             while lease:
-                current_step.set(lease.id)
-                hide_headers(lease.headers)
                 try:
-                    self._hold(lease)
-                except Exception as error:
-                    _log_what_ended(error)
-                if lease.is_foreseen:
-                    send_unsent_commit()
+                    _as_the_step(lease, self._hold)
+                    if lease.is_foreseen:
+                        send_unsent_commit()
+                except NotKept as not_kept:
+                    lease = not_kept.before
+                    if isinstance(cause := not_kept.__cause__, Exception):
+                        _as_the_step(lease, partial(_report, error=cause))
                 if not (lease.next and lease.next.is_foreseen):
                     slot.release(lease)
                 lease = lease.next
-        except NotKept as not_kept:
-            if not_kept.__cause__:
-                _log_what_ended(not_kept.__cause__)
         except Exception as error:
             _log_what_ended(error)
         finally:
@@ -94,20 +93,10 @@ class StepRunner:
     def _attempt(self, lease: Lease) -> None:
         try:
             self._do(lease)
-        except LeaseLost:
-            raise
         except MissingCode as unserved:
             self._requeue(lease, unserved.needs)
         except Exception as error:
-            is_expected = isinstance(error, StepwellError) and not isinstance(error, ScriptFailed)
-            if lease.step.kind in FOLLOW_UPS:
-                log.warning("The step failed: %r", error, exc_info=not is_expected)
-                lease.finish(f.FollowUpFailed(lease.name))
-            elif is_expected:
-                raise
-            else:
-                log.exception("Stepwell's own code raised. Please report it, with this traceback")
-                lease.finish(f.InternalError(lease.name, _type_and_place(error)))
+            _report(lease, error)
 
     def _do(self, lease: Lease) -> None:
         fault_point("claimed", lease)
@@ -166,6 +155,31 @@ class StepRunner:
         elif work.rules.agent != work.lease.run.agent:
             handoffs.after_a_handoff(work)
         do_model_step(work, self._sessions)
+
+
+def _as_the_step(lease: Lease, act: Callable[[Lease], None]) -> None:
+    try:
+        current_step.set(lease.id)
+        hide_headers(lease.headers)
+        act(lease)
+    except Exception as error:
+        _log_what_ended(error)
+
+
+def _report(lease: Lease, error: Exception) -> None:
+    """Commit that the step has failed, or raise the error if there is nothing to commit."""
+    if isinstance(error, LeaseLost):
+        raise error
+    is_expected = isinstance(error, StepwellError) and not isinstance(error, ScriptFailed)
+    if lease.step.kind in FOLLOW_UPS:
+        log.warning("The step failed: %r", error, exc_info=None if is_expected else error)
+        lease.finish(f.FollowUpFailed(lease.name))
+    elif is_expected:
+        raise error
+    else:
+        problem = "Stepwell's own code raised. Please report it, with this traceback"
+        log.error(problem, exc_info=error)
+        lease.finish(f.InternalError(lease.name, _type_and_place(error)))
 
 
 def _log_what_ended(error: BaseException) -> None:
