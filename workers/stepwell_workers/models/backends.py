@@ -28,6 +28,7 @@ from stepwell_shared.definitions.models import (
 from stepwell_shared.errors import StepwellError, invalid_config, suggest
 from stepwell_shared.machine.facts import Bill
 from stepwell_shared.money import check_micros
+from stepwell_shared.records.messages import Message, Opaque, ToolCall
 from stepwell_shared.records.usage import Usage
 from stepwell_shared.settings import PROJECT_FILE, Provider, Settings
 from stepwell_shared.values import check_json
@@ -45,6 +46,7 @@ log = logging.getLogger(__name__)
 _TOO_MANY_TOKENS = 10**12
 _USUAL_BYTES_IN_A_TOKEN = 4
 _UNFIT = (TypeError, ValueError, RecursionError, msgspec.MsgspecError, StepwellError)
+_decode_mutable = msgspec.json.Decoder(tuple[tuple[ToolCall, ...], Opaque | None]).decode
 
 
 class Backend(Protocol):
@@ -226,7 +228,9 @@ class _Adapter:
 
     def call(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         # Its own flag, so that a timeout can stop the adapter without voiding the lease.
-        own = msgspec.structs.replace(request, cancellation=Cancellation())
+        own = msgspec.structs.replace(
+            request, messages=[*map(_unshared, request.messages)], cancellation=Cancellation()
+        )
 
         def attempt() -> Any:
             if self._stream and on_text:
@@ -249,6 +253,14 @@ class _Adapter:
 
     def cure(self, error: ModelError) -> str:
         return "See the worker's log, or add a fallback."
+
+
+def _unshared(message: Message) -> Message:
+    """Copy what an adapter could change, since the worker keeps a message for later steps."""
+    if not (message.calls or message.opaque):
+        return message
+    calls, opaque = _decode_mutable(msgspec.json.encode((message.calls, message.opaque)))
+    return msgspec.structs.replace(message, calls=calls, opaque=opaque)
 
 
 def _checked(reply: object) -> ModelReply:

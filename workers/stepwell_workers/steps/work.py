@@ -103,7 +103,7 @@ class Work:
             user_id=spec.user_id,
             tenant=spec.tenant,
             tags=dict(spec.tags),
-            headers=self.lease.headers,
+            headers=dict(self.lease.headers),
             cancellation=cancellation,
             ceiling=ceiling,
         )
