@@ -7,7 +7,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from stepwell_broker.history.records import PIECES, Piece, RunRecord
-from stepwell_broker.history.state import another_database, database_for
+from stepwell_broker.history.state import (
+    another_database,
+    database_for,
+    require_history_url,
+    some_have_moved,
+)
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError
@@ -34,6 +39,16 @@ def moved_runs(store: Store) -> "MovedRuns | None":
     return MovedRuns(database, store.settings.namespace)
 
 
+def require_moved_runs(store: Store, needed_for: str) -> "MovedRuns | None":
+    """Return None only if there are none: an answer that left them out would pass for whole."""
+    # Asked first, since the first run may move at any moment.
+    has_some, moved = some_have_moved(store), moved_runs(store)
+    if has_some and not moved:
+        require_history_url(store.settings, needed_for)
+        raise another_database(database_for(store.settings))
+    return moved
+
+
 def find_moved(
     store: Store, run_ids: Sequence[str], pieces: Collection[Piece] = PIECES
 ) -> Mapping[str, RunRecord]:
@@ -54,7 +69,7 @@ def read_moved(store: Store, run_id: str, pieces: Collection[Piece] = PIECES) ->
 
 def _missing(store: Store, run_id: str) -> StepwellError:
     """Say that a run was not found, and where it may be if this process can't look there."""
-    if not store.call("HGET", store.keys.history, "moved") or moved_runs(store):
+    if not some_have_moved(store) or moved_runs(store):
         return no_such_run(run_id)
     cure = "Set history_url or STEPWELL_HISTORY_URL to that."
     if store.settings.history_url:

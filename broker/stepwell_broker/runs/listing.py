@@ -3,7 +3,7 @@
 Redis is read first. A run is in SQL before it leaves there, so one that moves is never missed.
 """
 
-from stepwell_broker.history.moved import moved_runs
+from stepwell_broker.history.moved import require_moved_runs
 from stepwell_broker.history.state import database_for
 from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.formats import check_format
@@ -98,7 +98,7 @@ def _with_the_moved(
     store: Store, wanted: WantedRuns, page: Page[str], cursor: str | None, limit: int
 ) -> Page[str]:
     places = store.pipeline([("HGET", store.keys.run(one), "seq") for one in page.items])
-    if not (moved := moved_runs(store)):
+    if not (moved := require_moved_runs(store, "a list")):
         return page
     rows = {(int(seq), one) for seq, one in zip(places, page.items, strict=True) if seq}
     rows.update(moved.newest(wanted, int(cursor) if cursor else None, limit + 1))

@@ -252,6 +252,16 @@ def test_another_database_takes_nothing_away(history, tmp_path):
     assert read_backlog(history.store).trees > 0
 
 
+def test_a_list_from_the_wrong_database_is_refused_and_not_cut_short(history, tmp_path):
+    history.move(history.run("junior"))
+    wrong = History(history.fleet, f"sqlite:///{tmp_path}/wrong.db")
+    with closing(wrong.client) as other:
+        assert "another database" in refusal(other.runs.list().page).message
+        wrong.database.migrate()
+        assert "another database" in refusal(other.runs.list().page).message
+        assert [*other.runs.list(status="queued")] == []
+
+
 def test_a_copy_in_flight_can_t_undo_a_deletion(history):
     history.copy()
     history.retired(run := history.run("junior"))
