@@ -7,7 +7,7 @@ from msgspec import Struct
 from stepwell_broker.batches.totals import get_batch
 from stepwell_broker.commit.cancels import cancel_run, note_cancel
 from stepwell_broker.commit.commits import commit_together
-from stepwell_broker.history.moved import moved_runs
+from stepwell_broker.history.moved import moved_runs, require_moved_runs
 from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.store import Store
 from stepwell_broker.submit.restarts import RestartOptions, checked_options, resume_run
@@ -55,6 +55,10 @@ def resume_batch(
     store: Store, name: str, options: RestartOptions, tenant: str | None = None
 ) -> BatchChange:
     options, change = checked_options(options, "batches.resume"), BatchChange(0, 0, 0, {})
+    batch = get_batch(store, name, tenant)
+    in_redis = store.call("ZCARD", store.keys.label("batch", name, tenant))
+    if in_redis < batch.total and any(batch.counts[one] for one in RESUMABLE_STATUSES):
+        require_moved_runs(store, "resuming a batch whose runs have moved")
     for run_ids in _slices(store, name, tenant, RESUMABLE_STATUSES, change):
         _each(run_ids, lambda run_id: resume_run(store, run_id, options), change)
     return change

@@ -322,6 +322,8 @@ def test_keys_totals_and_files_outlast_the_move_and_go_with_the_history(history)
     assert left == pytest.approx(history.fleet.store.settings.retention, abs=600)
     assert done.file(file.id).data == data
     assert client.batches.cancel("b", tenant=tenant).skipped == 2
+    unaware = history.fleet.client.batches
+    assert "Add history_url" in refusal(lambda: unaware.resume("b", tenant=tenant)).message
     change = client.batches.resume("b", tenant=tenant)
     assert (change.changed, change.skipped, change.refused) == (1, 1, 0)
     resumed = client.run(stopped.inspect().resumed_as)
