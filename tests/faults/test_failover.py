@@ -15,11 +15,14 @@ from stepwell_broker.leases.lease import PutBack
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import read_run
 from stepwell_shared.machine import facts as f
-from stepwell_shared.machine.state import Rules
+from stepwell_shared.machine.state import Call, Rules
 from stepwell_shared.settings import DEFAULT_QUEUE, Settings, Timing
+from stepwell_workers.steps.slots import Slot, Slots
+from tests.broker.leases.test_keeping import ask_for
 from tests.cli.test_doctor import findings, says
 from tests.support.agents import agent, call, plan
 from tests.support.fleet import QUICK
+from tests.support.keyspace import Keyspace
 from tests.support.ledger import hold, record
 from tests.support.replicated_redis import SERVICE, ReplicatedRedis
 from tests.support.waiting import PATIENCE, wait_for
@@ -245,11 +248,8 @@ def test_a_call_whose_start_the_new_master_lacks_commits_over_nothing_else(count
     assert [message.content for message in run.inspect().messages] == ["go", "done"]
 
 
-def test_a_paid_call_s_result_that_the_new_master_lacks_is_committed_again(counted, monkeypatch):
-    counted.client.budgets.set("acme", 100)
-    run, raw = counted.submit("clerk", budgets=["acme"]), counted.redis.raw
-    lease = claim_first_step(counted.store, run)
-    lease.begin(*OPENING, f.ModelStarted("m1", "model", 60))
+def lose_the_next_commit(raw, monkeypatch):
+    """Return the keys that the new master will have, which are used up when it takes over."""
     started = {key: raw.dump(key) for key in raw.scan_iter()}
 
     def fail_over(point, facts):
@@ -260,10 +260,36 @@ def test_a_paid_call_s_result_that_the_new_master_lacks_is_committed_again(count
                 raw.restore(key, 0, value)
 
     monkeypatch.setattr(faults, "observers", [fail_over])
+    return started
+
+
+def test_a_paid_call_s_result_that_the_new_master_lacks_is_committed_again(counted, monkeypatch):
+    counted.client.budgets.set("acme", 100)
+    run, raw = counted.submit("clerk", budgets=["acme"]), counted.redis.raw
+    lease = claim_first_step(counted.store, run)
+    lease.begin(*OPENING, f.ModelStarted("m1", "model", 60))
+    started = lose_the_next_commit(raw, monkeypatch)
     lease.finish(f.ModelReplied("m1", f.Bill(7)), f.Answered(Message("assistant", "done"), "done"))
 
     assert not started and run.status() == "succeeded"
     assert counted.client.budgets.get("acme").spent_micros == 7
+
+
+def test_a_step_that_only_the_old_master_granted_is_not_kept(counted, monkeypatch):
+    counted.client.budgets.set("acme", 100)
+    run, slots = counted.submit("clerk", budgets=["acme"]), Slots(Leases(counted.store))
+    slots.queues, slots.count = [DEFAULT_QUEUE], 8
+    lease = Slot(slots).claim(f"{run.id}:m1", DEFAULT_QUEUE, 0)
+    lease.begin(*OPENING, f.ModelStarted("m1", "model", 60))
+    lose_the_next_commit(counted.redis.raw, monkeypatch)
+    kept = []
+    faults.observers.insert(0, lambda point, facts: kept.append(lease.next))
+
+    assert ask_for(lease, Call("pay")) is None
+
+    assert [one.name for one in kept if one] == ["t1_1"]
+    assert Keyspace(counted.store, counted.redis.raw).ready() == [f"{run.id}:t1_1"]
+    assert read_run(counted.store, run.id).steps.keys() == {"t1_1"}
 
 
 def test_a_submit_that_was_stored_and_failed_is_safe_to_repeat(counted, monkeypatch):
