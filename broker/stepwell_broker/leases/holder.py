@@ -8,8 +8,9 @@ import time
 
 from stepwell_broker.commit.script import COMMIT
 from stepwell_broker.leases.claims import Claims, LeaseStatus, Renewal, renew_leases
+from stepwell_broker.leases.committer import Slot, Worker
 from stepwell_broker.leases.grouping import GroupedScript
-from stepwell_broker.leases.lease import Lease, Slot, Worker
+from stepwell_broker.leases.lease import Lease
 from stepwell_broker.leases.transcripts import TranscriptCache
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError

@@ -3,8 +3,8 @@
 import pytest
 
 from stepwell_broker.commit.commits import commit
+from stepwell_broker.leases.committer import NotKept
 from stepwell_broker.leases.holder import Leases
-from stepwell_broker.leases.lease import NotKept
 from stepwell_broker.leases.transcripts import MOST_BYTES, Transcript, TranscriptCache
 from stepwell_broker.redis.unsent import send_unsent_commit, unsent
 from stepwell_broker.runs.records import read_run

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from functools import partial
 
 from stepwell_broker.faults import fault_point
-from stepwell_broker.leases.lease import Lease, LeaseLost, NotKept, PutBack
+from stepwell_broker.leases.committer import NotKept
+from stepwell_broker.leases.lease import Lease, LeaseLost, PutBack
 from stepwell_broker.redis.connections import ScriptFailed
 from stepwell_broker.redis.store import Store
 from stepwell_broker.redis.unsent import send_unsent_commit

@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Collection
 
+from stepwell_broker.leases.committer import Offer
 from stepwell_broker.leases.holder import Leases
-from stepwell_broker.leases.lease import Lease, Offer
+from stepwell_broker.leases.lease import Lease
 from stepwell_workers.supervisor import scoreboard
 from stepwell_workers.supervisor.scoreboard import Kind
 from stepwell_workers.telemetry.task_events import TaskEvents

@@ -1,0 +1,242 @@
+"""How a lease's commits reach Redis: fenced, grouped, and with the claim of the next step.
+
+A last commit may be held back. The lease that it would claim is then only *foreseen*, and sends it
+ahead of its own first.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, Self
+
+from stepwell_broker.commit.commits import Planned, deliver, plan_commit
+from stepwell_broker.commit.script import (
+    COMMIT,
+    Commit,
+    Fence,
+    Fenced,
+    NextClaim,
+    Refusal,
+    Repeated,
+    Stale,
+    Written,
+    arguments_of,
+    result_of,
+)
+from stepwell_broker.commit.writes import AppendMessage
+from stepwell_broker.faults import fault_point
+from stepwell_broker.leases.claims import Claim, claim_from
+from stepwell_broker.leases.grouping import GroupedScript
+from stepwell_broker.leases.next_step import Ready, foreseen_claim
+from stepwell_broker.leases.transcripts import Transcript, TranscriptCache
+from stepwell_broker.redis.batch import Check, Write
+from stepwell_broker.redis.store import Store
+from stepwell_broker.redis.unsent import unsent
+from stepwell_broker.runs.records import Snapshot
+from stepwell_shared.cancellation import Cancellation
+from stepwell_shared.machine.facts import Fact
+from stepwell_shared.machine.state import Run, Step
+
+
+class LeaseLost(Exception):
+    """The step was reclaimed, or its run has no more use for it."""
+
+
+class NotKept(BaseException):
+    """The commit that was to claim this step did not, or failed with this exception's cause.
+
+    It is no `Exception`, so that nothing on its way out takes it for a failure of the step.
+    `before` is the lease whose last commit that was.
+    """
+
+    def __init__(self, before: Any) -> None:
+        self.before = before
+
+
+class Offer(NamedTuple):
+    token: str
+    queues: Sequence[str]
+    free_slots: int
+
+
+class Slot(Protocol):
+    """The place in a worker where one step after another is done."""
+
+    def offer(self, step_id: str, queue: str) -> Offer | None:
+        """Return on what terms the worker would keep this step, if it would."""
+
+    def hold(self, lease: Any) -> None:
+        """Take note of a lease that Redis has granted."""
+
+    def release(self, lease: Any) -> None: ...
+
+
+class Worker(NamedTuple):
+    """What all the leases of one worker share."""
+
+    store: Store
+    commits: GroupedScript
+    transcripts: TranscriptCache
+
+
+class _Unsent(NamedTuple):
+    """A lease's last commit, which claims the next step. `redo` makes it anew, and claims none."""
+
+    lease: Any
+    planned: Planned
+    redo: Callable[[], object]
+
+
+class Committer:
+    """The half of a `Lease` that follows its run from commit to commit.
+
+    After the last, `next` is the lease of the step that the slot has kept, if it has.
+    """
+
+    def __init__(
+        self,
+        worker: Worker,
+        step_id: str,
+        token: str,
+        claim: Claim,
+        known: Transcript | None = None,
+        slot: Slot | None = None,
+    ) -> None:
+        self._worker, self._slot = worker, slot
+        self.store, self.id, self.token = worker.store, step_id, token
+        self.name = step_id.partition(":")[2]
+        self.headers = claim.headers
+        self._claim, self._snapshot = claim, claim.snapshot
+        self.step: Step = self.run.steps[self.name]
+        self.claimed_at = time.monotonic()
+        # `lost` implies `interrupted`. A started write is only interrupted, and still commits.
+        self.interrupted = Cancellation()
+        self.lost = Cancellation()
+        revision = claim.snapshot.revision
+        if claim.transcript is not None:
+            known = Transcript(revision).at(revision, claim.transcript)
+        # The first stays as it was at the claim. The second follows the snapshot.
+        self.transcript = known or Transcript(revision)
+        self._known = known if known and known.revision == revision else None
+        self.next: Self | None = None
+        # Until this is sent, the lease is only foreseen.
+        self._claiming: _Unsent | None = None
+
+    @property
+    def is_foreseen(self) -> bool:
+        return self._claiming is not None
+
+    @property
+    def run(self) -> Run:
+        return self._snapshot.run
+
+    def mark_lost(self) -> None:
+        self.interrupted.cancel()
+        self.lost.cancel()
+
+    def _claiming_too(
+        self, planned: Planned, slot: Slot, ready: Sequence[Ready], may_be_lost: bool
+    ) -> tuple[Planned, Self | None]:
+        """Have the commit claim a step if the slot will take one. Return its lease, if foreseen."""
+        for step_id, queue in ready:
+            if offer := slot.offer(step_id, queue):
+                break
+        else:
+            return planned, None
+        claim = None
+        if may_be_lost and len(ready) == 1:
+            claim = foreseen_claim(planned, step_id, self.headers, self._known is not None)
+        known = str(planned.commit.new_revision) if self._known else ""
+        terms = (self.store.lease_ms, offer.queues, offer.free_slots, claim is None, known)
+        commit = planned.commit._replace(next_claim=NextClaim(step_id, offer.token, *terms))
+        planned = planned._replace(commit=commit)
+        if claim is None:
+            return planned, None
+        after = self._after(commit)
+        return planned, type(self)(self._worker, step_id, offer.token, claim, after, slot)
+
+    def _hold_back(self, planned: Planned, foreseen: Self, redo: Callable[[], object]) -> None:
+        foreseen._claiming = _Unsent(self, planned, redo)
+        self.next, unsent.send = foreseen, foreseen._confirm
+
+    def _plan(
+        self, facts: Sequence[Fact], checks: Sequence[Check], writes: Sequence[Write]
+    ) -> Planned:
+        fence = Fence(f"lease:{self.name}", self.token)
+        return plan_commit(self.store, self._snapshot, facts, fence, checks, writes)
+
+    def _try(self, store: Store, planned: Planned) -> Stale | Refusal | None:
+        if self._claiming:
+            [reply] = self._confirm(planned)
+        else:
+            [reply] = self._send(store, planned)
+        return self._take_reply(planned, reply)
+
+    def _send(self, store: Store, *planned: Planned) -> list[Any]:
+        fault_point("committing", [fact for one in planned for fact in one.facts])
+        calls = [arguments_of(one.commit) for one in planned]
+        if store is self.store:
+            return self._worker.commits.run(*calls)
+        # One that waits for replicas goes alone, so that it holds up no other.
+        replies: list[Any] = store.run(COMMIT, *calls[0])
+        return replies
+
+    def _confirm(self, *own: Planned) -> list[Any]:
+        """Send the commit that claims this lease, and then its own. Raise unless it is claimed."""
+        assert self._claiming and self._slot
+        (before, planned, redo), self._claiming, unsent.send = self._claiming, None, None
+        before.next = None
+        try:
+            first, *replies = self._send(self.store, planned, *own)
+            if isinstance(before._take_reply(planned, first, foreseen=self), Stale):
+                redo()
+        except Exception as error:
+            raise NotKept(before) from error
+        finally:
+            self._slot.release(before)
+        if before.next is None:
+            raise NotKept(before)
+        if not own:
+            fault_point("committed", planned.facts)
+        return replies
+
+    def _take_reply(
+        self, planned: Planned, reply: Any, foreseen: Self | None = None
+    ) -> Stale | Refusal | None:
+        commit, transcripts = planned.commit, self._worker.transcripts
+        match result := result_of(self.store, commit, reply):
+            case Written(claimed) | Repeated(claimed):
+                self._snapshot = Snapshot(commit.new_revision, commit.run)
+                self._known = foreseen._known if foreseen else self._after(commit)
+                transcripts.put(commit.run.spec.id, self._known)
+                if claimed:
+                    assert commit.next_claim and self._slot
+                    self.next = foreseen or self._lease_from(commit.next_claim, claimed)
+                    self._slot.hold(self.next)
+                if not foreseen:
+                    fault_point("committed", planned.facts)
+                    deliver(self.store, planned.signals)
+                return None
+            case Stale(fresh):
+                known = transcripts.get(commit.run.spec.id)
+                self._known = known if known and known.revision == fresh.revision else None
+                self._snapshot = fresh
+                return result
+            case Fenced():
+                self.mark_lost()
+                raise LeaseLost
+            case _:
+                return result
+
+    def _lease_from(self, wanted: NextClaim, reply: Any) -> Self:
+        claim = claim_from(self.store, wanted.step_id, reply)
+        return type(self)(
+            self._worker, wanted.step_id, wanted.token, claim, self._known, self._slot
+        )
+
+    def _after(self, commit: Commit) -> Transcript | None:
+        """Return the transcript as a commit leaves it, if a model will be sent it."""
+        run = commit.run
+        if self._known is None or run.ending or (run.rules and run.rules.is_workflow):
+            return None
+        appended = [one.message.encode() for one in commit.writes if type(one) is AppendMessage]
+        return self._known.at(commit.new_revision, appended)
