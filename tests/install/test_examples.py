@@ -30,7 +30,8 @@ def git_address(folder):
     if not (REPOSITORY / ".git").exists():
         pytest.skip("needs a git clone")
     commit = call("git", "-C", REPOSITORY, "rev-parse", "HEAD").stdout.strip()
-    return f"git+{REPOSITORY.as_uri()}@{commit}"
+    # Older pips refuse an address with no host.
+    return f"git+{REPOSITORY.as_uri().replace('//', '//localhost', 1)}@{commit}"
 
 
 @pytest.fixture(scope="module", params=[wheel, git_address])
