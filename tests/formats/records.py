@@ -42,7 +42,7 @@ def restore(store, keys):
             case "string":
                 store.call("SET", key, value)
             case "hash":
-                store.call("HSET", key, *value)
+                store.call("HSET", key, *(one.encode(errors="surrogateescape") for one in value))
             case "list":
                 store.call("RPUSH", key, *value)
             case "zset":
@@ -66,7 +66,21 @@ def dump(store):
 
 
 def _as_text(reply):
-    return reply.decode() if isinstance(reply, bytes) else [_as_text(part) for part in reply]
+    if isinstance(reply, bytes):
+        return reply.decode(errors="surrogateescape")
+    return [_as_text(part) for part in reply]
+
+
+def write(file, frozen):
+    """As JSON, with a line for each record."""
+
+    def spell(value, depth):
+        if depth == 2 or not isinstance(value, dict):
+            return json.dumps(value)
+        lines = (f"{json.dumps(name)}: {spell(one, depth + 1)}" for name, one in value.items())
+        return "{\n" + ",\n".join(lines) + "\n}"
+
+    file.write_text(spell(frozen, 0).replace(f"@{socket.gethostname()}", "@host") + "\n")
 
 
 def _leave_runs_in_every_state(fleet):
@@ -98,11 +112,7 @@ def main():
         open_fleet(Path(folder), redis) as fleet,
     ):
         frozen = {"runs": _leave_runs_in_every_state(fleet), "keys": dump(fleet.store)}
-    lines = ",\n".join(
-        f"{json.dumps(key)}: {json.dumps(one)}" for key, one in frozen["keys"].items()
-    )
-    text = f'{{"runs": {json.dumps(frozen["runs"])},\n"keys": {{\n{lines}\n}}}}\n'
-    file.write_text(text.replace(f"@{socket.gethostname()}", "@host"))
+    write(file, frozen)
 
 
 if __name__ == "__main__":
