@@ -71,7 +71,8 @@ def test_redis_keeps_its_data_in_a_volume(services):
 class Host:
     """Runs a service's own command and environment, with loopback ports in place of a network."""
 
-    def __init__(self, services, folder, running):
+    def __init__(self, services, folder, running, history_url):
+        self._history_url = history_url
         self.ports = {port: str(free_port()) for port in ("6379", "5555", "8000")}
         self._services, self._folder, self._running = services, folder, running
 
@@ -80,7 +81,8 @@ class Host:
         return re.sub(r"\b(6379|5555|8000)\b", lambda port: self.ports[port[0]], text)
 
     def environment(self, name):
-        return {key: self.here(text) for key, text in self._services[name]["environment"].items()}
+        env = {key: self.here(text) for key, text in self._services[name]["environment"].items()}
+        return env | ({"STEPWELL_HISTORY_URL": self._history_url} if name != "redis" else {})
 
     def start(self, name, command=None, *more):
         service = self._services[name]
@@ -104,12 +106,13 @@ class Host:
         )
 
 
-def test_its_commands_together_serve_a_run_and_stop_cleanly(services, tmp_path):
+def test_its_commands_together_serve_a_run_and_stop_cleanly(services, tmp_path, postgres_server):
     with ExitStack() as running:
-        host = Host(services, tmp_path, running)
+        host = Host(services, tmp_path, running, postgres_server.new_database("compose"))
         web = running.enter_context(httpx2.Client(trust_env=False, timeout=PATIENCE))
         host.start("redis", None, "--bind", "127.0.0.1", "--port", host.ports["6379"])
         wait_for(lambda: host.is_healthy("redis", "-p", host.ports["6379"]), "Redis's health")
+        assert host.start("migrate").wait() == 0
         started = [host.start(name) for name in ("dispatcher", "worker", "flower", "server")]
         wait_for(lambda: host.is_healthy("server"), "the server's health")
 

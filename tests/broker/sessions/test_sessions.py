@@ -189,7 +189,8 @@ def test_deleting_is_refused_under_a_live_turn_and_then_forgets_everything(fleet
     live.cancel()
     assert (talk.delete(), talk.delete(), talk.roles()) == (True, False, "")
     # Its runs are kept, and can still be found by it.
-    assert [key for key in fleet.keys() if talk.id in key] == [f"label:session:{talk.id}"]
+    keys = fleet.keys()
+    assert [key for key in keys if talk.id in key] == [f"label:session:{talk.id}"]
     assert talk.say("two") == ["two"]
 
 
