@@ -1,3 +1,4 @@
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from tests.support.redis_server import RedisServer
 pytest.register_assert_rewrite("tests.support.keyspace")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _module_of(request):

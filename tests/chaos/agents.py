@@ -155,8 +155,10 @@ def _spring_ambush(point, facts):
     """Freeze at the worst moment: holding a write's lease, just before recording its start."""
     if (
         point == "committing"
-        and isinstance(facts[-1], ToolStarted)
-        and facts[-1].retry_safety == "write"
+        # With more facts, it is this very commit that would take the lease.
+        and len(facts) == 1
+        and isinstance(facts[0], ToolStarted)
+        and facts[0].retry_safety == "write"
     ):
         with suppress(FileNotFoundError):
             Path(os.environ[FOLDER], AMBUSH).unlink()

@@ -6,7 +6,9 @@ import shlex
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from stepwell.cli import MODULES
@@ -117,8 +119,9 @@ def test_a_run_outlives_its_worker_and_reaches_a_tool_on_another_queue(project):
     with Terminal(project, "run", "sender", "go") as terminal:
         terminal.expect("wants to call")
         for process in processes_in(project):
-            if "worker" in process.cmdline():
-                process.kill()
+            with suppress(psutil.NoSuchProcess):
+                if "worker" in process.cmdline():
+                    process.kill()
         terminal.answer("Approve?", "y")
         terminal.expect("worker | sending now")
         assert terminal.exit_status() == 0

@@ -165,12 +165,15 @@ def test_a_script_whose_reply_is_lost_takes_effect_once(new_fleet, redis_server)
         fleet = new_fleet(redis=link, timing={"lease": 10, "resend_grace": 0.1})
         fleet.start_worker()
 
-        runs = play(fleet, ["first", "second", f"third {QUEUED}", f"fourth {QUEUED}"])
+        runs = play(fleet, ["first", "second"])
+        # One at a time, so that each claim has a reply of its own to lose.
+        for number in range(3):
+            runs |= play(fleet, [f"{number} {QUEUED}"])
 
         for harm, run in runs.items():
             check(fleet, harm, run)
             assert run.result().cost_micros == 5 * COST
-        assert len(list(fleet.client.runs.list())) == 8
+        assert len(list(fleet.client.runs.list())) == 10
     assert link.lost["submit"] >= 2
     assert link.lost["commit"] >= 30
     assert link.lost["claim"] >= 20

@@ -67,12 +67,12 @@ def test_counters_equal_the_sums_over_runs(api):
 
 def test_a_call_that_is_cancelled_counts_with_the_ceiling_that_it_is_charged(api):
     before = Scrape(api)
-    run = api.submit("clerk", plan(call("costly", name="cancelled")), **CAPPED)
+    run = api.submit("clerk", plan(call("costly", name="counted as cancelled")), **CAPPED)
     api.fleet.wait_for_entries("costly", run)
     assert Scrape(api)("running_steps") == 1
     run.cancel()
     assert api.outcome(run)["cost_micros"] == 250_000
-    api.fleet.release("cancelled")
+    api.fleet.release("counted as cancelled")
     grew = growth_since(before, api)
     assert grew("steps_total", name="costly", status="cancelled") == 1
     assert grew("cost_usd_total", name="costly") == pytest.approx(0.25)
@@ -115,9 +115,9 @@ def test_an_autoscaler_sees_the_depth_and_age_of_a_queue_with_no_worker(api):
 
 
 def test_the_docs_name_exactly_the_metrics_that_are_served(api):
-    documented = re.findall(
-        r"^\| `(stepwell_\w+)`", (REPOSITORY / "docs/operations/metrics.md").read_text(), re.M
-    )
+    page = (REPOSITORY / "docs/operations/metrics.md").read_text()
+    unasked, _, _ = page.partition("| Metric, with the label `tenant` |")
+    documented = re.findall(r"^\| `(stepwell_\w+)`", unasked, re.M)
     assert set(documented) == set(re.findall(r"^# TYPE (\w+)", Scrape(api).text, re.M))
 
 

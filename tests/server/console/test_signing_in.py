@@ -94,7 +94,7 @@ def test_a_reader_is_offered_nothing_that_it_may_not_do(api, visit, network):
     ]:
         page.goto(f"{network.url}#/{route}")
         expect(page.locator("main")).to_contain_text(words)
-        expect(page.locator("main button")).to_have_count(0)
+        expect(page.locator("main button").filter(has_not_text="More filters")).to_have_count(0)
 
 
 def test_another_site_cannot_act_for_an_operator_who_is_signed_in(api, visit, network, tmp_path):

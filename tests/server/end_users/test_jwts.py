@@ -62,6 +62,7 @@ def test_no_claim_gives_a_role_or_a_group_unless_the_settings_map_it(shop):
         "name": "ana",
         "roles": ["read", "submit", "approve"],
         "groups": ["finance"],
+        "tenant": None,
     }
 
 
