@@ -7,6 +7,7 @@ import signal
 import socket
 import time
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from stepwell import (
@@ -151,10 +152,17 @@ def _note_a_start(point, facts):
         _starts[current_step.get()] = time.time()
 
 
+_is_spared = ContextVar("is_spared", default=False)
+
+
 def _spring_ambush(point, facts):
     """Freeze at the worst moment: holding a write's lease, just before recording its start."""
+    if point == "claimed" and os.environ.get(UNFENCED):
+        # The workflow has failed by the thaw, which stops the write with no help from the fence.
+        _is_spared.set(bool(facts.run.branch or facts.run.is_under_a_workflow))
     if (
         point == "committing"
+        and not _is_spared.get()
         # With more facts, it is this very commit that would take the lease.
         and len(facts) == 1
         and isinstance(facts[0], ToolStarted)
