@@ -4,6 +4,7 @@ So they share a round trip and a sync to disk, and a call that comes alone waits
 """
 
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +19,7 @@ MOST_REQUESTS, MOST_BYTES = 32, 256 * 1024
 
 class _Request:
     def __init__(self, calls: Sequence[Command]) -> None:
-        self.count = len(calls)
+        self.count, self.made_at = len(calls), time.monotonic()
         self.arguments = [argument for call in calls for argument in call]
         self.size = sum([len(one) for one in self.arguments if type(one) is bytes])
         self.outcome: list[Any] | BaseException | None = None
@@ -64,7 +65,10 @@ class GroupedScript:
     def _send(self, group: list[_Request]) -> None:
         try:
             arguments = [argument for one in group for argument in one.arguments]
-            replies, start = self._store.run(self._script, *arguments), 0
+            # Waiting behind another group counts, or an outage's waits would add up.
+            waited = time.monotonic() - group[-1].made_at
+            retry_for = max(0, self._store.connections.retry_for - waited)
+            replies, start = self._store.run(self._script, *arguments, retry_for=retry_for), 0
             for one in group:
                 one.outcome, start = replies[start : start + one.count], start + one.count
         except BaseException as error:

@@ -55,7 +55,9 @@ def test_a_claim_can_be_repeated_under_its_own_token_and_no_other(queued):
 def test_a_claim_that_fails_in_redis_fails_alone(queued, monkeypatch, step_id, sent_at):
     queued.seed({f"run:{OTHER}": "not a hash"})
     run, beside = queued.store.run, (STEP, "token", LEASE, "stepwell", 700, "")
-    monkeypatch.setattr(queued.store, "run", lambda script, *own: run(script, *beside, *own)[1:])
+    monkeypatch.setattr(
+        queued.store, "run", lambda script, *own, **_: run(script, *beside, *own)[1:]
+    )
     claimed = {"leases": {STEP: Now(LEASE)}, f"run:{RUN}": {"lease:m1": "token"}}
     with queued.changing({"lane:stepwell": GONE, **claimed}), pytest.raises(StepwellError):
         Claims(queued.store).claim(step_id, "other", "stepwell", sent_at)

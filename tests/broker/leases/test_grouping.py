@@ -2,12 +2,14 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from stepwell import StepwellError
 from stepwell_broker.commit.script import COMMIT, NO_FENCE, Commit, Written, arguments_of, result_of
 from stepwell_broker.commit.writes import AppendMessage, SetField
+from stepwell_broker.leases import grouping
 from stepwell_broker.leases.grouping import MOST_BYTES, MOST_REQUESTS, GroupedScript
 from stepwell_broker.redis.formats import FORMAT
 from stepwell_broker.runs.records import decode_run
@@ -26,12 +28,12 @@ def together(space, monkeypatch, made, fails_at=None):
     grouped, run, sizes = GroupedScript(space.store, COMMIT), space.store.run, []
     all_wait = threading.Event()
 
-    def counted(script, *arguments):
+    def counted(script, *arguments, retry_for):
         sizes.append(len(arguments) // len(arguments_of(made[0])))
         all_wait.wait()
         if len(sizes) == fails_at:
             raise StepwellError("UNAVAILABLE", "away")
-        return run(script, *arguments)
+        return run(script, *arguments, retry_for=retry_for)
 
     def commit(one):
         return result_of(space.store, one, grouped.run(arguments_of(one))[0])
@@ -72,3 +74,11 @@ def test_one_that_fails_in_redis_fails_alone(space, monkeypatch):
 def test_an_outage_fails_its_group_and_not_the_next(space, monkeypatch):
     futures, _ = together(space, monkeypatch, commits(space, MOST_REQUESTS + 2), fails_at=2)
     assert sum(one.exception() is not None for one in futures) == MOST_REQUESTS
+
+
+def test_the_wait_behind_another_group_counts_towards_giving_up(space, monkeypatch):
+    clock, allowed, grouped = iter([0, 10]), [], GroupedScript(space.store, COMMIT)
+    monkeypatch.setattr(grouping, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(space.store, "run", lambda *_, retry_for: allowed.append(retry_for) or [1])
+    grouped.run(["any"])
+    assert allowed == [space.store.connections.retry_for - 10]
