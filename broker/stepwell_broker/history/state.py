@@ -88,9 +88,11 @@ def switch_database(store: Store) -> None:
     store.replicated().transaction(commands)
 
 
-def turn_off(store: Store) -> None:
-    """Have trees be deleted after their retention again, copied or not."""
-    store.replicated().call("UNLINK", store.keys.history, store.keys.uncopied, store.keys.acts)
+def turn_off(store: Store) -> int:
+    """Have trees be deleted after their retention again. Return the uncopied acts that are lost."""
+    keys = store.keys
+    commands = [("ZCARD", keys.acts), ("UNLINK", keys.history, keys.uncopied, keys.acts)]
+    return int(store.replicated().transaction(commands)[0])
 
 
 def read_backlog(store: Store) -> Backlog | None:

@@ -59,9 +59,10 @@ def stop(as_json: bool) -> None:
         problem = "history_url is still set, so a worker would turn history on again."
         raise StepwellError("CONFLICT", f"{problem} Take it out, and restart the workers.")
     backlog = state.read_backlog(store)
-    state.turn_off(store)
+    acts = state.turn_off(store)
     uncopied = backlog.trees if backlog else 0
     if as_json:
-        show_json({"uncopied": uncopied})
+        show_json({"uncopied": uncopied, "uncopied_acts": acts})
     else:
-        show(f"History is off, with {counted(uncopied, 'finished tree')} not copied.")
+        left = f"{counted(uncopied, 'finished tree')} and {counted(acts, 'audited act')}"
+        show(f"History is off, with {left} not copied.")

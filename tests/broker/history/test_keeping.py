@@ -125,7 +125,8 @@ def test_history_is_switched_and_stopped_only_on_purpose(new_fleet):
     stepwell(fleet.folder, "history", "switch", env=env)
     assert (fleet.folder / ".stepwell/.gitignore").exists() and read_backlog(fleet.store)
     assert "still set" in refusal(fleet.folder, "history", "stop", env=env)
-    assert as_json(fleet.folder, "history", "stop") == {"uncopied": 0}
+    fleet.store.call("ZADD", fleet.store.keys.acts, 1, "an act")
+    assert as_json(fleet.folder, "history", "stop") == {"uncopied": 0, "uncopied_acts": 1}
     assert read_backlog(fleet.store) is None
 
 
