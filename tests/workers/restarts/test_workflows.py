@@ -251,6 +251,8 @@ def test_changed_code_runs_nothing_until_it_keeps_old_runs_on_the_old_path(new_f
     deploy(fleet, BOTH)
     fresh, mended = fleet.submit("order", {"topic": "b"}), unmended.resume()
     awaited_by(fresh, "notification")
+    # A deploy kills the worker, which must not be in the middle of a write.
+    mended.result(PATIENCE)
     deploy(fleet, BOTH)
     fleet.client.notify("b")
 
