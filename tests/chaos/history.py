@@ -15,6 +15,10 @@ def wait_until_moved(fleet):
     for root in store.call("ZRANGE", store.keys.retained, 0, -1):
         if store.call("HDEL", store.keys.run(root.decode()), "held"):
             store.call("ZADD", store.keys.retained, "XX", 0, root)
+    # Likewise the files of a submit that a fault cut short, which are let go after 15 minutes.
+    for owner in store.call("ZRANGE", store.keys.file_owners, 0, -1):
+        if b" " not in owner:
+            store.call("ZADD", store.keys.file_owners, "XX", 0, owner)
     wait_for(lambda: not _in_redis(fleet), "every run to leave Redis")
 
 
