@@ -26,7 +26,9 @@ from stepwell import (
 )
 from stepwell_broker import faults
 from stepwell_broker.commit.script import COMMIT
+from stepwell_broker.leases.lease import Lease
 from stepwell_shared.machine.facts import ToolStarted
+from stepwell_workers.steps.calls.attempts import InTheWorker
 from stepwell_workers.telemetry.logs import current_step
 from tests.chaos.hostile import HOSTILE_TOOLS
 from tests.support.agents import agent
@@ -181,6 +183,9 @@ def _take_down_the_fence():
     COMMIT.source = COMMIT.source.replace(test, f"{test} and not string.find(fence, '^lease:')")
     # No script has this digest, so the source is sent each time.
     COMMIT.sha = "0" * 40
+    # Or a thawed worker would often stop itself first, on a renewal's reply or by its clock.
+    Lease.mark_lost = lambda lease: None
+    InTheWorker._may_start = lambda attempt: True
 
 
 if WORLD_PORT in os.environ:
