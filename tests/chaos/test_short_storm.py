@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import pytest
+
 from tests.chaos.monkey import FAULTS
 from tests.chaos.storm import Options, weather
 
@@ -76,6 +78,8 @@ def test_the_promises_hold_through_failovers(tmp_path):
     assert set(found.faults) == set(FAILOVERS.faults)
 
 
+# Each wait for something that the failover has lost runs to its end.
+@pytest.mark.timeout(600)
 def test_without_replication_waits_the_audit_finds_what_a_failover_lost(tmp_path):
     options = replace(FAILOVERS, faults=("master cut off",), waits_for_replicas=False)
 
