@@ -18,8 +18,6 @@ from stepwell_shared.machine.state import Run
 
 COMMIT = Script("commit/commit")
 
-_encode = msgspec.json.Encoder().encode
-
 
 class Fence(NamedTuple):
     """A field of the run, and the value that it must still have."""
@@ -108,7 +106,8 @@ def write_runs(store: Store, commits: Sequence[Commit]) -> list[bool]:
 
 def arguments_of(commit: Commit) -> Command:
     run, revision, new_revision, fence, checks, writes, next_claim = commit
-    state, batch = _encode(run), _encode((checks, writes, next_claim or False))
+    state = msgspec.json.encode(run)
+    batch = msgspec.json.encode((checks, writes, next_claim or False))
     branch = run.branch and f":{run.branch}"
     return run.spec.id, revision, *fence, state, batch, new_revision, branch
 
@@ -136,6 +135,6 @@ def result_of(store: Store, commit: Commit, reply: Any) -> Written | NotWritten:
         case [b"newer"]:
             raise newer_format(f"run {commit.run.spec.id}, or a budget of it,")
         case [b"failed", words]:
-            raise store.connections.failure_in_a_script(words.decode(errors="replace"))
+            raise store.connections.failure_in_a_script(words)
         case _:
             raise AssertionError(reply)

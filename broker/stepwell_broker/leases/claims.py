@@ -69,7 +69,7 @@ class Claims:
         if reply == b"newer":
             raise newer_format(f"step {step_id}")
         if reply[0] == b"failed":
-            raise self._store.connections.failure_in_a_script(reply[1].decode(errors="replace"))
+            raise self._store.connections.failure_in_a_script(reply[1])
         self._store.set_clock(reply[0])
         return claim_from(self._store, step_id, reply[1])
 
@@ -78,10 +78,8 @@ def claim_from(store: Store, step_id: str, reply: Any) -> Claim:
     revision, state, headers, input, result, sleeping, transcript, has_more = reply
     if has_more:
         transcript += stored_transcript(store, step_id.partition(":")[0], len(transcript))
-    snapshot, headers = (
-        Snapshot(int(revision), decode_run(state)),
-        msgspec.json.decode(headers or "{}"),
-    )
+    snapshot = Snapshot(int(revision), decode_run(state))
+    headers = msgspec.json.decode(headers or "{}")
     return Claim(snapshot, headers, input, result, (sleeping or b"").decode(), transcript)
 
 

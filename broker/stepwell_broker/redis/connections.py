@@ -196,8 +196,9 @@ class Connections:
             "Run `stepwell doctor`.",
         )
 
-    def failure_in_a_script(self, words: str) -> StepwellError:
+    def failure_in_a_script(self, reply: bytes) -> StepwellError:
         """Return the error for one that a script has caught, and replied with."""
+        words = reply.decode(errors="replace")
         error = self.refusal(ResponseError(f"{words} (user_script: caught)"))
         return error if isinstance(error, StepwellError) else self.explain(error)
 
