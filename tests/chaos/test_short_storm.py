@@ -78,7 +78,7 @@ def test_the_promises_hold_through_failovers(tmp_path):
     assert set(found.faults) == set(FAILOVERS.faults)
 
 
-# Each wait for something that the failover has lost runs to its end.
+# The wait for the servers to be a whole set again can be long.
 @pytest.mark.timeout(600)
 def test_without_replication_waits_the_audit_finds_what_a_failover_lost(tmp_path):
     options = replace(FAILOVERS, faults=("master cut off",), waits_for_replicas=False)
