@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from stepwell_broker.batches.changes import BatchChange
     from stepwell_broker.batches.totals import Batch
     from stepwell_broker.erasure.reports import CallInDoubt, Erasure
-    from stepwell_broker.redis.pages import Page
-    from stepwell_broker.runs.reports import RunReport, RunSummary
-    from stepwell_broker.runs.step_reports import StepReport
+    from stepwell_broker.redis.indexes.pages import Page
+    from stepwell_broker.runs.reports.runs import RunReport, RunSummary
+    from stepwell_broker.runs.reports.steps import StepReport
     from stepwell_broker.schedules.records import Schedule, ScheduledRun
     from stepwell_broker.sessions.stores import SessionInfo
     from stepwell_broker.tenants.totals import Tenant
@@ -150,9 +150,9 @@ _HOMES = {
     "stepwell_broker.batches.changes": "BatchChange",
     "stepwell_broker.batches.totals": "Batch",
     "stepwell_broker.erasure.reports": "CallInDoubt Erasure",
-    "stepwell_broker.redis.pages": "Page",
-    "stepwell_broker.runs.reports": "RunReport RunSummary",
-    "stepwell_broker.runs.step_reports": "StepReport",
+    "stepwell_broker.redis.indexes.pages": "Page",
+    "stepwell_broker.runs.reports.runs": "RunReport RunSummary",
+    "stepwell_broker.runs.reports.steps": "StepReport",
     "stepwell_shared.definitions.workflows.definition": "define_workflow",
     "stepwell_shared.definitions.workflows.flow": "CallFailed Flow",
     "stepwell_broker.sessions.stores": "SessionInfo",

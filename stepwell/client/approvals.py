@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from stepwell.client.listings import Listing
-from stepwell_broker.redis.pages import Page
+from stepwell_broker.redis.indexes.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.records import read_run

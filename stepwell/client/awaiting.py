@@ -13,10 +13,10 @@ from stepwell.client.listings import PAGE_SIZE, Listing
 from stepwell.client.runs import Countdown, Run, check_after
 from stepwell_broker.erasure.reports import Erasure
 from stepwell_broker.redis.connections import MOST_CONNECTIONS, PerProcess
-from stepwell_broker.redis.pages import Page
+from stepwell_broker.redis.indexes.pages import Page
 from stepwell_broker.runs.events import PAST_ALL_EVENTS
 from stepwell_broker.runs.following.readers import read_async
-from stepwell_broker.runs.reports import RunReport
+from stepwell_broker.runs.reports.runs import RunReport
 from stepwell_broker.submit.busy_sessions import IfBusy
 from stepwell_broker.submit.requests import SubmitOptions
 from stepwell_broker.submit.restarts import RestartOptions

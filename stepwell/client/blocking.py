@@ -17,7 +17,7 @@ from stepwell.client.sessions import Sessions
 from stepwell.client.tenants import Tenants
 from stepwell_broker.erasure.reports import Erasure
 from stepwell_broker.history.state import close_database
-from stepwell_broker.redis.pages import Page
+from stepwell_broker.redis.indexes.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.following.readers import use_few_connections

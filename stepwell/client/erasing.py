@@ -1,6 +1,6 @@
 """What erasing a user and erasing a tenant have in common."""
 
-from stepwell_broker.dispatcher.finish_erasures import erase
+from stepwell_broker.dispatcher.retention.finish_erasures import erase
 from stepwell_broker.erasure.jobs import Whose
 from stepwell_broker.erasure.reports import Erasure
 from stepwell_broker.redis.store import Store

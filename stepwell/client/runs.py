@@ -14,13 +14,14 @@ from stepwell.client.listings import Listing
 from stepwell_broker.commit.cancels import cancel_run
 from stepwell_broker.files.reading import files_of_run, read_file
 from stepwell_broker.history.wanted import WantedRuns
-from stepwell_broker.redis.pages import Page
+from stepwell_broker.redis.indexes.pages import Page
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs import events, reports
+from stepwell_broker.runs import events
 from stepwell_broker.runs.following import readers
-from stepwell_broker.runs.listing import list_runs
+from stepwell_broker.runs.lists.listing import list_runs
 from stepwell_broker.runs.records import no_such_run, read_run
-from stepwell_broker.runs.reports import RunReport, RunSummary
+from stepwell_broker.runs.reports import runs as reports
+from stepwell_broker.runs.reports.runs import RunReport, RunSummary
 from stepwell_broker.submit.requests import (
     check_agent_name,
     check_label,

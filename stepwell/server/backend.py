@@ -7,7 +7,7 @@ from fastapi import Depends, Request
 
 from stepwell.client.awaiting import AsyncClient
 from stepwell.client.blocking import Client
-from stepwell_broker.redis.health import ping
+from stepwell_broker.redis.health.servers import ping
 from stepwell_broker.redis.store import Store
 from stepwell_shared.settings import Settings
 

@@ -11,6 +11,7 @@ from tests.support.background import InBackground
 from tests.support.lua import SCRIPTS
 
 _NAMES = {script.sha.encode(): script.name for script in SCRIPTS.values()}
+_JOBS = {script.name for path, script in SCRIPTS.items() if path.startswith("dispatcher/")}
 
 
 class Link(InBackground, ThreadingTCPServer):
@@ -45,7 +46,7 @@ class LossyLink(Link):
             return False
         self._seen.add(request)
         # The dispatcher is what makes up for the others, so some of its replies must arrive.
-        if f"dispatcher/{name}" in SCRIPTS and self._dice.random() > 0.2:
+        if name in _JOBS and self._dice.random() > 0.2:
             return False
         self.lost[name] += 1
         return True

@@ -9,7 +9,7 @@ import pytest
 
 from stepwell import AsyncClient, Client, Context, Memory, StepwellError, define_tool
 from stepwell_broker.queue.celery_app import make_app
-from stepwell_broker.redis.rights import USES, lacking, missing_rights, require_rights
+from stepwell_broker.redis.health.rights import USES, lacking, missing_rights, require_rights
 from stepwell_broker.redis.store import Store
 from stepwell_shared.settings import Settings
 from tests.cli.test_doctor import findings, says

@@ -16,9 +16,10 @@ from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.leases.claims import Claims, Renewal, renew_leases
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.counters import read_counters
-from stepwell_broker.runs import events, reports
-from stepwell_broker.runs.listing import list_runs
+from stepwell_broker.runs import events
+from stepwell_broker.runs.lists.listing import list_runs
 from stepwell_broker.runs.records import read_snapshot
+from stepwell_broker.runs.reports import runs as reports
 from stepwell_broker.sessions.managed import RedisSessions
 from stepwell_broker.submit.submissions import submit
 from stepwell_shared import ids

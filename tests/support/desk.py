@@ -1,6 +1,6 @@
 """A namespace whose only worker is the test, so that it sees each step in its turn."""
 
-from stepwell_broker.dispatcher.wake_waiters import wake_waiters
+from stepwell_broker.dispatcher.steps.wake_waiters import wake_waiters
 from stepwell_broker.leases.holder import Leases
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Rules

@@ -2,7 +2,7 @@
 
 from stepwell_broker.audit.entries import AuditEntry, WantedActs, read_noted
 from stepwell_broker.history.state import require_database
-from stepwell_broker.redis.pages import Page
+from stepwell_broker.redis.indexes.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import invalid_input
 

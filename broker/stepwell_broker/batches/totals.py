@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from stepwell_broker.redis.formats import check_format
-from stepwell_broker.redis.pages import Page, read_index
+from stepwell_broker.redis.indexes.pages import Page, read_index
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError, suggest
 from stepwell_shared.records.outcomes import FINAL_STATUSES, STATUSES, Status, moment

@@ -18,7 +18,7 @@ from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.counters import count_for
 from stepwell_broker.runs.events import ENTRY_FIELD, NEXT_EVENT_ENTRY, OUTCOME_ENTRY, event_entry
-from stepwell_broker.runs.labels import label_indexes, labels_of
+from stepwell_broker.runs.lists.labels import label_indexes, labels_of
 from stepwell_broker.runs.records import first_records
 from stepwell_broker.sessions.turns import EndTurn, TakeTurn, end_turn, turn_of
 from stepwell_shared import ids

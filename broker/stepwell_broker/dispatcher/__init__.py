@@ -1,1 +1,1 @@
-"""The work that falls due with time. Each job is one module and one script."""
+"""The work that falls due with time. Each job is one module."""

@@ -5,19 +5,19 @@ import threading
 import time
 from collections.abc import Callable
 
-from stepwell_broker.dispatcher.delete_blobs import BlobDeleter
 from stepwell_broker.dispatcher.due_jobs import due_jobs
-from stepwell_broker.dispatcher.enqueue_delayed import enqueue_delayed
-from stepwell_broker.dispatcher.finish_erasures import Eraser
 from stepwell_broker.dispatcher.fire_schedules import fire_schedules
 from stepwell_broker.dispatcher.fire_timers import fire_timers
-from stepwell_broker.dispatcher.forget_sessions import forget_sessions
-from stepwell_broker.dispatcher.keep_history import HistoryKeeper
-from stepwell_broker.dispatcher.purge_runs import purge_runs
-from stepwell_broker.dispatcher.reclaim_leases import reclaim_leases
-from stepwell_broker.dispatcher.release_files import release_files
-from stepwell_broker.dispatcher.resend_lost import resend_lost
-from stepwell_broker.dispatcher.wake_waiters import wake_waiters
+from stepwell_broker.dispatcher.retention.delete_blobs import BlobDeleter
+from stepwell_broker.dispatcher.retention.finish_erasures import Eraser
+from stepwell_broker.dispatcher.retention.forget_sessions import forget_sessions
+from stepwell_broker.dispatcher.retention.keep_history import HistoryKeeper
+from stepwell_broker.dispatcher.retention.purge_runs import purge_runs
+from stepwell_broker.dispatcher.retention.release_files import release_files
+from stepwell_broker.dispatcher.steps.enqueue_delayed import enqueue_delayed
+from stepwell_broker.dispatcher.steps.reclaim_leases import reclaim_leases
+from stepwell_broker.dispatcher.steps.resend_lost import resend_lost
+from stepwell_broker.dispatcher.steps.wake_waiters import wake_waiters
 from stepwell_broker.redis.outages import Complaint
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError

@@ -3,7 +3,7 @@
 --           the bytes that Redis must have room for, and for each file its id and record
 -- Returns   {'ok'} | {'no memory'} | {'no info'}
 -- @include files/owners
--- @include redis/memory
+-- @include redis/health/memory
 local refusal = lacks_room(tonumber(ARGV[5]))
 if refusal then return refusal end
 for i = 6, #ARGV, 2 do

@@ -17,7 +17,7 @@ from stepwell_broker.files.owners import (
     release_files,
     share_files,
 )
-from stepwell_broker.redis.memory import no_room
+from stepwell_broker.redis.health.memory import no_room
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.tenants.tied import tied_tenant

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from stepwell_broker.history.moved import find_moved
 from stepwell_broker.redis.formats import check_format
-from stepwell_broker.redis.pages import Page
+from stepwell_broker.redis.indexes.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.schedules.timing import Timing
 from stepwell_shared.errors import StepwellError, suggest

@@ -3,7 +3,7 @@
 --           budgets' keys, the act
 -- Returns   {'ok'} | {'no budget', position} | {'newer'} | {'no memory'} | {'no info'}
 -- @include audit/acts
--- @include redis/memory
+-- @include redis/health/memory
 -- @include schedules/budgets
 local key, name, budgets = ARGV[2], ARGV[3], cjson.decode(ARGV[9])
 local format, timing, tick, paused =

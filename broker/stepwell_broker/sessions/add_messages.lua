@@ -1,7 +1,7 @@
 -- Add whole turns to a session that has no live one. Safe to repeat.
 -- ARGV[2..] JSON of the session, its ttl in ms or 0, an id for this request, the messages
 -- Returns   {'ok'} | {'newer'} | {'live', run} | {'no memory'} | {'no info'}
--- @include redis/memory
+-- @include redis/health/memory
 -- @include sessions/turns
 local session = cjson.decode(ARGV[2])
 local format, last_added = unpack(redis.call('HMGET', session.key, 'v', 'last_added'))

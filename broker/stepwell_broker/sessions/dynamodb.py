@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 from stepwell_broker.files.owners import release_files, renew_files
 from stepwell_broker.redis.formats import FORMAT, check_format
-from stepwell_broker.redis.pages import Page, check_cursor
+from stepwell_broker.redis.indexes.pages import Page, check_cursor
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import created_at, decode_message, stored_transcript
 from stepwell_broker.sessions.managed import RedisSessions

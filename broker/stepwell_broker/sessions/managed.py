@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from math import ceil
 
 from stepwell_broker.redis.formats import check_format, newer_format
-from stepwell_broker.redis.memory import no_room
-from stepwell_broker.redis.pages import Page, check_cursor, read_index
+from stepwell_broker.redis.health.memory import no_room
+from stepwell_broker.redis.indexes.pages import Page, check_cursor, read_index
+from stepwell_broker.redis.indexes.searches import TwoWayPage, search_index
 from stepwell_broker.redis.scripts import Script
-from stepwell_broker.redis.searches import TwoWayPage, search_index
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_message
 from stepwell_broker.runs.slices import read_list

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from stepwell_broker.redis.pages import Page
+from stepwell_broker.redis.indexes.pages import Page
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import Session
 from stepwell_shared.records.messages import Message

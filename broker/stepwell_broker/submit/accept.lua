@@ -1,7 +1,7 @@
 -- Creating the runs of one submit. submissions.py explains the fields of a submission.
 -- @include audit/acts
 -- @include batches/totals
--- @include redis/memory
+-- @include redis/health/memory
 -- @include runs/records
 -- @include runs/signals
 -- @include sessions/turns

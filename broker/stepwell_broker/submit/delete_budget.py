@@ -2,7 +2,7 @@
 
 from stepwell_broker.audit.acts import act_text
 from stepwell_broker.redis.formats import check_format, newer_format
-from stepwell_broker.redis.pages import read_index
+from stepwell_broker.redis.indexes.pages import read_index
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_run

@@ -16,10 +16,10 @@ from stepwell_broker.commit.commits import commit
 from stepwell_broker.files.owners import Stored
 from stepwell_broker.redis.connections import NotReplicated
 from stepwell_broker.redis.formats import newer_format
-from stepwell_broker.redis.memory import no_room
+from stepwell_broker.redis.health.memory import no_room
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.labels import label_indexes, labels_of
+from stepwell_broker.runs.lists.labels import label_indexes, labels_of
 from stepwell_broker.runs.records import first_records, no_such_run
 from stepwell_broker.sessions.stores import has_a_live_turn
 from stepwell_broker.sessions.turns import Turn, turn_of

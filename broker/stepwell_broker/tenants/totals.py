@@ -8,7 +8,7 @@ from msgspec import Struct
 from stepwell_broker.history.moved import find_moved
 from stepwell_broker.redis.connections import Command
 from stepwell_broker.redis.formats import check_format
-from stepwell_broker.redis.pages import Page
+from stepwell_broker.redis.indexes.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.tenants.entries import budgets_in
 from stepwell_broker.tenants.tied import tied_tenant

@@ -10,7 +10,7 @@ import msgspec
 
 from stepwell_broker.commit.commits import deliver
 from stepwell_broker.commit.write_batch import SignalId
-from stepwell_broker.redis.memory import no_room
+from stepwell_broker.redis.health.memory import no_room
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_shared import ids

@@ -5,7 +5,7 @@
 -- Returns   {'delivered', run, the signal's name} | {'kept'} | {'repeated', run or '', its id}
 --           | {'conflict'} | {'full'} | {'again'} | {'no memory'} | {'no info'}
 -- @include commit/topics
--- @include redis/memory
+-- @include redis/health/memory
 local topic, receipt, digest, id, data, ttl = ARGV[2], ARGV[3], ARGV[5], ARGV[6], ARGV[7], ARGV[8]
 local EXPIRED_AT_ONCE = 1000
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from stepwell_broker.redis.searches import TwoWayPage, search_index
+from stepwell_broker.redis.indexes.searches import TwoWayPage, search_index
 from stepwell_broker.redis.store import Store
 from stepwell_broker.tenants.totals import is_run_of
 from stepwell_broker.waits.approvals import read_approvals

@@ -31,7 +31,7 @@ from stepwell.client.blocking import Client
 from stepwell.client.runs import Run, check_after
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.records import read_run
-from stepwell_broker.runs.reports import RunReport, RunSummary
+from stepwell_broker.runs.reports.runs import RunReport, RunSummary
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.records.outcomes import FINAL_STATUSES, STATUSES
 

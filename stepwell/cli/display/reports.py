@@ -19,8 +19,8 @@ from stepwell.cli.display.terminal import (
     status_text,
     styled,
 )
-from stepwell_broker.runs.reports import RunReport
-from stepwell_broker.runs.step_reports import StepReport
+from stepwell_broker.runs.reports.runs import RunReport
+from stepwell_broker.runs.reports.steps import StepReport
 from stepwell_broker.schedules.records import Schedule
 from stepwell_shared import ids
 from stepwell_shared.machine.history import WAIT

@@ -16,11 +16,11 @@ from stepwell.server.access.views import EndUserView, View
 from stepwell.server.errors import Refused
 from stepwell_broker.audit.acts import END_USER_PREFIX, acting_as
 from stepwell_broker.files.allowances import use_allowance
-from stepwell_broker.redis.pages import Page
+from stepwell_broker.redis.indexes.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.records import read_run
-from stepwell_broker.runs.reports import RunSummary
+from stepwell_broker.runs.reports.runs import RunSummary
 from stepwell_broker.submit.requests import keyed_by_user, submitter
 from stepwell_broker.tenants.tied import tied_tenant
 from stepwell_broker.waits.approvals import get_approval

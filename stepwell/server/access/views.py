@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from stepwell.server.access import replies as own
 from stepwell.server.errors import Refused
-from stepwell_broker.runs.reports import RunReport, RunSummary
+from stepwell_broker.runs.reports.runs import RunReport, RunSummary
 from stepwell_shared.definitions.ask_user import ask_user
 from stepwell_shared.errors import Code, NoRoom, StepwellError
 from stepwell_shared.records.approvals import Approval, Decision

@@ -10,7 +10,7 @@ from stepwell.server.backend import TheBackend, TheClient
 from stepwell.server.errors import documented
 from stepwell.server.requests import BudgetTerms, Cursor, LabelInPath, PageSize
 from stepwell.server.tokens import Admin, Reader
-from stepwell_broker.runs.refusals import latest_refusals
+from stepwell_broker.runs.lists.refusals import latest_refusals
 
 router = APIRouter(prefix="/budgets", tags=["budgets"])
 

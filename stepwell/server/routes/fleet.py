@@ -12,7 +12,7 @@ from stepwell.server.errors import Refused, documented
 from stepwell.server.metrics import FleetCollector, TenantCollector
 from stepwell.server.tokens import Anyone, AnyoneOrUser, Reader
 from stepwell_broker.history.state import read_backlog, some_have_moved
-from stepwell_broker.redis.health import ping
+from stepwell_broker.redis.health.servers import ping
 from stepwell_broker.registry import fleet
 from stepwell_broker.tenants.totals import count_runs_of
 from stepwell_broker.waits import pending

@@ -18,10 +18,10 @@ from stepwell.server.tokens import Reader
 from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
-from stepwell_broker.runs.calls import CallReport, CallState, read_calls
 from stepwell_broker.runs.events import read_end
-from stepwell_broker.runs.listing import list_runs
-from stepwell_broker.runs.reports import RunReport, RunSummary, inspect, summarize
+from stepwell_broker.runs.lists.listing import list_runs
+from stepwell_broker.runs.reports.calls import CallReport, CallState, read_calls
+from stepwell_broker.runs.reports.runs import RunReport, RunSummary, inspect, summarize
 from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.values import size_of, to_json

@@ -34,7 +34,7 @@ from stepwell.server.requests import (
 )
 from stepwell.server.tokens import Reader, ReaderOrUser, Submitter, SubmitterOrUser
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.short_ids import find_runs
+from stepwell_broker.runs.lists.short_ids import find_runs
 from stepwell_broker.submit import restarts, steering
 from stepwell_broker.waits.approvals import listing_number, read_approvals
 from stepwell_shared.errors import Code

@@ -1,7 +1,7 @@
 """A tenant's `max_running`, step by step. The chaos trial holds it to this under faults."""
 
 from stepwell_broker.commit.commits import commit
-from stepwell_broker.dispatcher.enqueue_delayed import enqueue_delayed
+from stepwell_broker.dispatcher.steps.enqueue_delayed import enqueue_delayed
 from stepwell_broker.runs.branches import read_news
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Activity

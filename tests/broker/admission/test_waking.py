@@ -4,7 +4,7 @@ import pytest
 
 from stepwell_broker.admission.money.budgets import set_budget
 from stepwell_broker.commit.commits import commit
-from stepwell_broker.dispatcher.wake_waiters import wake_waiters
+from stepwell_broker.dispatcher.steps.wake_waiters import wake_waiters
 from stepwell_broker.leases.holder import Leases
 from stepwell_broker.runs.records import first_records
 from stepwell_shared.machine import facts as f

@@ -11,16 +11,16 @@ from stepwell_broker.batches.changes import BatchChange, cancel_batch, resume_ba
 from stepwell_broker.batches.totals import find_batch, get_batch, list_batches
 from stepwell_broker.commit.commits import commit, try_commit
 from stepwell_broker.commit.writes import AddBatchCost
-from stepwell_broker.dispatcher.purge_runs import purge_runs
+from stepwell_broker.dispatcher.retention.purge_runs import purge_runs
 from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.formats import FORMAT
-from stepwell_broker.runs.listing import list_runs
+from stepwell_broker.runs.lists.listing import list_runs
 from stepwell_broker.runs.records import read_snapshot
 from stepwell_broker.submit import submissions
 from stepwell_broker.submit.restarts import resume_run
 from stepwell_shared.machine.facts import Halt
 from stepwell_shared.machine.state import RunSpec
-from tests.broker.runs.test_labels import commands_for
+from tests.broker.runs.lists.test_labels import commands_for
 from tests.broker.submit.test_submissions import created
 from tests.support.keyspace import RUN, Now, Scores, enqueued
 

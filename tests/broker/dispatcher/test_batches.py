@@ -3,9 +3,9 @@
 import pytest
 
 from stepwell_broker.dispatcher.due_jobs import due_jobs
-from stepwell_broker.dispatcher.purge_runs import purge_runs
-from stepwell_broker.dispatcher.resend_lost import resend_lost
-from stepwell_broker.dispatcher.wake_waiters import wake_waiters
+from stepwell_broker.dispatcher.retention.purge_runs import purge_runs
+from stepwell_broker.dispatcher.steps.resend_lost import resend_lost
+from stepwell_broker.dispatcher.steps.wake_waiters import wake_waiters
 from tests.support import bulk
 from tests.support.keyspace import Scores
 

@@ -5,14 +5,14 @@ import json
 import pytest
 
 from stepwell_broker.dispatcher.due_jobs import due_jobs
-from stepwell_broker.dispatcher.enqueue_delayed import enqueue_delayed
 from stepwell_broker.dispatcher.fire_timers import fire_timers
-from stepwell_broker.dispatcher.forget_sessions import forget_sessions
 from stepwell_broker.dispatcher.loop import Dispatcher
-from stepwell_broker.dispatcher.purge_runs import purge_runs
-from stepwell_broker.dispatcher.reclaim_leases import reclaim_leases
-from stepwell_broker.dispatcher.resend_lost import resend_lost
-from stepwell_broker.dispatcher.wake_waiters import wake_waiters
+from stepwell_broker.dispatcher.retention.forget_sessions import forget_sessions
+from stepwell_broker.dispatcher.retention.purge_runs import purge_runs
+from stepwell_broker.dispatcher.steps.enqueue_delayed import enqueue_delayed
+from stepwell_broker.dispatcher.steps.reclaim_leases import reclaim_leases
+from stepwell_broker.dispatcher.steps.resend_lost import resend_lost
+from stepwell_broker.dispatcher.steps.wake_waiters import wake_waiters
 from stepwell_broker.redis.formats import FORMAT
 from stepwell_broker.runs.records import read_run
 from tests.support.keyspace import (

@@ -3,9 +3,9 @@
 import pytest
 
 from stepwell import FileInfo, StepwellError
-from stepwell_broker.dispatcher.delete_blobs import delete_blobs
 from stepwell_broker.dispatcher.due_jobs import due_jobs
-from stepwell_broker.dispatcher.release_files import release_files as release_due_files
+from stepwell_broker.dispatcher.retention.delete_blobs import delete_blobs
+from stepwell_broker.dispatcher.retention.release_files import release_files as release_due_files
 from stepwell_broker.files import uploads
 from stepwell_broker.files.owners import GRACE_MS, Stored, release_files, renew_files, share_files
 from stepwell_shared.machine.state import Session

@@ -12,7 +12,7 @@ import pytest
 from stepwell import AsyncClient, Usage
 from stepwell_broker.history.asking import costs, search
 from stepwell_broker.history.state import read_backlog
-from stepwell_broker.runs import listing
+from stepwell_broker.runs.lists import listing
 from stepwell_shared.records.costs import GROUPS
 from tests.broker.history.test_moved_runs import (  # noqa: F401
     ODD,

@@ -18,7 +18,7 @@ from stepwell import (
 )
 from stepwell.testing import scripted_model
 from stepwell_broker.commit.commits import commit
-from stepwell_broker.dispatcher.purge_runs import purge_runs
+from stepwell_broker.dispatcher.retention.purge_runs import purge_runs
 from stepwell_broker.history import records
 from stepwell_broker.history.copying import trees
 from stepwell_broker.history.copying.trees import Tree, copy_owed, copy_trees
@@ -26,7 +26,7 @@ from stepwell_broker.history.expiry.trees import delete_trees
 from stepwell_broker.history.sql.tables import from_column, metadata
 from stepwell_broker.history.state import read_backlog
 from stepwell_broker.runs.following.news import read_news
-from stepwell_broker.runs.short_ids import find_runs
+from stepwell_broker.runs.lists.short_ids import find_runs
 from stepwell_broker.waits.progress import read_progress
 from stepwell_shared.machine.facts import LateResult
 from tests.cli.shell import as_json, stepwell

@@ -10,8 +10,8 @@ from stepwell import Page
 from stepwell_broker.leases import lease  # noqa: F401  (imports every check and write)
 from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.connections import Connections
+from stepwell_broker.redis.indexes.pages import read_index
 from stepwell_broker.redis.keys import Keys
-from stepwell_broker.redis.pages import read_index
 from stepwell_shared.records.waitlists import Account, Breaker, RateLimit, SpentBudget, Waitlist
 from tests.support.keyspace import RUN, Scores
 from tests.support.lua import BROKER, FILES, SCRIPTS

@@ -7,8 +7,8 @@ from stepwell.client.tenants import Tenants
 from stepwell_broker.admission.money.budgets import set_budget
 from stepwell_broker.commit.commits import commit, try_commit
 from stepwell_broker.commit.writes import AddTenantCost
-from stepwell_broker.dispatcher.purge_runs import purge_runs
-from stepwell_broker.dispatcher.wake_waiters import wake_waiters
+from stepwell_broker.dispatcher.retention.purge_runs import purge_runs
+from stepwell_broker.dispatcher.steps.wake_waiters import wake_waiters
 from stepwell_broker.redis.formats import FORMAT
 from stepwell_broker.runs.records import read_snapshot
 from stepwell_broker.submit import submissions

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from stepwell import Limits, StepwellError
 from stepwell_broker.batches.unfinished import FileSubmit, begin_submit
-from stepwell_broker.dispatcher.release_files import release_files
+from stepwell_broker.dispatcher.retention.release_files import release_files
 from stepwell_broker.files.allowances import use_allowance
 from stepwell_broker.history.expiry.trees import Expiry
 from stepwell_broker.history.sql.tables import REVISION

@@ -11,7 +11,7 @@ from stepwell_broker.dispatcher.loop import Dispatcher
 from stepwell_broker.leases.holder import Leases
 from stepwell_broker.queue.coexistence import lend_current_app_to_threads
 from stepwell_broker.redis.connections import without_password
-from stepwell_broker.redis.rights import require_rights
+from stepwell_broker.redis.health.rights import require_rights
 from stepwell_broker.redis.store import WORKER_RETRY_SECONDS, Store
 from stepwell_broker.registry import fleet
 from stepwell_broker.registry.catalogue import Catalogue, publish_agents

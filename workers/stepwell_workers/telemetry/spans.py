@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, TraceFlags
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from stepwell_broker.runs.step_reports import StepReport
+from stepwell_broker.runs.reports.steps import StepReport
 from stepwell_shared.definitions.models import ModelError
 from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.records.outcomes import Outcome

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import created_at
-from stepwell_broker.runs.reports import read_waits
+from stepwell_broker.runs.reports.runs import read_waits
 from stepwell_shared.definitions.models import ModelReply
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.machine.state import Run, RunSpec

@@ -8,7 +8,7 @@ from msgspec import Struct
 from stepwell_broker.admission.money.accounts import Period, read_balances
 from stepwell_broker.audit.acts import act_text
 from stepwell_broker.redis.formats import check_format, newer_format
-from stepwell_broker.redis.pages import Page
+from stepwell_broker.redis.indexes.pages import Page
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.tenants.entries import budgets_of

@@ -16,10 +16,10 @@ from stepwell_broker.erasure.runs.clues import LIVE, TREE, note_clues, trees_to_
 from stepwell_broker.faults import fault_point
 from stepwell_broker.history.copying.reading import descendants_of, read_runs
 from stepwell_broker.redis.formats import check_format
-from stepwell_broker.redis.pages import read_index
+from stepwell_broker.redis.indexes.pages import read_index
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.fleet import live_workers
-from stepwell_broker.runs.labels import read_labelled
+from stepwell_broker.runs.lists.labels import read_labelled
 from stepwell_broker.runs.records import Snapshot, decode_run
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.facts import FollowUpDone

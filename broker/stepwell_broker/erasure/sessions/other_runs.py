@@ -13,7 +13,7 @@ from stepwell_broker.erasure.sessions.turns import Changes, Turns
 from stepwell_broker.history.copying.reading import read_runs
 from stepwell_broker.history.records import RunRecord
 from stepwell_broker.redis.formats import check_format
-from stepwell_broker.redis.pages import read_index
+from stepwell_broker.redis.indexes.pages import read_index
 from stepwell_broker.runs.records import decode_message, decode_run
 from stepwell_shared.machine.state import NewSummary, Run, RunSpec, StepKind
 from stepwell_shared.records.outcomes import STATUSES

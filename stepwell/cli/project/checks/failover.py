@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from stepwell.cli.display.terminal import counted
 from stepwell.cli.project.checks.findings import Finding, Level
 from stepwell_broker.redis.failover.reports import Address, SentinelReport, spelt, view_of
-from stepwell_broker.redis.health import Topology, replica_info, time_replication, topology
+from stepwell_broker.redis.health.servers import Topology, replica_info, time_replication, topology
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError
 

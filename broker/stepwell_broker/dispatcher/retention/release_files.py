@@ -3,7 +3,7 @@
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 
-_SCRIPT = Script("dispatcher/release_files")
+_SCRIPT = Script("dispatcher/retention/release_files")
 
 
 def release_files(store: Store) -> bool:

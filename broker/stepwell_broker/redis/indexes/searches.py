@@ -7,7 +7,7 @@ number of members. If it finds too few among them it is short, and its cursor go
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeVar
 
-from stepwell_broker.redis.pages import Page, check_cursor
+from stepwell_broker.redis.indexes.pages import Page, check_cursor
 from stepwell_broker.redis.store import Store
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from stepwell_broker.redis.store import Store
 
 log = logging.getLogger(__name__)
 
-_SCRIPT = Script("dispatcher/resend_lost")
+_SCRIPT = Script("dispatcher/steps/resend_lost")
 
 
 def resend_lost(store: Store) -> bool:

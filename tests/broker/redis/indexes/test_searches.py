@@ -3,7 +3,7 @@
 import pytest
 
 from stepwell import StepwellError
-from stepwell_broker.redis.searches import MOST_LOOKED_AT, search_index
+from stepwell_broker.redis.indexes.searches import MOST_LOOKED_AT, search_index
 from tests.support.keyspace import Scores
 
 

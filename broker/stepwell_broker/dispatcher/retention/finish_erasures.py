@@ -3,7 +3,7 @@
 import logging
 import threading
 
-from stepwell_broker.dispatcher.purge_runs import purge_due
+from stepwell_broker.dispatcher.retention.purge_runs import purge_due
 from stepwell_broker.erasure.erasing import carry_out, check_reach
 from stepwell_broker.erasure.jobs import Whose, abandoned_job, begin_job
 from stepwell_broker.erasure.reports import Erasure

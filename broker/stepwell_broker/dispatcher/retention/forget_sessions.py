@@ -3,7 +3,7 @@
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 
-_SCRIPT = Script("dispatcher/forget_sessions")
+_SCRIPT = Script("dispatcher/retention/forget_sessions")
 
 
 def forget_sessions(store: Store) -> bool:

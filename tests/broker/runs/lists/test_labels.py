@@ -6,10 +6,10 @@ import random
 import pytest
 
 from stepwell_broker.commit.commits import commit
-from stepwell_broker.dispatcher.purge_runs import purge_runs
+from stepwell_broker.dispatcher.retention.purge_runs import purge_runs
 from stepwell_broker.history.wanted import WantedRuns
-from stepwell_broker.runs import labels
-from stepwell_broker.runs.listing import list_runs
+from stepwell_broker.runs.lists import labels
+from stepwell_broker.runs.lists.listing import list_runs
 from stepwell_broker.submit.submissions import submit
 from stepwell_shared.machine.facts import Halt
 from stepwell_shared.machine.state import RunSpec

@@ -3,7 +3,7 @@
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 
-_SCRIPT = Script("dispatcher/reclaim_leases")
+_SCRIPT = Script("dispatcher/steps/reclaim_leases")
 
 
 def reclaim_leases(store: Store, is_first_round: bool = False) -> bool:

@@ -4,7 +4,7 @@ from stepwell_broker.history.state import turn_on
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 
-_SCRIPT = Script("dispatcher/purge_runs")
+_SCRIPT = Script("dispatcher/retention/purge_runs")
 
 
 def purge_runs(store: Store) -> bool:

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from urllib.parse import quote
 
 from stepwell_broker.redis.formats import FORMAT
+from stepwell_broker.redis.indexes.pages import Page, check_cursor, read_index
 from stepwell_broker.redis.keys import Keys
-from stepwell_broker.redis.pages import Page, check_cursor, read_index
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_run
@@ -22,8 +22,8 @@ Labels = Mapping[str, str | None]
 
 RUNS_AT_ONCE = 250
 
-_INTERSECT = Script("runs/intersect")
-_LABEL_EARLIER = Script("runs/label_earlier")
+_INTERSECT = Script("runs/lists/intersect")
+_LABEL_EARLIER = Script("runs/lists/label_earlier")
 
 
 def labels_of(spec: RunSpec) -> Labels:

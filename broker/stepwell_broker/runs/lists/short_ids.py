@@ -2,7 +2,7 @@
 
 from stepwell_broker.history.moved import moved_runs
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.reports import RunSummary, summarize
+from stepwell_broker.runs.reports.runs import RunSummary, summarize
 from stepwell_shared.records.outcomes import FINAL_STATUSES, STATUSES
 
 MOST_MATCHES = 20

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from stepwell_broker.redis.formats import FORMAT
-from stepwell_broker.redis.pages import read_index
+from stepwell_broker.redis.indexes.pages import read_index
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_run
 from stepwell_shared.money import usd

@@ -5,8 +5,8 @@ import pytest
 from stepwell import StepwellError
 from stepwell_broker.leases.claims import Claims
 from stepwell_broker.registry.counters import read_counters
-from stepwell_broker.runs import reports
 from stepwell_broker.runs.records import decode_message
+from stepwell_broker.runs.reports import runs as reports
 from stepwell_broker.sessions.managed import RedisSessions
 from tests.support import bulk
 from tests.support.keyspace import OTHER, RUN

@@ -9,7 +9,7 @@ from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError
 
-_SCRIPT = Script("dispatcher/delete_blobs")
+_SCRIPT = Script("dispatcher/retention/delete_blobs")
 _LEASES_BETWEEN_TRIES = 3
 
 _complain = Complaint(logging.getLogger(__name__), "A file is yet to be deleted")

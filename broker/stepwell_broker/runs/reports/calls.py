@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_entry, read_transcript
-from stepwell_broker.runs.reports import RunReport, RunSummary
-from stepwell_broker.runs.step_reports import StepReport
+from stepwell_broker.runs.reports.runs import RunReport, RunSummary
+from stepwell_broker.runs.reports.steps import StepReport
 from stepwell_shared import ids
 from stepwell_shared.definitions.agent_options import Delegate
 from stepwell_shared.machine.history import WAIT, Entry

@@ -7,16 +7,16 @@ from stepwell_broker.history.moved import require_moved_runs
 from stepwell_broker.history.state import database_for
 from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.formats import check_format
-from stepwell_broker.redis.pages import Page, check_cursor, read_index
+from stepwell_broker.redis.indexes.pages import Page, check_cursor, read_index
+from stepwell_broker.redis.indexes.searches import MOST_LOOKED_AT
 from stepwell_broker.redis.scripts import Script
-from stepwell_broker.redis.searches import MOST_LOOKED_AT
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.labels import read_labelled, tag_labels
+from stepwell_broker.runs.lists.labels import read_labelled, tag_labels
 from stepwell_broker.runs.records import decode_run
-from stepwell_broker.runs.reports import RunSummary, summarize
+from stepwell_broker.runs.reports.runs import RunSummary, summarize
 from stepwell_shared.records.outcomes import FINAL_STATUSES, STATUSES
 
-_CREATED_FROM = Script("runs/created_from")
+_CREATED_FROM = Script("runs/lists/created_from")
 _SIFTED_AT_ONCE = 200
 
 

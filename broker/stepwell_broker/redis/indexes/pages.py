@@ -11,7 +11,7 @@ from stepwell_shared.errors import StepwellError
 
 T = TypeVar("T")
 
-_PAGE = Script("redis/page")
+_PAGE = Script("redis/indexes/page")
 
 
 class Page(Struct, Generic[T], frozen=True):

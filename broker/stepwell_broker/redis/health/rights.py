@@ -11,7 +11,7 @@ from stepwell_shared.errors import invalid_config
 
 log = logging.getLogger(__name__)
 
-_REFUSED = Script("redis/rights")
+_REFUSED = Script("redis/health/rights")
 
 # Each in a form that Redis can judge, where K stands for a key and C for a channel.
 _USES = """

@@ -1,0 +1,1 @@
+"""The jobs that move or delete what has had its time in Redis."""

@@ -1,0 +1,1 @@
+"""Whether a Redis is fit for work: its settings, its user's rights and its memory."""

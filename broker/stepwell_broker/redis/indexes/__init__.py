@@ -1,0 +1,1 @@
+"""Reading sorted sets a page at a time."""

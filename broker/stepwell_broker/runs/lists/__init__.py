@@ -1,0 +1,1 @@
+"""Finding runs: by status, by label, by time and by the start of their id."""
