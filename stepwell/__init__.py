@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stepwell.client.awaiting import AsyncClient, AsyncRun
+    from stepwell.client.awaiting.client import AsyncClient
+    from stepwell.client.awaiting.run import AsyncRun
     from stepwell.client.blocking import Client
-    from stepwell.client.runs import Run
+    from stepwell.client.run import Run
     from stepwell.local import local_client
     from stepwell_broker.admission.money.budgets import Budget
     from stepwell_broker.audit.entries import AuditEntry
@@ -141,9 +142,10 @@ __all__ = [
 
 # A name is imported at its first use, so that `import stepwell` and the command start quickly.
 _HOMES = {
-    "stepwell.client.awaiting": "AsyncClient AsyncRun",
+    "stepwell.client.awaiting.client": "AsyncClient",
+    "stepwell.client.awaiting.run": "AsyncRun",
     "stepwell.client.blocking": "Client",
-    "stepwell.client.runs": "Run",
+    "stepwell.client.run": "Run",
     "stepwell.local": "local_client",
     "stepwell_broker.admission.money.budgets": "Budget",
     "stepwell_broker.audit.entries": "AuditEntry",

@@ -14,7 +14,7 @@ import msgspec
 import pytest
 
 import stepwell
-from stepwell.client.awaiting import AsyncListing
+from stepwell.client.awaiting.listings import AsyncListing
 from stepwell_shared.settings import Settings, Table
 
 PUBLIC_MODULES = ("stepwell", "stepwell.mcp", "stepwell.server", "stepwell.testing")

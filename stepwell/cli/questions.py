@@ -13,7 +13,7 @@ from rich.text import Text
 from stepwell.cli.display.reports import labels
 from stepwell.cli.display.terminal import counted, err, labelled, local_time, note, report, styled
 from stepwell.cli.inputs import parse_json, sketch
-from stepwell.client.approvals import Approvals
+from stepwell.client.resources.approvals import Approvals
 from stepwell_broker.audit.acts import login_name
 from stepwell_shared.errors import StepwellError, invalid_input
 from stepwell_shared.records.approvals import Approval, Decision

@@ -4,20 +4,20 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from stepwell.client import erasing
-from stepwell.client.approvals import Approvals
-from stepwell.client.audit import Audit
-from stepwell.client.batches import Batches
-from stepwell.client.budgets import Budgets
-from stepwell.client.costs import Costs
 from stepwell.client.inputs import validated
-from stepwell.client.listings import Listing
-from stepwell.client.runs import Run, Runs
-from stepwell.client.schedules import Schedules
-from stepwell.client.sessions import Sessions
-from stepwell.client.tenants import Tenants
+from stepwell.client.resources.agents import Agents
+from stepwell.client.resources.approvals import Approvals
+from stepwell.client.resources.audit import Audit
+from stepwell.client.resources.batches import Batches
+from stepwell.client.resources.budgets import Budgets
+from stepwell.client.resources.costs import Costs
+from stepwell.client.resources.runs import Runs
+from stepwell.client.resources.schedules import Schedules
+from stepwell.client.resources.sessions import Sessions
+from stepwell.client.resources.tenants import Tenants
+from stepwell.client.run import Run
 from stepwell_broker.erasure.reports import Erasure
 from stepwell_broker.history.state import close_database
-from stepwell_broker.redis.indexes.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.following.readers import use_few_connections
@@ -34,7 +34,6 @@ from stepwell_broker.submit.requests import (
 from stepwell_broker.waits import notifications
 from stepwell_shared.checks import MAX_SECONDS
 from stepwell_shared.definitions.agents import Agent
-from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.errors import invalid_input
 from stepwell_shared.files.file import File
 from stepwell_shared.records.waits import Receipt
@@ -44,21 +43,6 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 
 _OPTIONS = ("session_id", "idempotency_key", "if_busy", "files", *SubmitOptions.__annotations__)
-
-
-class Agents:
-    """The catalogue of agents, which outlives the workers that published it."""
-
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
-
-    def list(self) -> Listing[AgentInfo]:
-        """The agents that workers have published, by name."""
-        return Listing(self._page)
-
-    def _page(self, cursor: str | None, limit: int) -> Page[AgentInfo]:
-        agents = [agent for agent in self._catalogue.all() if agent.name > (cursor or "")]
-        return Page(agents[:limit], agents[limit - 1].name if len(agents) > limit else None)
 
 
 class Client:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from stepwell.client.awaiting import AsyncClient
+from stepwell.client.awaiting.client import AsyncClient
 from stepwell.client.blocking import Client
 from stepwell_broker.redis.health.servers import ping
 from stepwell_broker.redis.store import Store

@@ -7,8 +7,8 @@ from fastapi import Header, Path, Query
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_validator
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from stepwell.client.approvals import MAX_REASON, Resolution
 from stepwell.client.listings import MAX_PAGE_SIZE
+from stepwell.client.resources.approvals import MAX_REASON, Resolution
 from stepwell_broker.admission.money.budgets import WhenSpent
 from stepwell_broker.schedules.records import Overlap
 from stepwell_broker.submit.busy_sessions import IfBusy

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from stepwell.client.runs import Run
+from stepwell.client.run import Run
 from stepwell_broker.redis.formats import FORMAT, check_format
 from stepwell_broker.runs.records import decode_entry, read_run, read_transcript
 from stepwell_shared.definitions.agents import Agent

@@ -28,7 +28,7 @@ from stepwell.cli.options import (
     tenant_filter,
 )
 from stepwell.client.blocking import Client
-from stepwell.client.runs import Run, check_after
+from stepwell.client.run import Run, check_after
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.records import read_run
 from stepwell_broker.runs.reports.runs import RunReport, RunSummary

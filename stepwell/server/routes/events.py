@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Request, Response
 from sse_starlette import ServerSentEvent
 
-from stepwell.client.awaiting import AsyncRun
+from stepwell.client.awaiting.run import AsyncRun
 from stepwell.server import replies
 from stepwell.server.access import replies as own
 from stepwell.server.access.views import View

@@ -141,7 +141,7 @@ def test_an_address_that_won_t_do_is_refused_and_not_quoted(url, tmp_path):
 
 
 def test_neither_a_producer_nor_a_worker_imports_sqlalchemy_unasked():
-    imports = "import sys, stepwell.client.awaiting, stepwell_workers.runtime.engine"
+    imports = "import sys, stepwell.client.awaiting.client, stepwell_workers.runtime.engine"
     subprocess.run(
         [sys.executable, "-c", f"{imports}; assert 'sqlalchemy' not in sys.modules"], check=True
     )

@@ -3,7 +3,7 @@
 import pytest
 
 from stepwell import StepwellError, Tenant
-from stepwell.client.tenants import Tenants
+from stepwell.client.resources.tenants import Tenants
 from stepwell_broker.admission.money.budgets import set_budget
 from stepwell_broker.commit.commits import commit, try_commit
 from stepwell_broker.commit.writes import AddTenantCost
