@@ -19,7 +19,7 @@ from stepwell_shared.machine.state import Call, Rules
 from stepwell_shared.settings import DEFAULT_QUEUE, Settings, Timing
 from stepwell_workers.steps.slots import Slot, Slots
 from tests.broker.leases.test_keeping import ask_for
-from tests.cli.test_doctor import findings, says
+from tests.cli.project.test_doctor import findings, says
 from tests.support.agents import agent, call, plan
 from tests.support.fleet import QUICK
 from tests.support.keyspace import Keyspace

@@ -12,7 +12,7 @@ from stepwell_broker.queue.celery_app import make_app
 from stepwell_broker.redis.health.rights import USES, lacking, missing_rights, require_rights
 from stepwell_broker.redis.store import Store
 from stepwell_shared.settings import Settings
-from tests.cli.test_doctor import findings, says
+from tests.cli.project.test_doctor import findings, says
 from tests.faults.test_redis import certificate
 from tests.support.agents import agent, call, plan
 from tests.support.desk import Desk, answer

@@ -1,1 +1,1 @@
-"""The commands that act on runs and their records, through a client."""
+"""The commands that start, follow and steer runs."""

@@ -4,7 +4,6 @@ from typing import Any, get_args
 
 import click
 
-from stepwell.cli.commands.agent import publish_local_agents
 from stepwell.cli.connection import connect, store_of
 from stepwell.cli.display.reports import field, labels, with_tenants
 from stepwell.cli.display.terminal import (
@@ -26,6 +25,7 @@ from stepwell.cli.options import (
     tenant_filter,
     tenant_option,
 )
+from stepwell.cli.project.local_agents import publish_local_agents
 from stepwell.client.blocking import Client
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.registry.fleet import live_workers

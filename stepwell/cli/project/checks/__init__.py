@@ -1,1 +1,1 @@
-"""What `doctor` asks of Redis."""
+"""What `doctor` looks at, a module for each subject."""

@@ -1,22 +1,18 @@
 """`stepwell agent`"""
 
 import json
-import sys
-from contextlib import redirect_stdout
 
 import click
 
-from stepwell.cli.connection import connect, is_private
+from stepwell.cli.connection import connect
 from stepwell.cli.display.reports import field
-from stepwell.cli.display.terminal import Piece, brief, note, show, show_json, show_table
+from stepwell.cli.display.terminal import Piece, brief, show, show_json, show_table
 from stepwell.cli.inputs import sketch
 from stepwell.cli.local_worker import no_such_agent
 from stepwell.cli.options import json_option
-from stepwell_broker.redis.store import Store
-from stepwell_broker.registry.catalogue import publish_agents
-from stepwell_broker.registry.fleet import live_workers
+from stepwell.cli.project.local_agents import local_agents
 from stepwell_shared.definitions.catalogue import CHOSEN_BY_RUN, AgentInfo, ToolInfo
-from stepwell_shared.settings import Settings, load_settings
+from stepwell_shared.settings import load_settings
 
 _published_option = click.option(
     "--published", is_flag=True, help="Ask Redis what workers have published."
@@ -87,30 +83,6 @@ def _agents(published: bool) -> list[AgentInfo]:
     if published or not settings.has_agents:
         return list(connect().agents.list())
     return local_agents(settings)
-
-
-def local_agents(settings: Settings) -> list[AgentInfo]:
-    """Import the project's agents. No key is needed."""
-    from stepwell_workers.project.discovery import find_agents
-    from stepwell_workers.project.loading import check_delegates, describe
-
-    # What an agent's file prints as it is imported is not this command's result.
-    with redirect_stdout(sys.stderr):
-        discovery = find_agents(settings)
-        check_delegates(discovery.agents)
-        found = [describe(one, settings) for one in discovery.agents]
-    for warning in discovery.warnings:
-        note((warning, "yellow"))
-    return sorted(found, key=lambda one: one.name)
-
-
-def publish_local_agents(store: Store, wanted: str) -> None:
-    """On a private Redis that no worker is using, the files are newer than its catalogue."""
-    if is_private(store) and not live_workers(store):
-        agents = local_agents(store.settings)
-        if wanted not in (names := [one.name for one in agents]):
-            raise no_such_agent(wanted, names)
-        publish_agents(store, agents)
 
 
 def _row(one: AgentInfo) -> list[Piece]:
