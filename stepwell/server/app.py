@@ -4,7 +4,9 @@ from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 
+from stepwell.server.access.roles import hide_from_end_users
 from stepwell.server.access.tenancy import keep_to_the_tenant
+from stepwell.server.access.tokens import Keyring
 from stepwell.server.backend import Backend
 from stepwell.server.errors import answer_errors, documented
 from stepwell.server.middleware import RequestChecks
@@ -12,24 +14,15 @@ from stepwell.server.query_names import refuse_near_misses
 from stepwell.server.routes import (
     agents,
     approvals,
-    audit,
-    batches,
-    budgets,
     chat,
-    costs,
-    erasures,
-    events,
-    files,
     fleet,
     notifications,
-    overview,
-    runs,
     schedules,
     sessions,
-    tenants,
 )
+from stepwell.server.routes.admin import audit, budgets, costs, erasures, tenants
 from stepwell.server.routes.console import serve_console
-from stepwell.server.tokens import Keyring, hide_from_end_users
+from stepwell.server.routes.runs import batches, events, files, lifecycle, overview
 from stepwell_shared.settings import Server
 
 
@@ -55,7 +48,7 @@ def make_app(backend: Backend, keyring: Keyring, settings: Server) -> FastAPI:
     app.add_middleware(RequestChecks, keyring=keyring, settings=settings, max_file_bytes=most)
     answer_errors(app)
     parts = (
-        runs,
+        lifecycle,
         overview,
         events,
         files,
@@ -73,7 +66,7 @@ def make_app(backend: Backend, keyring: Keyring, settings: Server) -> FastAPI:
         agents,
         fleet,
     )
-    for router in (*(part.router for part in parts), runs.short_ids, sessions.recent):
+    for router in (*(part.router for part in parts), lifecycle.short_ids, sessions.recent):
         app.include_router(router, prefix="/v1", responses=documented(401, 403, 422, 503))
     app.include_router(fleet.probes)
     serve_console(app)

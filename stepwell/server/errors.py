@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from stepwell.server.replies import Failure
+from stepwell.server.replies.common import Failure
 from stepwell_shared.errors import Code, NoRoom, StepwellError
 from stepwell_shared.values import printable
 

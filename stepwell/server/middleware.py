@@ -10,8 +10,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stepwell.server.access.callers import Caller, EndUser
+from stepwell.server.access.tokens import Keyring
 from stepwell.server.errors import Refused, reply_to
-from stepwell.server.tokens import Keyring
 from stepwell_shared.settings import Server
 
 # With Trusted Types on and no policy, the browser refuses to parse any string as HTML.

@@ -16,10 +16,10 @@ import h11
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from stepwell.server.access.tokens import ADMIN, Keyring
 from stepwell.server.app import make_app
 from stepwell.server.backend import Backend
 from stepwell.server.connections import Acceptor
-from stepwell.server.tokens import ADMIN, Keyring
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.settings import load_settings
 from stepwell_workers.telemetry import tracing

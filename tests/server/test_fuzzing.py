@@ -14,10 +14,10 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
+from tests.server.access.test_access import ROUTES
 from tests.server.agents import WIRE, refund_of
 from tests.server.deployment import by
-from tests.server.test_access import ROUTES
-from tests.server.test_files import upload
+from tests.server.routes.test_files import upload
 from tests.support.agents import call, plan
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 10))

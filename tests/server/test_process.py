@@ -11,7 +11,7 @@ from redis import ConnectionError, Redis
 
 from stepwell import StepwellError
 from stepwell.server import serve
-from stepwell.server.tokens import Keyring
+from stepwell.server.access.tokens import Keyring
 from stepwell_broker.redis.private.server import PrivateRedis
 from stepwell_shared.settings import load_settings
 from tests.server.deployment import TOKENS, Api, refusal

@@ -10,8 +10,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stepwell.server.access import replies as own
 from stepwell.server.errors import Refused
+from stepwell.server.replies import end_users as own
 from stepwell_broker.runs.reports.runs import RunReport, RunSummary
 from stepwell_shared.definitions.ask_user import ask_user
 from stepwell_shared.errors import Code, NoRoom, StepwellError

@@ -4,10 +4,11 @@ from fastapi import APIRouter
 from msgspec.structs import asdict
 
 from stepwell.client.listings import PAGE_SIZE
-from stepwell.server import replies
-from stepwell.server.access import replies as own
+from stepwell.server.access.roles import Approver, ApproverOrUser, Reader, ReaderOrUser
 from stepwell.server.backend import TheBackend, TheClient, TheStore
 from stepwell.server.errors import documented
+from stepwell.server.replies import end_users as own
+from stepwell.server.replies.waits import Approval, ApprovalPage, Decision, Progress
 from stepwell.server.requests import (
     AgentName,
     Answer,
@@ -19,7 +20,6 @@ from stepwell.server.requests import (
     Settlement,
     TenantFilter,
 )
-from stepwell.server.tokens import Approver, ApproverOrUser, Reader, ReaderOrUser
 from stepwell_broker.waits.pending import Wanted
 from stepwell_broker.waits.progress import read_progress
 from stepwell_shared.records.approvals import ApprovalKind
@@ -27,10 +27,10 @@ from stepwell_shared.records.approvals import ApprovalKind
 router = APIRouter(prefix="/approvals", tags=["approvals"])
 
 _REFUSALS = documented(400, 404, 409, 413, 415)
-_DECISION = own.either(replies.Decision, own.OwnDecision)
+_DECISION = own.either(Decision, own.OwnDecision)
 
 
-@router.get("", response_model=own.either(replies.ApprovalPage, own.OwnQuestionPage))
+@router.get("", response_model=own.either(ApprovalPage, own.OwnQuestionPage))
 async def list_approvals(
     caller: ReaderOrUser,
     client: TheClient,
@@ -58,7 +58,7 @@ async def list_approvals(
 
 @router.get(
     "/{id}",
-    response_model=own.either(replies.Approval, own.OwnQuestion),
+    response_model=own.either(Approval, own.OwnQuestion),
     responses=documented(404, 409),
 )
 async def get_approval(caller: ReaderOrUser, client: TheClient, store: TheStore, id: str) -> object:
@@ -67,13 +67,13 @@ async def get_approval(caller: ReaderOrUser, client: TheClient, store: TheStore,
     return caller.view.approval(await client.approvals.get(id))
 
 
-@router.get("/{id}/progress", response_model=replies.Progress, responses=documented(404))
+@router.get("/{id}/progress", response_model=Progress, responses=documented(404))
 def get_progress(_: Reader, backend: TheBackend, id: str) -> object:
     """Read what came of a request: it may have run, failed, or been listed again."""
     return read_progress(backend.store, id)
 
 
-@router.post("/{id}/approve", response_model=replies.Decision, responses=_REFUSALS)
+@router.post("/{id}/approve", response_model=Decision, responses=_REFUSALS)
 async def approve(
     caller: Approver, client: TheClient, id: str, body: Consent | None = None
 ) -> object:
@@ -125,7 +125,7 @@ async def answer(
     return caller.view.decision(decision)
 
 
-@router.post("/{id}/resolve", response_model=replies.Decision, responses=_REFUSALS)
+@router.post("/{id}/resolve", response_model=Decision, responses=_REFUSALS)
 async def resolve(caller: Approver, client: TheClient, id: str, body: Settlement) -> object:
     """Settle a call in doubt: supply its result, have it run again, or end the run."""
     decision = await client.approvals.resolve(

@@ -7,15 +7,16 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Response
 from sse_starlette import ServerSentEvent
 
-from stepwell.server import replies
+from stepwell.server.access.roles import ChatterOrUser, ReaderOrUser, SubmitterOrUser
 from stepwell.server.backend import TheBackend
 from stepwell.server.chat import ag_ui, vercel
 from stepwell.server.chat.posts import THREAD_ID, Post
 from stepwell.server.chat.threads import HISTORY_SHOWN, Thread
 from stepwell.server.errors import Refused, documented
 from stepwell.server.event_stream import EventStream
+from stepwell.server.replies.runs import Cancelled
+from stepwell.server.replies.sessions import ChatHistory
 from stepwell.server.requests import Label, LabelInPath, PageSize, Whose
-from stepwell.server.tokens import ChatterOrUser, ReaderOrUser, SubmitterOrUser
 from stepwell_broker.submit.requests import MAX_LABEL
 
 router = APIRouter(prefix="/chat", tags=["chat"], responses=documented(404, 501))
@@ -70,7 +71,7 @@ def chat_by_vercel(
     return _vercel_stream(vercel.stream(thread, position, post, continued))
 
 
-@router.get(f"/vercel{_THREAD}/messages", response_model=replies.ChatHistory)
+@router.get(f"/vercel{_THREAD}/messages", response_model=ChatHistory)
 def read_vercel_messages(
     caller: ReaderOrUser,
     backend: TheBackend,
@@ -108,10 +109,8 @@ def resume_vercel_stream(
     return _vercel_stream(vercel.stream(found, position, Post()))
 
 
-@router.delete(f"/ag-ui{_THREAD}/stream", response_model=replies.Cancelled, name="stop_ag_ui_chat")
-@router.delete(
-    f"/vercel{_THREAD}/stream", response_model=replies.Cancelled, name="stop_vercel_chat"
-)
+@router.delete(f"/ag-ui{_THREAD}/stream", response_model=Cancelled, name="stop_ag_ui_chat")
+@router.delete(f"/vercel{_THREAD}/stream", response_model=Cancelled, name="stop_vercel_chat")
 def stop_chat(
     caller: SubmitterOrUser,
     backend: TheBackend,

@@ -6,11 +6,11 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 
-from stepwell.server import replies
+from stepwell.server.access.roles import Anyone, AnyoneOrUser, Reader
 from stepwell.server.backend import TheBackend
 from stepwell.server.errors import Refused, documented
 from stepwell.server.metrics import FleetCollector, TenantCollector
-from stepwell.server.tokens import Anyone, AnyoneOrUser, Reader
+from stepwell.server.replies.fleet import Caller, Fleet, Health
 from stepwell_broker.history.state import read_backlog, some_have_moved
 from stepwell_broker.redis.health.servers import ping
 from stepwell_broker.registry import fleet
@@ -22,7 +22,7 @@ router = APIRouter(tags=["fleet"])
 probes = APIRouter(tags=["fleet"], responses=documented(503))
 
 
-@router.get("/fleet", response_model=replies.Fleet)
+@router.get("/fleet", response_model=Fleet)
 def get_fleet(caller: Reader, backend: TheBackend) -> object:
     """Read the queues, the live workers, and how many runs and approvals there are."""
     store = backend.store
@@ -57,7 +57,7 @@ def get_fleet(caller: Reader, backend: TheBackend) -> object:
     }
 
 
-@router.get("/me", response_model=replies.Caller)
+@router.get("/me", response_model=Caller)
 async def get_caller(caller: AnyoneOrUser) -> object:
     """Read the name, roles, groups and tenant of the token that asks."""
     return caller
@@ -74,7 +74,7 @@ def get_metrics(caller: Anyone, backend: TheBackend) -> Response:
     return Response(text, media_type="text/plain; version=0.0.4")
 
 
-@probes.get("/healthz", response_model=replies.Health)
+@probes.get("/healthz", response_model=Health)
 def check_health(backend: TheBackend) -> object:
     """Say whether this server can reach Redis. It needs no token."""
     try:

@@ -2,16 +2,16 @@
 
 from fastapi import APIRouter
 
-from stepwell.server import replies
+from stepwell.server.access.roles import Notifier
 from stepwell.server.backend import TheClient
 from stepwell.server.errors import documented
+from stepwell.server.replies.waits import Receipt
 from stepwell.server.requests import IdempotencyKey, Notification
-from stepwell.server.tokens import Notifier
 
 router = APIRouter(prefix="/notifications", tags=["notifications"])
 
 
-@router.post("", response_model=replies.Receipt, responses=documented(400, 409, 413, 415, 429))
+@router.post("", response_model=Receipt, responses=documented(400, 409, 413, 415, 429))
 async def notify(
     _: Notifier, client: TheClient, body: Notification, idempotency_key: IdempotencyKey = None
 ) -> object:

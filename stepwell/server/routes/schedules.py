@@ -3,10 +3,12 @@
 from fastapi import APIRouter
 
 from stepwell.client.listings import PAGE_SIZE
-from stepwell.server import replies
 from stepwell.server.access.callers import of_tenant
+from stepwell.server.access.roles import Admin, Reader
 from stepwell.server.backend import TheClient
 from stepwell.server.errors import Refused, documented
+from stepwell.server.replies.common import Deleted
+from stepwell.server.replies.schedules import Schedule, SchedulePage
 from stepwell.server.requests import (
     Cursor,
     LabelInPath,
@@ -15,14 +17,13 @@ from stepwell.server.requests import (
     TenantFilter,
     Whose,
 )
-from stepwell.server.tokens import Admin, Reader
 
 router = APIRouter(prefix="/schedules", tags=["schedules"])
 
 _ONE = "/{name:any_text}"
 
 
-@router.get("", response_model=replies.SchedulePage)
+@router.get("", response_model=SchedulePage)
 async def list_schedules(
     _: Reader,
     client: TheClient,
@@ -34,7 +35,7 @@ async def list_schedules(
     return await client.schedules.list(tenant=tenant).page(cursor, limit)
 
 
-@router.post(f"{_ONE}/pause", response_model=replies.Schedule, responses=documented(404))
+@router.post(f"{_ONE}/pause", response_model=Schedule, responses=documented(404))
 async def pause_schedule(
     caller: Admin, client: TheClient, name: LabelInPath, tenant: Whose = None
 ) -> object:
@@ -44,7 +45,7 @@ async def pause_schedule(
     return schedule
 
 
-@router.post(f"{_ONE}/resume", response_model=replies.Schedule, responses=documented(404))
+@router.post(f"{_ONE}/resume", response_model=Schedule, responses=documented(404))
 async def resume_schedule(
     caller: Admin, client: TheClient, name: LabelInPath, tenant: Whose = None
 ) -> object:
@@ -54,7 +55,7 @@ async def resume_schedule(
     return schedule
 
 
-@router.get(_ONE, response_model=replies.Schedule, responses=documented(404))
+@router.get(_ONE, response_model=Schedule, responses=documented(404))
 async def get_schedule(
     _: Reader, client: TheClient, name: LabelInPath, tenant: Whose = None
 ) -> object:
@@ -62,7 +63,7 @@ async def get_schedule(
     return await client.schedules.get(name, tenant=tenant)
 
 
-@router.put(_ONE, response_model=replies.Schedule, responses=documented(400, 404, 413, 415, 429))
+@router.put(_ONE, response_model=Schedule, responses=documented(400, 404, 413, 415, 429))
 async def set_schedule(
     caller: Admin, client: TheClient, name: LabelInPath, body: SchedulePlan, tenant: Whose = None
 ) -> object:
@@ -79,7 +80,7 @@ async def set_schedule(
     return schedule
 
 
-@router.delete(_ONE, response_model=replies.Deleted, responses=documented(404))
+@router.delete(_ONE, response_model=Deleted, responses=documented(404))
 async def delete_schedule(
     caller: Admin, client: TheClient, name: LabelInPath, tenant: Whose = None
 ) -> object:

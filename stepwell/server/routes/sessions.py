@@ -5,10 +5,12 @@ import asyncio
 from fastapi import APIRouter
 
 from stepwell.client.listings import PAGE_SIZE
-from stepwell.server import replies
 from stepwell.server.access.callers import EndUser, of_tenant
+from stepwell.server.access.roles import Admin, AdminOrUser, Reader, ReaderOrUser
 from stepwell.server.backend import Backend, TheBackend, TheClient
 from stepwell.server.errors import documented
+from stepwell.server.replies.common import Deleted
+from stepwell.server.replies.sessions import Added, MessagePage, RecentSessionPage, SessionPage
 from stepwell.server.requests import (
     AgentName,
     Cursor,
@@ -19,7 +21,6 @@ from stepwell.server.requests import (
     TenantFilter,
     Whose,
 )
-from stepwell.server.tokens import Admin, AdminOrUser, Reader, ReaderOrUser
 from stepwell_broker.sessions.managed import list_recent
 from stepwell_broker.sessions.turns import live_turns
 from stepwell_broker.submit.requests import checked_tenant
@@ -30,7 +31,7 @@ router = APIRouter(prefix="/sessions", tags=["sessions"], responses=documented(4
 recent = APIRouter(prefix="/recent-sessions", tags=["sessions"])
 
 
-@recent.get("", response_model=replies.RecentSessionPage)
+@recent.get("", response_model=RecentSessionPage)
 def list_recent_sessions(
     _: Reader,
     backend: TheBackend,
@@ -44,7 +45,7 @@ def list_recent_sessions(
     return list_recent(backend.store, agent, user_id, cursor, limit, checked_tenant(tenant))
 
 
-@router.get("", response_model=replies.SessionPage)
+@router.get("", response_model=SessionPage)
 async def list_sessions(
     caller: ReaderOrUser,
     client: TheClient,
@@ -61,7 +62,7 @@ async def list_sessions(
     )
 
 
-@router.get("/{id:any_text}", response_model=replies.MessagePage)
+@router.get("/{id:any_text}", response_model=MessagePage)
 async def read_session(
     caller: ReaderOrUser,
     backend: TheBackend,
@@ -85,9 +86,7 @@ async def read_session(
     return {"items": view.messages(page.items, later), "next": page.next, **head}
 
 
-@router.post(
-    "/{id:any_text}", response_model=replies.Added, responses=documented(400, 409, 413, 415, 429)
-)
+@router.post("/{id:any_text}", response_model=Added, responses=documented(400, 409, 413, 415, 429))
 async def add_to_session(
     caller: Admin,
     client: TheClient,
@@ -103,7 +102,7 @@ async def add_to_session(
     return {"added": added}
 
 
-@router.delete("/{id:any_text}", response_model=replies.Deleted, responses=documented(409))
+@router.delete("/{id:any_text}", response_model=Deleted, responses=documented(409))
 async def delete_session(
     caller: AdminOrUser,
     client: TheClient,

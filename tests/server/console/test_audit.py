@@ -5,10 +5,10 @@ from datetime import date, timedelta
 import pytest
 from playwright.sync_api import expect
 
+from tests.server.access.test_tenants import api, jwt_of  # noqa: F401
 from tests.server.agents import refund_of
 from tests.server.console.browsers import PHONE
 from tests.server.deployment import by, refusal
-from tests.server.test_tenants import api, jwt_of  # noqa: F401
 
 MARKUP = "<img src=x>/é"
 

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.server.agents import refund_of
-from tests.server.test_files import PAGE, upload
+from tests.server.routes.test_files import PAGE, upload
 from tests.support.sample_files import image
 
 

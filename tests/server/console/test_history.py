@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from stepwell_shared.errors import Code
 from tests.server.console.browsers import PHONE
-from tests.server.test_history import LIMITS, api, moved  # noqa: F401
+from tests.server.routes.test_history import LIMITS, api, moved  # noqa: F401
 
 MARKUP = "<img src=x>/é"
 

@@ -3,10 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.server.access.test_tenants import api, things_of  # noqa: F401
 from tests.server.agents import refund_of
 from tests.server.console.browsers import PHONE
 from tests.server.console.test_runs import press
-from tests.server.test_tenants import api, things_of  # noqa: F401
 
 MARKUP = "<img src=x>/é"
 

@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from stepwell import StepwellError
 from stepwell.server.access import key_sets
+from stepwell.server.access.tokens import Keyring
 from stepwell.server.errors import Refused
-from stepwell.server.tokens import Keyring
 from stepwell_shared.settings import Server, load_settings
 from tests.server.deployment import by, refusal
 from tests.server.end_users.tokens import LEAD, ORIGIN, SECRET, User, bearer, claims_of, token_of

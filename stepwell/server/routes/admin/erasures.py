@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
-from stepwell.server import replies
+from stepwell.server.access.roles import Admin
 from stepwell.server.backend import TheClient
 from stepwell.server.errors import documented
+from stepwell.server.replies.admin import Erased
 from stepwell.server.requests import TenantToErase, UserToErase
-from stepwell.server.tokens import Admin
 from stepwell_broker.erasure.erasing import Unfinished
 from stepwell_broker.erasure.reports import Erasure
 
@@ -17,11 +17,11 @@ router = APIRouter(prefix="/erasures", tags=["erasures"])
 
 _Timeout = Annotated[float, Query(ge=0, le=300, description="Seconds to wait for runs to end.")]
 _REPLIES: dict[int | str, dict[str, Any]] = documented(400, 413, 415, 501) | {
-    202: {"model": replies.Erased, "description": "It goes on. Ask again for its counts."}
+    202: {"model": Erased, "description": "It goes on. Ask again for its counts."}
 }
 
 
-@router.post("/user", response_model=replies.Erased, responses=_REPLIES)
+@router.post("/user", response_model=Erased, responses=_REPLIES)
 async def erase_user(
     caller: Admin, client: TheClient, body: UserToErase, response: Response, timeout: _Timeout = 20
 ) -> object:
@@ -32,7 +32,7 @@ async def erase_user(
     return reply
 
 
-@router.post("/tenant", response_model=replies.Erased, responses=_REPLIES)
+@router.post("/tenant", response_model=Erased, responses=_REPLIES)
 async def erase_tenant(
     caller: Admin,
     client: TheClient,

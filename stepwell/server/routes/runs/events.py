@@ -9,13 +9,13 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from sse_starlette import ServerSentEvent
 
 from stepwell.client.awaiting.run import AsyncRun
-from stepwell.server import replies
-from stepwell.server.access import replies as own
+from stepwell.server.access.roles import ReaderOrUser
 from stepwell.server.access.views import View
 from stepwell.server.backend import TheBackend, TheClient, TheStore
 from stepwell.server.errors import documented
 from stepwell.server.event_stream import EventStream
-from stepwell.server.tokens import ReaderOrUser
+from stepwell.server.replies import end_users as own
+from stepwell.server.replies.runs import Event, Waited
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.records.outcomes import FINAL_STATUSES
 
@@ -27,7 +27,7 @@ router = APIRouter(prefix="/runs", tags=["runs"])
 
 @router.get(
     "/{id}/wait",
-    response_model=own.either(replies.Waited, own.OwnWaited),
+    response_model=own.either(Waited, own.OwnWaited),
     responses=documented(404),
 )
 async def wait_for_run(
@@ -99,5 +99,5 @@ async def _as_sent(run: AsyncRun[Any], after: int, view: View) -> AsyncIterator[
         async for whole in run.events(after):
             if (event := view.event(whole)) is None:
                 continue
-            data = replies.Event.model_validate(event, from_attributes=True).model_dump_json()
+            data = Event.model_validate(event, from_attributes=True).model_dump_json()
             yield ServerSentEvent(data, event=event.type, id=str(event.number), sep="\n")

@@ -2,10 +2,10 @@
 
 import pytest
 
+from tests.server.access.test_tenants import OTHER, SETTINGS, jwt_of
 from tests.server.agents import refund_of
 from tests.server.deployment import TOKENS, Api, by, refusal
 from tests.server.end_users.tokens import ENV
-from tests.server.test_tenants import OTHER, SETTINGS, jwt_of
 from tests.support.fleet import Fleet
 from tests.support.forked_fleet import fork_workers
 from tests.support.waiting import PATIENCE, wait_for

@@ -2,19 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime
 from functools import partial
-from typing import Annotated, Literal, get_args
+from typing import Annotated, get_args
 
 from fastapi import APIRouter, Query
 from msgspec.structs import asdict, replace
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
-from stepwell.server import replies
+from stepwell.server.access.roles import Reader
 from stepwell.server.backend import TheClient, TheStore
 from stepwell.server.errors import documented
-from stepwell.server.routes.runs import mark_refusals
-from stepwell.server.tokens import Reader
+from stepwell.server.replies import runs as replies
+from stepwell.server.replies.overview import Call, Calls, Overview
+from stepwell.server.routes.runs.lifecycle import mark_refusals
 from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
@@ -32,50 +32,6 @@ GIST_LENGTH = 160
 LARGE_VALUE_BYTES = 8192
 
 router = APIRouter(prefix="/runs", tags=["runs"])
-
-
-class Call(BaseModel):
-    """One call of a workflow, with all of its tries."""
-
-    step: str
-    branch: str
-    kind: Literal["tool", "delegate", "wait"]
-    name: str
-    state: CallState
-    arguments: str = Field(description="The start of their JSON.")
-    result: str | None = Field(description="Its start. Null until the call is over.")
-    started_at: datetime | None
-    ended_at: datetime | None
-    cost_micros: int
-    child_run_id: str | None
-    awaited: replies.Awaited | None
-    is_inherited: bool = Field(description="The run that this resumes or forks made it.")
-
-
-class Calls(BaseModel):
-    """A page of a workflow's calls, branch by branch."""
-
-    items: list[Call]
-    offset: int = Field(description="As asked, or that of the last page if that was beyond it.")
-    matching: int = Field(description="How many pass the filters.")
-    counts: dict[CallState, int] = Field(description="Of the calls in `branch`, or of all.")
-    total: int
-    branches: int = Field(description="How many tasks have made a call.")
-
-
-class Overview(replies.Run):
-    """A workflow's `messages`, `steps`, `decisions` and `pending_approvals` are those of `step`."""
-
-    children: list["Overview"]  # type: ignore[assignment]
-    ended_at: datetime | None = None
-    forks: list[replies.RunSummary] = Field([], description="The newest 20.")
-    calls: Calls | None = Field(None, description="Null for an agent.")
-    live_children: list[replies.RunSummary] = Field(
-        [], description="Of a workflow: some that wait, and one for each need of a worker."
-    )
-    left_out: list[Literal["input", "output"]] = Field(
-        [], description="What is null only because it is large."
-    )
 
 
 class _Wanted(BaseModel):

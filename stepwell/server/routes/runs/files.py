@@ -6,11 +6,11 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 
-from stepwell.server import replies
+from stepwell.server.access.roles import ReaderOrUser, SubmitterOrUser
 from stepwell.server.backend import TheBackend, TheClient, TheStore
 from stepwell.server.errors import documented
+from stepwell.server.replies import messages as replies
 from stepwell.server.requests import AgentName, Label, Whose
-from stepwell.server.tokens import ReaderOrUser, SubmitterOrUser
 from stepwell_broker.files.reading import files_of_run
 from stepwell_broker.files.uploads import upload_for
 from stepwell_shared.files.file import MAX_NAME, File

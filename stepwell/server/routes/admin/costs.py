@@ -4,9 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from stepwell.server import replies
+from stepwell.server.access.roles import Reader
 from stepwell.server.backend import TheClient
 from stepwell.server.errors import documented
+from stepwell.server.replies.admin import CostReport
 from stepwell.server.requests import (
     AgentName,
     Label,
@@ -16,7 +17,6 @@ from stepwell.server.requests import (
     Until,
     tags_in,
 )
-from stepwell.server.tokens import Reader
 from stepwell_shared.records.costs import GROUPS, MOST_GROUPS, TAG
 
 router = APIRouter(prefix="/costs", tags=["costs"])
@@ -27,7 +27,7 @@ _Groups = Annotated[
 ]
 
 
-@router.get("", response_model=replies.CostReport, responses=documented(413, 501))
+@router.get("", response_model=CostReport, responses=documented(413, 501))
 async def report_costs(
     _: Reader,
     client: TheClient,

@@ -2,20 +2,18 @@
 
 import asyncio
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from stepwell.client.filters import MAX_TEXT
 from stepwell.client.listings import PAGE_SIZE
-from stepwell.server import replies
-from stepwell.server.access import replies as own
 from stepwell.server.access.callers import EndUser
+from stepwell.server.access.roles import Reader, ReaderOrUser, Submitter, SubmitterOrUser
 from stepwell.server.backend import TheBackend, TheClient, TheStore
 from stepwell.server.errors import documented
+from stepwell.server.replies import end_users as own
+from stepwell.server.replies.runs import Accepted, Cancelled, Run, RunPage
 from stepwell.server.requests import (
     AgentName,
     Cursor,
@@ -32,7 +30,7 @@ from stepwell.server.requests import (
     Until,
     tags_in,
 )
-from stepwell.server.tokens import Reader, ReaderOrUser, Submitter, SubmitterOrUser
+from stepwell.server.routes.runs.traces import callers_trace
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.lists.short_ids import find_runs
 from stepwell_broker.submit import restarts, steering
@@ -55,7 +53,7 @@ _Words = Annotated[
 ]
 
 
-@router.post("", status_code=202, response_model=replies.Accepted, responses=SUBMIT_ERRORS)
+@router.post("", status_code=202, response_model=Accepted, responses=SUBMIT_ERRORS)
 async def submit_run(
     caller: SubmitterOrUser,
     client: TheClient,
@@ -74,9 +72,7 @@ async def submit_run(
     return run
 
 
-@router.get(
-    "", response_model=own.either(replies.RunPage, own.OwnRunPage), responses=documented(501)
-)
+@router.get("", response_model=own.either(RunPage, own.OwnRunPage), responses=documented(501))
 async def list_runs(
     caller: ReaderOrUser,
     client: TheClient,
@@ -116,7 +112,7 @@ async def list_runs(
     return {"items": [*map(caller.view.summary, caller.runs_in(page))], "next": page.next}
 
 
-@short_ids.get("/{id}", response_model=replies.RunPage, responses=documented(404))
+@short_ids.get("/{id}", response_model=RunPage, responses=documented(404))
 def find_runs_by_short_id(
     caller: Reader, backend: TheBackend, id: Annotated[str, Path(pattern="^run_[0-9a-f]{4,20}$")]
 ) -> object:
@@ -124,7 +120,7 @@ def find_runs_by_short_id(
     return {"items": find_runs(backend.store, id, caller.tenant), "next": None}
 
 
-@router.get("/{id}", response_model=own.either(replies.Run, own.OwnRun), responses=documented(404))
+@router.get("/{id}", response_model=own.either(Run, own.OwnRun), responses=documented(404))
 async def get_run(
     caller: ReaderOrUser,
     backend: TheBackend,
@@ -139,7 +135,7 @@ async def get_run(
         return view.report(report)
     report = await backend.client.run(id).inspect(children=children)
     # Thousands of steps would hold up the loop.
-    run = await asyncio.to_thread(replies.Run.model_validate, report, from_attributes=True)
+    run = await asyncio.to_thread(Run.model_validate, report, from_attributes=True)
     await asyncio.to_thread(mark_refusals, backend.store, run)
     return run
 
@@ -147,7 +143,7 @@ async def get_run(
 @router.post(
     "/{id}/steer",
     status_code=202,
-    response_model=replies.Accepted,
+    response_model=Accepted,
     responses=documented(400, 404, 409, 413, 415),
 )
 async def steer_run(
@@ -169,7 +165,7 @@ async def steer_run(
     return {"id": id}
 
 
-@router.post("/{id}/cancel", response_model=replies.Cancelled, responses=documented(404))
+@router.post("/{id}/cancel", response_model=Cancelled, responses=documented(404))
 async def cancel_run(
     caller: SubmitterOrUser, client: TheClient, store: TheStore, id: str
 ) -> object:
@@ -180,9 +176,7 @@ async def cancel_run(
     return {"cancelled": cancelled}
 
 
-@router.post(
-    "/{id}/resume", status_code=202, response_model=replies.Accepted, responses=SUBMIT_ERRORS
-)
+@router.post("/{id}/resume", status_code=202, response_model=Accepted, responses=SUBMIT_ERRORS)
 async def resume_run(
     caller: Submitter,
     client: TheClient,
@@ -199,9 +193,7 @@ async def resume_run(
     return run
 
 
-@router.post(
-    "/{id}/fork", status_code=202, response_model=replies.Accepted, responses=SUBMIT_ERRORS
-)
+@router.post("/{id}/fork", status_code=202, response_model=Accepted, responses=SUBMIT_ERRORS)
 async def fork_run(
     caller: Submitter,
     client: TheClient,
@@ -224,7 +216,7 @@ async def fork_run(
     return run
 
 
-def mark_refusals(store: Store, run: replies.Run) -> None:
+def mark_refusals(store: Store, run: Run) -> None:
     """Only a call's next listing tells a refusal from a doubt, or from a need for more votes."""
     decided = {
         f"{one.approval_id.rpartition('_')[0]}_{listing_number(one.approval_id) + 1}": one
@@ -238,20 +230,3 @@ def mark_refusals(store: Store, run: replies.Run) -> None:
             decision.is_refused = listing.error is not None and not is_a_new_doubt
     for child in run.children:
         mark_refusals(store, child)
-
-
-@contextmanager
-def callers_trace(request: Request) -> Iterator[None]:
-    """With the extra `otel`, make the run's trace a part of the one that `traceparent` names."""
-    is_trusted = not isinstance(request.state.caller, EndUser)
-    if not is_trusted or "traceparent" not in request.headers or not find_spec("opentelemetry"):
-        yield
-        return
-    from opentelemetry import context
-    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
-    before = context.attach(TraceContextTextMapPropagator().extract(request.headers))
-    try:
-        yield
-    finally:
-        context.detach(before)

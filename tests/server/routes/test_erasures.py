@@ -1,8 +1,8 @@
 """Erasing over HTTP."""
 
+from tests.server.access.test_tenants import api, jwt_of  # noqa: F401
 from tests.server.agents import refund_of
 from tests.server.deployment import by, refusal
-from tests.server.test_tenants import api, jwt_of  # noqa: F401
 from tests.support import dumps
 from tests.support.waiting import PATIENCE
 

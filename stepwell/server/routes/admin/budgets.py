@@ -5,17 +5,18 @@ import asyncio
 from fastapi import APIRouter
 
 from stepwell.client.listings import PAGE_SIZE
-from stepwell.server import replies
+from stepwell.server.access.roles import Admin, Reader
 from stepwell.server.backend import TheBackend, TheClient
 from stepwell.server.errors import documented
+from stepwell.server.replies.admin import Budget, BudgetPage
+from stepwell.server.replies.common import Deleted
 from stepwell.server.requests import BudgetTerms, Cursor, LabelInPath, PageSize
-from stepwell.server.tokens import Admin, Reader
 from stepwell_broker.runs.lists.refusals import latest_refusals
 
 router = APIRouter(prefix="/budgets", tags=["budgets"])
 
 
-@router.get("", response_model=replies.BudgetPage)
+@router.get("", response_model=BudgetPage)
 async def list_budgets(
     caller: Reader, backend: TheBackend, cursor: Cursor = None, limit: PageSize = PAGE_SIZE
 ) -> object:
@@ -28,15 +29,13 @@ async def list_budgets(
     return {"items": page.items, "next": page.next, "refusals": refusals}
 
 
-@router.get("/{name:any_text}", response_model=replies.Budget, responses=documented(404))
+@router.get("/{name:any_text}", response_model=Budget, responses=documented(404))
 async def get_budget(_: Reader, client: TheClient, name: LabelInPath) -> object:
     """Read a budget in its current period."""
     return await client.budgets.get(name)
 
 
-@router.put(
-    "/{name:any_text}", response_model=replies.Budget, responses=documented(400, 404, 413, 415)
-)
+@router.put("/{name:any_text}", response_model=Budget, responses=documented(400, 404, 413, 415))
 async def set_budget(
     caller: Admin, client: TheClient, name: LabelInPath, body: BudgetTerms
 ) -> object:
@@ -48,7 +47,7 @@ async def set_budget(
     return budget
 
 
-@router.delete("/{name:any_text}", response_model=replies.Deleted, responses=documented(404, 409))
+@router.delete("/{name:any_text}", response_model=Deleted, responses=documented(404, 409))
 async def delete_budget(caller: Admin, client: TheClient, name: LabelInPath) -> object:
     """Delete a budget with what it has spent, unless a live run, schedule or tenant names it."""
     if deleted := await client.budgets.delete(name):

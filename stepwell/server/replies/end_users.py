@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from stepwell.server.replies import Error, Message
+from stepwell.server.replies.common import Error
+from stepwell.server.replies.messages import Message
 from stepwell_shared.records.approvals import Action
 from stepwell_shared.records.outcomes import FinalStatus, Status
 from stepwell_shared.records.waits import AwaitedKind

@@ -3,10 +3,11 @@
 from fastapi import APIRouter, Request
 
 from stepwell.client.listings import PAGE_SIZE
-from stepwell.server import replies
 from stepwell.server.access.callers import of_tenant
+from stepwell.server.access.roles import Reader, Submitter
 from stepwell.server.backend import TheClient
 from stepwell.server.errors import documented
+from stepwell.server.replies.runs import AcceptedRuns, Batch, BatchChange, BatchPage
 from stepwell.server.requests import (
     BatchSubmission,
     Cursor,
@@ -16,15 +17,15 @@ from stepwell.server.requests import (
     TenantFilter,
     Whose,
 )
-from stepwell.server.routes.runs import SUBMIT_ERRORS, callers_trace
-from stepwell.server.tokens import Reader, Submitter
+from stepwell.server.routes.runs.lifecycle import SUBMIT_ERRORS
+from stepwell.server.routes.runs.traces import callers_trace
 
 router = APIRouter(prefix="/batches", tags=["batches"])
 
 _ONE = "/{name:any_text}"
 
 
-@router.get("", response_model=replies.BatchPage)
+@router.get("", response_model=BatchPage)
 async def list_batches(
     _: Reader,
     client: TheClient,
@@ -36,9 +37,7 @@ async def list_batches(
     return await client.batches.list(tenant=tenant).page(cursor, limit)
 
 
-@router.post(
-    f"{_ONE}/runs", status_code=202, response_model=replies.AcceptedRuns, responses=SUBMIT_ERRORS
-)
+@router.post(f"{_ONE}/runs", status_code=202, response_model=AcceptedRuns, responses=SUBMIT_ERRORS)
 async def submit_batch(
     caller: Submitter, client: TheClient, name: LabelInPath, body: BatchSubmission, request: Request
 ) -> object:
@@ -49,7 +48,7 @@ async def submit_batch(
     return {"ids": [run.id for run in runs]}
 
 
-@router.post(f"{_ONE}/cancel", response_model=replies.BatchChange, responses=documented(404))
+@router.post(f"{_ONE}/cancel", response_model=BatchChange, responses=documented(404))
 async def cancel_batch(
     caller: Submitter, client: TheClient, name: LabelInPath, tenant: Whose = None
 ) -> object:
@@ -59,9 +58,7 @@ async def cancel_batch(
     return change
 
 
-@router.post(
-    f"{_ONE}/resume", response_model=replies.BatchChange, responses=documented(400, 404, 413, 415)
-)
+@router.post(f"{_ONE}/resume", response_model=BatchChange, responses=documented(400, 404, 413, 415))
 async def resume_batch(
     caller: Submitter,
     client: TheClient,
@@ -77,7 +74,7 @@ async def resume_batch(
     return change
 
 
-@router.get(_ONE, response_model=replies.Batch, responses=documented(404))
+@router.get(_ONE, response_model=Batch, responses=documented(404))
 async def get_batch(
     _: Reader, client: TheClient, name: LabelInPath, tenant: Whose = None
 ) -> object:

@@ -3,18 +3,19 @@
 from fastapi import APIRouter
 
 from stepwell.client.listings import PAGE_SIZE
-from stepwell.server import replies
+from stepwell.server.access.roles import Admin, Reader
 from stepwell.server.backend import TheClient
 from stepwell.server.errors import documented
+from stepwell.server.replies.admin import Tenant, TenantPage
+from stepwell.server.replies.common import Deleted
 from stepwell.server.requests import Cursor, LabelInPath, PageSize, TenantTerms
-from stepwell.server.tokens import Admin, Reader
 
 router = APIRouter(prefix="/tenants", tags=["tenants"])
 
 _ONE = "/{name:any_text}"
 
 
-@router.get("", response_model=replies.TenantPage)
+@router.get("", response_model=TenantPage)
 async def list_tenants(
     _: Reader, client: TheClient, cursor: Cursor = None, limit: PageSize = PAGE_SIZE
 ) -> object:
@@ -22,13 +23,13 @@ async def list_tenants(
     return await client.tenants.list().page(cursor, limit)
 
 
-@router.get(_ONE, response_model=replies.Tenant, responses=documented(404))
+@router.get(_ONE, response_model=Tenant, responses=documented(404))
 async def get_tenant(_: Reader, client: TheClient, name: LabelInPath) -> object:
     """Read a tenant's entry, and how its runs stand."""
     return await client.tenants.get(name)
 
 
-@router.put(_ONE, response_model=replies.Tenant, responses=documented(400, 404, 413, 415))
+@router.put(_ONE, response_model=Tenant, responses=documented(400, 404, 413, 415))
 async def set_tenant(
     caller: Admin, client: TheClient, name: LabelInPath, body: TenantTerms
 ) -> object:
@@ -38,7 +39,7 @@ async def set_tenant(
     return tenant
 
 
-@router.delete(_ONE, response_model=replies.Deleted, responses=documented(404))
+@router.delete(_ONE, response_model=Deleted, responses=documented(404))
 async def delete_tenant(caller: Admin, client: TheClient, name: LabelInPath) -> object:
     """Delete a tenant's entry. Its runs, sessions and schedules stay."""
     if deleted := await client.tenants.delete(name):

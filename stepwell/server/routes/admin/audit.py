@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 
 from stepwell.client.listings import PAGE_SIZE
-from stepwell.server import replies
+from stepwell.server.access.roles import Reader
 from stepwell.server.backend import TheClient
 from stepwell.server.errors import documented
+from stepwell.server.replies.admin import AuditPage
 from stepwell.server.requests import Cursor, Label, PageSize, Since, TenantFilter, Until
-from stepwell.server.tokens import Reader
 from stepwell_broker.audit.acts import AuditAction
 
 router = APIRouter(prefix="/audit", tags=["audit"])
@@ -17,7 +17,7 @@ router = APIRouter(prefix="/audit", tags=["audit"])
 _Kind = Literal["decision", "run", "budget", "schedule", "tenant", "user"]
 
 
-@router.get("", response_model=replies.AuditPage, responses=documented(501))
+@router.get("", response_model=AuditPage, responses=documented(501))
 async def list_audit(
     _: Reader,
     client: TheClient,

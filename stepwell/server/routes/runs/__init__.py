@@ -1,0 +1,1 @@
+"""The routes of runs, of their files, and of batches of them."""
