@@ -7,7 +7,7 @@ from io import TextIOWrapper
 from typing import IO, Any
 
 from stepwell.cli.input_checks import InputCheck
-from stepwell_broker.submit.requests import checked_value
+from stepwell_broker.submit.arguments import checked_value
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.errors import StepwellError, invalid_input
 from stepwell_shared.values import MAX_NESTING, MAX_VALUE_BYTES, printable

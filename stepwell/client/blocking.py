@@ -21,16 +21,15 @@ from stepwell_broker.history.state import close_database
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.following.readers import use_few_connections
-from stepwell_broker.submit.attachments import without_files
-from stepwell_broker.submit.busy_sessions import IfBusy
-from stepwell_broker.submit.requests import (
-    SubmitOptions,
+from stepwell_broker.submit.arguments import (
     check_label,
     check_option_names,
     checked_tenant,
     checked_value,
-    submit_runs,
 )
+from stepwell_broker.submit.attachments import without_files
+from stepwell_broker.submit.busy_sessions import IfBusy
+from stepwell_broker.submit.requests import SubmitOptions, submit_runs
 from stepwell_broker.waits import notifications
 from stepwell_shared.checks import MAX_SECONDS
 from stepwell_shared.definitions.agents import Agent

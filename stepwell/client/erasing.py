@@ -4,7 +4,7 @@ from stepwell_broker.dispatcher.retention.finish_erasures import erase
 from stepwell_broker.erasure.jobs import Whose
 from stepwell_broker.erasure.reports import Erasure
 from stepwell_broker.redis.store import Store
-from stepwell_broker.submit.requests import check_indexed_name, check_label, checked_tenant
+from stepwell_broker.submit.arguments import check_indexed_name, check_label, checked_tenant
 from stepwell_shared.errors import invalid_input
 
 PATIENCE = 300.0

@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, time
 from typing import get_args
 
 from stepwell_broker.history.words import words_in
-from stepwell_broker.submit.requests import check_label
+from stepwell_broker.submit.arguments import check_label
 from stepwell_shared.errors import Code, invalid_input, suggest
 
 MAX_TEXT = 1000

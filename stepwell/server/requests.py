@@ -12,14 +12,6 @@ from stepwell.client.resources.approvals import MAX_REASON, Resolution
 from stepwell_broker.admission.money.budgets import WhenSpent
 from stepwell_broker.schedules.records import Overlap
 from stepwell_broker.submit.busy_sessions import IfBusy
-from stepwell_broker.submit.requests import (
-    MAX_BUDGETS,
-    MAX_GRANTS,
-    MAX_LABEL,
-    MAX_TAG_NAME,
-    MAX_TAG_VALUE,
-    MAX_TAGS,
-)
 from stepwell_broker.submit.restarts import RestartOptions
 from stepwell_broker.tenants.entries import MAX_RUNS, MAX_WEIGHT, MIN_WEIGHT
 from stepwell_shared.checks import MAX_SECONDS
@@ -27,7 +19,15 @@ from stepwell_shared.definitions import limits as definitions
 from stepwell_shared.errors import invalid_input
 from stepwell_shared.ids import FILE_ID
 from stepwell_shared.money import MAX_MICROS
-from stepwell_shared.records.labels import Priority
+from stepwell_shared.records.labels import (
+    MAX_BUDGETS,
+    MAX_GRANTS,
+    MAX_LABEL,
+    MAX_TAG_NAME,
+    MAX_TAG_VALUE,
+    MAX_TAGS,
+    Priority,
+)
 from stepwell_shared.values import MAX_VALUE_BYTES
 
 

@@ -15,9 +15,10 @@ from stepwell_broker.commit import workflows as flows
 from stepwell_broker.commit import writes as w
 from stepwell_broker.queue.records import step_record
 from stepwell_broker.redis.batch import Check, Write
+from stepwell_broker.redis.formats import ENTRY_FIELD, NEXT_EVENT_ENTRY, OUTCOME_ENTRY
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.counters import count_for
-from stepwell_broker.runs.events import ENTRY_FIELD, NEXT_EVENT_ENTRY, OUTCOME_ENTRY, event_entry
+from stepwell_broker.runs.events import event_entry
 from stepwell_broker.runs.lists.labels import label_indexes, labels_of
 from stepwell_broker.runs.records import first_records
 from stepwell_broker.sessions.turns import EndTurn, TakeTurn, end_turn, turn_of

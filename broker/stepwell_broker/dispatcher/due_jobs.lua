@@ -1,7 +1,7 @@
 -- Say which of the dispatcher's jobs have work. An idle round runs nothing else.
 -- ARGV[2..] lease in ms, resend grace in ms
 -- Returns   {now, the jobs' names}
--- @include dispatcher/batches
+-- @include dispatcher/due
 local lease, grace, jobs = tonumber(ARGV[2]), tonumber(ARGV[3]), {}
 
 local function has_due(index)

@@ -2,7 +2,7 @@
 -- Each stays on its timer until it is committed. Putting it off keeps other dispatchers away.
 -- ARGV[2]   for how many ms to put each off
 -- Returns   {now, "run:name" of each, 1 if there may be more}
--- @include dispatcher/batches
+-- @include dispatcher/due
 local signals = {}
 local due, more = due_by(keys.timers, now)
 for _, id in ipairs(due) do

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
+from stepwell_broker.redis.formats import ENTRY_FIELD, OUTCOME_ENTRY
 from stepwell_shared.values import to_json
 
 # Each is a column. The head has the fields that are small, and `fields` those kept for a step.
@@ -31,10 +32,10 @@ class RunRecord(Struct):
 
     def entries(self, after: int = 0) -> list[Any]:
         """Return its stream past event `after`, as Redis would."""
-        numbered = enumerate(self.events[after:], after + 1)
+        numbered, field = enumerate(self.events[after:], after + 1), ENTRY_FIELD.encode()
         return [
-            *((b"0-%d" % n, (b"e", one)) for n, one in numbered),
-            (b"1-0", (b"e", self.outcome)),
+            *((b"0-%d" % n, (field, one)) for n, one in numbered),
+            (OUTCOME_ENTRY.encode(), (field, self.outcome)),
         ]
 
     def add(self, piece: Piece, stored: str) -> None:

@@ -1,6 +1,6 @@
 -- Taking a step's lease, and reading what doing the step needs.
 -- @include runs/branches
--- @include runs/slices
+-- @include redis/slices
 
 local function take_lease(id, token, lease)
   local run, step = split(id)

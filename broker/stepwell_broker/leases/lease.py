@@ -17,11 +17,12 @@ from stepwell_broker.leases.committer import Committer, LeaseLost, Slot
 from stepwell_broker.leases.next_step import made_ready
 from stepwell_broker.redis.batch import Write
 from stepwell_broker.redis.connections import Outage
+from stepwell_broker.redis.formats import ENTRY_FIELD
 from stepwell_broker.redis.outages import Complaint
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.redis.unsent import send_unsent_commit
-from stepwell_broker.runs.events import ENTRY_FIELD, event_entry
+from stepwell_broker.runs.events import event_entry
 from stepwell_shared.machine.facts import Deferred, Fact, ModelStarted, NotStarted, ToolStarted
 from stepwell_shared.records.waitlists import Breaker, RateLimit
 from stepwell_shared.settings import Provider

@@ -4,6 +4,9 @@ from stepwell_shared.errors import StepwellError
 
 # In the field `v` of every record that this code has written to.
 FORMAT = 2
+# A run's stream. An entry's format is the name of its field, so a reader needs no second command.
+ENTRY_FIELD = "e"
+NEXT_EVENT_ENTRY, OUTCOME_ENTRY = "0-*", "1-0"
 
 
 def newer_format(record: str) -> StepwellError:

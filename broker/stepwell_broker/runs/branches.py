@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.slices import read_list
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_run
-from stepwell_broker.runs.slices import read_list
 from stepwell_shared import ids
 from stepwell_shared.machine.facts import Branches
 from stepwell_shared.machine.state import Run

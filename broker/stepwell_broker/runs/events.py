@@ -9,7 +9,7 @@ import msgspec
 from stepwell_broker.history.moved import read_moved
 from stepwell_broker.history.records import Piece
 from stepwell_broker.redis.connections import Command, Outage
-from stepwell_broker.redis.formats import newer_format
+from stepwell_broker.redis.formats import ENTRY_FIELD, OUTCOME_ENTRY, newer_format
 from stepwell_broker.redis.outages import OUTAGES
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import no_such_run
@@ -17,9 +17,6 @@ from stepwell_shared.errors import StepwellError
 from stepwell_shared.records.outcomes import Event, Outcome, moment
 from stepwell_shared.values import to_json
 
-NEXT_EVENT_ENTRY, OUTCOME_ENTRY = "0-*", "1-0"
-# An entry's format is the name of its field, so a reader needs no second command.
-ENTRY_FIELD = "e"
 # Reading after this number skips every event, and waits for the outcome alone.
 PAST_ALL_EVENTS = 2**64 - 1
 # A reader comes up this often, to notice a dead connection or a deleted run.

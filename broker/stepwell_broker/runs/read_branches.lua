@@ -2,7 +2,7 @@
 -- ARGV[2..] run id, the index to start at, how many of the branches that are not ending to name
 -- Returns   {moves, how many are open, busy and parked, those names, the history's length,
 --           its first slice}
--- @include runs/slices
+-- @include redis/slices
 local run = ARGV[2]
 local branches, history = keys.branches(run), keys.transcript(run)
 local function count(activity) return redis.call('ZCOUNT', branches, activity, activity) end

@@ -11,8 +11,8 @@ from stepwell_broker.history.moved import no_such_run as no_such_run
 from stepwell_broker.history.records import piece_with
 from stepwell_broker.queue.records import step_record
 from stepwell_broker.redis.formats import check_format
+from stepwell_broker.redis.slices import read_list
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.slices import read_list
 from stepwell_shared import ids
 from stepwell_shared.machine.effects import Kept
 from stepwell_shared.machine.history import Entry

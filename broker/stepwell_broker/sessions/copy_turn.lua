@@ -2,7 +2,7 @@
 -- Until the turn ends, `copying_at` says where it begins, and readers stop there.
 -- ARGV[2..] the session's key, the run, how many of the last messages it replaces
 -- Returns   1 if there is more to copy
--- @include runs/slices
+-- @include redis/slices
 local session, run = ARGV[2], ARGV[3]
 if redis.call('LINDEX', keys.session_turns(session), 0) ~= run then return 0 end
 local messages = keys.session_messages(session)

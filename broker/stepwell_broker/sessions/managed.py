@@ -9,9 +9,9 @@ from stepwell_broker.redis.health.memory import no_room
 from stepwell_broker.redis.indexes.pages import Page, check_cursor, read_index
 from stepwell_broker.redis.indexes.searches import TwoWayPage, search_index
 from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.slices import read_list
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_message
-from stepwell_broker.runs.slices import read_list
 from stepwell_broker.sessions.stores import SessionInfo, has_a_live_turn
 from stepwell_broker.sessions.turns import live_turn, turn_of
 from stepwell_shared.errors import StepwellError

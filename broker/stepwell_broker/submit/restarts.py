@@ -19,11 +19,13 @@ from stepwell_broker.runs.records import (
     stored_transcript,
 )
 from stepwell_broker.submit import requests, submissions, tracing
+from stepwell_broker.submit.arguments import check_option_names, checked_headers, checked_labels
 from stepwell_broker.submit.attachments import give_files, take_files_back
 from stepwell_shared.definitions.limits import Limits, set_in
 from stepwell_shared.errors import StepwellError, invalid_input
 from stepwell_shared.ids import new_run_id
 from stepwell_shared.machine.state import ForkPoint, Run, RunSpec
+from stepwell_shared.records.labels import MAX_BUDGETS
 from stepwell_shared.records.outcomes import RESUMABLE_STATUSES
 from stepwell_shared.values import to_json
 
@@ -105,12 +107,12 @@ def fork_run(
 
 
 def checked_options(options: RestartOptions, place: str) -> RestartOptions:
-    requests.check_option_names(place, options, RestartOptions.__annotations__)
+    check_option_names(place, options, RestartOptions.__annotations__)
     if not isinstance(limits := options.get("limits"), Limits | None):
         raise invalid_input("limits", "give a Limits(...).")
     if (budgets := options.get("budgets")) is not None:
-        budgets = requests.checked_labels("budgets", budgets, requests.MAX_BUDGETS)
-    headers = requests.checked_headers(options.get("headers") or {})
+        budgets = checked_labels("budgets", budgets, MAX_BUDGETS)
+    headers = checked_headers(options.get("headers") or {})
     return {"limits": limits, "budgets": budgets, "headers": headers}
 
 

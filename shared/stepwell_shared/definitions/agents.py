@@ -31,6 +31,7 @@ from stepwell_shared.definitions.agent_options import (
     transfer_tool_name,
 )
 from stepwell_shared.definitions.context import ByRun
+from stepwell_shared.definitions.functions.parameters import Parameters
 from stepwell_shared.definitions.guards import Guard
 from stepwell_shared.definitions.hooks import Hooks
 from stepwell_shared.definitions.limits import Limits, StopCondition
@@ -41,7 +42,6 @@ from stepwell_shared.definitions.models import (
     ModelChoice,
     ModelFunction,
 )
-from stepwell_shared.definitions.parameters import Parameters
 from stepwell_shared.definitions.tools import RemoteTool, Tool
 from stepwell_shared.errors import StepwellError, invalid_config, suggest
 from stepwell_shared.money import check_micros

@@ -31,7 +31,8 @@ from stepwell_shared.checks import (
     first_sentence,
     refuse_unknown_options,
 )
-from stepwell_shared.definitions.callables import (
+from stepwell_shared.definitions.context import ByRun, Context, current_context, in_a_workflow
+from stepwell_shared.definitions.functions.callables import (
     docstring_of,
     first_to_run,
     hints_of,
@@ -39,9 +40,8 @@ from stepwell_shared.definitions.callables import (
     name_of,
     open_signature,
 )
-from stepwell_shared.definitions.context import ByRun, Context, current_context, in_a_workflow
+from stepwell_shared.definitions.functions.parameters import Parameters, parameters_of
 from stepwell_shared.definitions.models import ToolSpec
-from stepwell_shared.definitions.parameters import Parameters, parameters_of
 from stepwell_shared.definitions.waits import Approvers, Wait
 from stepwell_shared.errors import StepwellError, ToolError, invalid_config
 from stepwell_shared.money import check_micros

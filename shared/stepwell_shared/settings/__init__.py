@@ -1,7 +1,6 @@
 """A project's settings, and the `STEPWELL_*` variables that override them."""
 
 from stepwell_shared.settings.env_file import ENV_FILE, EnvFile, read_env_file
-from stepwell_shared.settings.files import AGENTS_FOLDER, PROJECT_FILE, PYPROJECT_FILE, find_project
 from stepwell_shared.settings.jwt import Jwt
 from stepwell_shared.settings.loading import load_settings
 from stepwell_shared.settings.project import (
@@ -9,6 +8,12 @@ from stepwell_shared.settings.project import (
     AgentSessions,
     Settings,
     Timing,
+)
+from stepwell_shared.settings.project_file import (
+    AGENTS_FOLDER,
+    PROJECT_FILE,
+    PYPROJECT_FILE,
+    find_project,
 )
 from stepwell_shared.settings.providers import (
     BUILT_IN_PROVIDERS,

@@ -6,44 +6,43 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from stepwell_shared.definitions.limits import Limits
-from stepwell_shared.settings.tables import Role, Table, limits_from
-
-_Name = Annotated[str, Field(min_length=1, max_length=512)]
+from stepwell_shared.records.labels import MAX_BUDGETS, MAX_GRANTS
+from stepwell_shared.settings.tables import Groups, Name, Role, Table, VariableName, limits_from
 
 
 class Staff(Table):
     """What one value of a claim gives its holder: `[[server.jwt.staff]]`."""
 
-    claim: _Name
+    claim: Name
     """The claim's name, or a path with dots such as "realm_access.roles"."""
-    value: _Name
+    value: Name
     """The text that the claim must be, or have as an item if it is a list."""
     roles: frozenset[Role] = frozenset()
     """What its holder may do. With any role, the holder is no end user."""
-    groups: tuple[_Name, ...] = Field((), max_length=200)
+    groups: Groups = ()
     """The groups that its holder is in, for tools whose `Approvers` name one."""
 
 
 class Jwt(Table):
     """The application's own tokens: `[server.jwt]`. One that gets no role is an end user's."""
 
-    secret_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    secret_env: VariableName | None = None
     """The server's variable that holds the shared secret. Give this or `jwks_url`."""
     jwks_url: str | None = None
     """Where the issuer publishes its public keys. Give this or `secret_env`."""
-    audience: _Name
+    audience: Name
     """What a token's `aud` must be or include."""
-    issuer: _Name | None = None
+    issuer: Name | None = None
     """What a token's `iss` must be. None takes any."""
-    user_claim: _Name = "sub"
+    user_claim: Name = "sub"
     """The claim that holds the user's id."""
-    tenant_claim: _Name | None = None
+    tenant_claim: Name | None = None
     """The claim that ties a token to a tenant. One that lacks it is refused. None ties none."""
     staff: tuple[Staff, ...] = ()
     """The values of claims that give roles and groups. No other does."""
-    agents: tuple[_Name, ...] = ()
+    agents: tuple[Name, ...] = ()
     """The agents that end users reach."""
-    visible_tools: tuple[_Name, ...] = ()
+    visible_tools: tuple[Name, ...] = ()
     """The tools whose arguments and results end users see. Of others they see the name."""
     show_interim_text: bool = False
     """Whether end users see what any model writes beside its calls, which no output guard checks.
@@ -52,11 +51,11 @@ class Jwt(Table):
     """
     file_bytes_per_hour: int = Field(100 * 1024 * 1024, ge=0)
     """How many bytes of files each end user may send in an hour. 0 takes none."""
-    budgets: tuple[_Name, ...] = Field((), max_length=16)
+    budgets: tuple[Name, ...] = Field((), max_length=MAX_BUDGETS)
     """The budgets that end users' runs spend from. "{user}" and "{tenant}" are filled in."""
     limits: Annotated[Limits, BeforeValidator(limits_from)] = Limits()
     """Limits for end users' runs. They can only lower the agent's and the project's."""
-    permissions: tuple[_Name, ...] | None = Field(None, max_length=1000)
+    permissions: tuple[Name, ...] | None = Field(None, max_length=MAX_GRANTS)
     """Narrows end users' runs to these. None narrows nothing."""
 
     @field_validator("jwks_url")

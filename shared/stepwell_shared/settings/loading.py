@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,13 +11,13 @@ from pydantic_settings import EnvSettingsSource, SettingsError
 
 from stepwell_shared.errors import StepwellError, invalid_config, suggest
 from stepwell_shared.settings.env_file import ENV_FILE, EnvFile, read_env_file
-from stepwell_shared.settings.files import (
+from stepwell_shared.settings.project import Settings, check_history_url, check_namespace
+from stepwell_shared.settings.project_file import (
     AGENTS_FOLDER,
     SettingsFile,
     find_project,
     read_settings_file,
 )
-from stepwell_shared.settings.project import NAMESPACE, Settings, check_history_url
 from stepwell_shared.settings.toml_text import line_of
 
 # In place of Pydantic's words, which are Python's.
@@ -45,17 +45,20 @@ def load_settings(
     except ValidationError as error:
         raise _first_problem(error, file, env_file) from None
     if namespace is not None:
-        if not isinstance(namespace, str) or not re.fullmatch(NAMESPACE, namespace):
-            raise invalid_config("namespace", "use up to 64 letters, digits and ._-")
+        _check_override("namespace", namespace, check_namespace)
         settings = settings.model_copy(update={"namespace": namespace})
     if history_url is not None:
-        try:
-            check_history_url(history_url)
-        except ValueError as problem:
-            raise invalid_config("history_url", f"{problem}.") from None
+        _check_override("history_url", history_url, check_history_url)
         settings = settings.model_copy(update={"history_url": SecretStr(history_url)})
     settings._root, settings._file_name = root, file.name if file else None
     return settings
+
+
+def _check_override(name: str, value: object, check: Callable[[object], None]) -> None:
+    try:
+        check(value)
+    except ValueError as problem:
+        raise invalid_config(name, f"{problem}.") from None
 
 
 def _refuse_strays(file: SettingsFile) -> None:

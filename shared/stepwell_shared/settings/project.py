@@ -17,18 +17,23 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from stepwell_shared.checks import MAX_SECONDS
 from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.redis_urls import check_redis_url
-from stepwell_shared.settings.attachments import Files
-from stepwell_shared.settings.files import AGENTS_FOLDER, PROJECT_FILE, PYPROJECT_FILE
+from stepwell_shared.settings.files import Files
+from stepwell_shared.settings.project_file import AGENTS_FOLDER, PROJECT_FILE, PYPROJECT_FILE
 from stepwell_shared.settings.providers import Provider, with_built_in_aliases
 from stepwell_shared.settings.server import Server
 from stepwell_shared.settings.tables import Count, Seconds, Table, limits_from
 
 DEFAULT_QUEUE = "stepwell"
-NAMESPACE = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+_NAMESPACE = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 _DATABASE_URL = (
     r"postgres(ql)?(\+psycopg)?://([^@/?#\s]*@)?[^@/?#\s]*(/[^@?#\s]*)?(\?[^@\s]*)?"
     r"|sqlite:///(?!:memory:)[^?\0]+"
 )
+
+
+def check_namespace(namespace: object) -> None:
+    if not isinstance(namespace, str) or not re.fullmatch(_NAMESPACE, namespace):
+        raise ValueError("use up to 64 of A-Z a-z 0-9 ._- and begin with a letter or a digit")
 
 
 def check_history_url(url: object) -> None:
@@ -184,8 +189,7 @@ class Settings(BaseSettings):
     @field_validator("namespace")
     @classmethod
     def _fits_in_a_key(cls, namespace: str) -> str:
-        if not re.fullmatch(NAMESPACE, namespace):
-            raise ValueError("use up to 64 of A-Z a-z 0-9 ._- and begin with a letter or a digit")
+        check_namespace(namespace)
         return namespace
 
     @field_validator("redis_url")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stepwell_shared.settings.tables import Count, Table
+from stepwell_shared.settings.tables import Count, Table, VariableName
 
 Rate = Annotated[Decimal, Field(ge=0, le=1_000_000)]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
@@ -34,7 +34,7 @@ class Provider(Table):
     """The HTTP API that the server speaks."""
     base_url: str | None = Field(None, pattern=r"^https?://[^\s/]+\S*$")
     """Where the API is. None is its cloud's or its maker's. Redirects are not followed."""
-    api_key_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    api_key_env: VariableName | None = None
     """The worker's variable that holds the key. With None, no key is sent."""
     cloud: Literal["azure", "bedrock", "vertex"] | None = None
     """The cloud that serves it. Without `api_key_env`, the cloud's own credentials are used."""

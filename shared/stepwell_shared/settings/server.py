@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from stepwell_shared.settings.jwt import Jwt
-from stepwell_shared.settings.tables import Count, Role, Table, TenantName
+from stepwell_shared.settings.tables import Count, Groups, Role, Table, TenantName, VariableName
 
 # As a browser writes it: in lower case, and with no default port.
 _ORIGIN = re.compile(
@@ -19,13 +19,11 @@ class Token(Table):
 
     roles: frozenset[Role]
     """What its holder may do."""
-    groups: tuple[Annotated[str, Field(min_length=1, max_length=512)], ...] = Field(
-        (), max_length=200
-    )
+    groups: Groups = ()
     """The groups that its holder is in, for tools whose `Approvers` name one."""
     tenant: TenantName | None = None
     """The one tenant whose things exist for its holder. None is all, and those of none."""
-    secret_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    secret_env: VariableName | None = None
     """The server's variable that holds the secret. Give this or `sha256`."""
     sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$")
     """The secret's SHA-256 digest, in hexadecimal. Give this or `secret_env`."""

@@ -10,11 +10,15 @@ from pydantic import BaseModel, ConfigDict, Field
 from stepwell_shared.checks import MAX_SECONDS
 from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.errors import StepwellError, suggest
+from stepwell_shared.records.labels import MAX_LABEL
 
 Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
 Count = Annotated[int, Field(gt=0)]
 Role = Literal["read", "submit", "approve", "notify", "admin"]
-TenantName = Annotated[str, Field(min_length=1, max_length=512, pattern=r"^[^\x00]*$")]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_LABEL)]
+TenantName = Annotated[Name, Field(pattern=r"^[^\x00]*$")]
+Groups = Annotated[tuple[Name, ...], Field(max_length=200)]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class Table(BaseModel):

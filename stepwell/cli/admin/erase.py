@@ -11,7 +11,7 @@ from stepwell.cli.options import Command, json_option
 from stepwell.client.erasing import PATIENCE
 from stepwell_broker.audit.acts import login_name
 from stepwell_broker.erasure.reports import Erasure
-from stepwell_broker.submit.requests import check_label
+from stepwell_broker.submit.arguments import check_label
 from stepwell_shared.errors import invalid_input
 
 

@@ -20,7 +20,8 @@ from stepwell_broker.batches.totals import find_batch
 from stepwell_broker.batches.unfinished import FileSubmit, begin_submit, end_submit
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
-from stepwell_broker.submit.requests import check_label, checked_tenant, submit_runs
+from stepwell_broker.submit.arguments import check_label, checked_tenant
+from stepwell_broker.submit.requests import submit_runs
 from stepwell_shared.errors import StepwellError, invalid_input, suggest
 
 

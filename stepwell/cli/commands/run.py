@@ -11,8 +11,8 @@ from stepwell.cli.inputs import input_for, typed_text
 from stepwell.cli.local_worker import LocalWorker
 from stepwell.cli.options import json_option, submit_options
 from stepwell_broker.registry.catalogue import Catalogue
+from stepwell_broker.submit.arguments import check_agent_name
 from stepwell_broker.submit.busy_sessions import IfBusy
-from stepwell_broker.submit.requests import check_agent_name
 from stepwell_shared.checks import check_seconds
 
 

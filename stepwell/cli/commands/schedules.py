@@ -30,7 +30,7 @@ from stepwell.client.blocking import Client
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.registry.fleet import live_workers
 from stepwell_broker.schedules.records import Overlap, Schedule
-from stepwell_broker.submit.requests import check_agent_name
+from stepwell_broker.submit.arguments import check_agent_name
 
 
 @click.group()

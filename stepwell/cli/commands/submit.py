@@ -13,7 +13,7 @@ from stepwell.cli.local_worker import LocalWorker, warn_of_idle_queues
 from stepwell.cli.options import json_option, results_option, submit_options
 from stepwell.cli.project.local_agents import publish_local_agents
 from stepwell_broker.registry.catalogue import Catalogue
-from stepwell_broker.submit.requests import check_agent_name
+from stepwell_broker.submit.arguments import check_agent_name
 from stepwell_shared.errors import invalid_input
 
 

@@ -8,7 +8,7 @@ import click
 from stepwell.cli.display.terminal import show, show_json
 from stepwell.cli.options import json_option
 from stepwell_shared.errors import StepwellError, invalid_input
-from stepwell_shared.settings.files import PYPROJECT_FILE, read_settings_file
+from stepwell_shared.settings.project_file import PYPROJECT_FILE, read_settings_file
 
 TEMPLATES = Path(__file__).parents[1] / "templates"
 FIRST_RUNS = {

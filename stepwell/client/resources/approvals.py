@@ -11,14 +11,14 @@ from stepwell_broker.redis.indexes.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.records import read_run
-from stepwell_broker.submit.attachments import without_files
-from stepwell_broker.submit.requests import (
+from stepwell_broker.submit.arguments import (
     check_agent_name,
     check_label,
     checked_labels,
     checked_tenant,
     checked_value,
 )
+from stepwell_broker.submit.attachments import without_files
 from stepwell_broker.waits import approvals
 from stepwell_broker.waits.pending import Wanted, list_pending
 from stepwell_shared.definitions.limits import Bounds

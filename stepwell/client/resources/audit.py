@@ -11,7 +11,7 @@ from stepwell_broker.audit.entries import AuditEntry, WantedActs
 from stepwell_broker.audit.listing import list_entries
 from stepwell_broker.history.state import require_history_url
 from stepwell_broker.redis.store import Store
-from stepwell_broker.submit.requests import check_label, checked_tenant
+from stepwell_broker.submit.arguments import check_label, checked_tenant
 from stepwell_shared.errors import invalid_input, suggest
 
 

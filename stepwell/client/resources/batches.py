@@ -8,7 +8,7 @@ from stepwell_broker.batches import changes, totals
 from stepwell_broker.batches.changes import BatchChange
 from stepwell_broker.batches.totals import Batch
 from stepwell_broker.redis.store import Store
-from stepwell_broker.submit.requests import check_label, checked_tenant
+from stepwell_broker.submit.arguments import check_label, checked_tenant
 from stepwell_broker.submit.restarts import RestartOptions
 
 

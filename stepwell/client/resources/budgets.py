@@ -6,9 +6,9 @@ from stepwell.client.listings import Listing
 from stepwell_broker.admission.money import budgets
 from stepwell_broker.admission.money.accounts import Period
 from stepwell_broker.admission.money.budgets import Budget, WhenSpent
+from stepwell_broker.admission.money.delete_budget import delete_budget
 from stepwell_broker.redis.store import Store
-from stepwell_broker.submit.delete_budget import delete_budget
-from stepwell_broker.submit.requests import check_label
+from stepwell_broker.submit.arguments import check_label
 from stepwell_shared.checks import check_choice
 from stepwell_shared.money import check_micros
 

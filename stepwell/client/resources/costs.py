@@ -6,7 +6,7 @@ from datetime import date, datetime
 from stepwell.client.filters import checked_span
 from stepwell_broker.history.state import database_for
 from stepwell_broker.redis.store import Store
-from stepwell_broker.submit.requests import (
+from stepwell_broker.submit.arguments import (
     check_label,
     checked_labels,
     checked_tags,

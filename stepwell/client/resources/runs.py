@@ -11,7 +11,7 @@ from stepwell_broker.redis.indexes.pages import Page
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.lists.listing import list_runs
 from stepwell_broker.runs.reports.runs import RunSummary
-from stepwell_broker.submit.requests import (
+from stepwell_broker.submit.arguments import (
     check_agent_name,
     check_label,
     checked_tags,

@@ -11,13 +11,9 @@ from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.schedules import changes, records
 from stepwell_broker.schedules.records import Overlap, Plan, Schedule
 from stepwell_broker.schedules.timing import checked_timing
+from stepwell_broker.submit.arguments import check_indexed_name, check_option_names, checked_tenant
 from stepwell_broker.submit.attachments import without_files
-from stepwell_broker.submit.requests import (
-    check_indexed_name,
-    check_option_names,
-    checked_request,
-    checked_tenant,
-)
+from stepwell_broker.submit.requests import checked_request
 from stepwell_shared.definitions.agents import Agent
 from stepwell_shared.definitions.limits import Limits
 from stepwell_shared.errors import invalid_input

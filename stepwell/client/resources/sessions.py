@@ -15,7 +15,8 @@ from stepwell_broker.sessions.imports import checked_history
 from stepwell_broker.sessions.opening import open_sessions
 from stepwell_broker.sessions.stores import SessionInfo, SessionStore
 from stepwell_broker.sessions.turns import has_sessions, is_in_redis
-from stepwell_broker.submit.requests import check_agent_name, checked_tenant, owner_of, session_of
+from stepwell_broker.submit.arguments import check_agent_name, checked_tenant
+from stepwell_broker.submit.requests import owner_of, session_of
 from stepwell_shared.definitions.catalogue import AgentInfo
 from stepwell_shared.files.file import File
 from stepwell_shared.machine.history import marked

@@ -8,14 +8,11 @@ from stepwell.client.listings import Listing
 from stepwell_broker.admission.money.budgets import no_such_budget
 from stepwell_broker.erasure.reports import Erasure
 from stepwell_broker.redis.store import Store
-from stepwell_broker.submit.requests import (
-    MAX_BUDGETS,
-    check_indexed_name,
-    checked_labels,
-)
+from stepwell_broker.submit.arguments import check_indexed_name, checked_labels
 from stepwell_broker.tenants import entries, totals
 from stepwell_broker.tenants.totals import Tenant
 from stepwell_shared.errors import invalid_input
+from stepwell_shared.records.labels import MAX_BUDGETS
 
 
 class Tenants:

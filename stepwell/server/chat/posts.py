@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from stepwell_broker.submit.requests import MAX_LABEL
 from stepwell_shared.errors import invalid_input
 from stepwell_shared.files.file import File
 from stepwell_shared.ids import is_file_id
+from stepwell_shared.records.labels import MAX_LABEL
 
 # It begins each id that the server gives to a message, which is thus known not to be new.
 OUR_PREFIX = "stepwell-"

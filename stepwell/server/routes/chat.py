@@ -17,7 +17,7 @@ from stepwell.server.event_stream import EventStream
 from stepwell.server.replies.runs import Cancelled
 from stepwell.server.replies.sessions import ChatHistory
 from stepwell.server.requests import Label, LabelInPath, PageSize, Whose
-from stepwell_broker.submit.requests import MAX_LABEL
+from stepwell_shared.records.labels import MAX_LABEL
 
 router = APIRouter(prefix="/chat", tags=["chat"], responses=documented(404, 501))
 

@@ -23,7 +23,7 @@ from stepwell.server.requests import (
 )
 from stepwell_broker.sessions.managed import list_recent
 from stepwell_broker.sessions.turns import live_turns
-from stepwell_broker.submit.requests import checked_tenant
+from stepwell_broker.submit.arguments import checked_tenant
 
 MOST_LIVE_TURNS = 20
 

@@ -6,7 +6,7 @@ import pytest
 
 from stepwell import Context, Limits, StepwellError, define_tool, usd
 from stepwell.testing import scripted_model
-from stepwell_broker.submit import delete_budget
+from stepwell_broker.admission.money import delete_budget
 from tests.support import ledger
 from tests.support.agents import agent, call, obey, plan
 from tests.support.fleet import event_types

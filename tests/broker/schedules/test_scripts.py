@@ -3,11 +3,11 @@
 import pytest
 
 from stepwell import StepwellError
+from stepwell_broker.admission.money.delete_budget import delete_budget
 from stepwell_broker.redis.formats import FORMAT
 from stepwell_broker.schedules import changes
 from stepwell_broker.schedules.records import Plan, read_stored
 from stepwell_broker.schedules.timing import Timing
-from stepwell_broker.submit.delete_budget import delete_budget
 from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.values import to_json
 from tests.support.keyspace import GONE, OTHER, Scores

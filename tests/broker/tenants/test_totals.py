@@ -5,6 +5,7 @@ import pytest
 from stepwell import StepwellError, Tenant
 from stepwell.client.resources.tenants import Tenants
 from stepwell_broker.admission.money.budgets import set_budget
+from stepwell_broker.admission.money.delete_budget import delete_budget
 from stepwell_broker.commit.commits import commit, try_commit
 from stepwell_broker.commit.writes import AddTenantCost
 from stepwell_broker.dispatcher.retention.purge_runs import purge_runs
@@ -12,7 +13,6 @@ from stepwell_broker.dispatcher.steps.wake_waiters import wake_waiters
 from stepwell_broker.redis.formats import FORMAT
 from stepwell_broker.runs.records import read_snapshot
 from stepwell_broker.submit import submissions
-from stepwell_broker.submit.delete_budget import delete_budget
 from stepwell_shared.machine.facts import Halt
 from stepwell_shared.machine.state import RunSpec, Session
 from tests.support.keyspace import FAR, GONE, Now, Scores

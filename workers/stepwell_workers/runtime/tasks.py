@@ -13,7 +13,8 @@ from celery.utils.nodenames import gethostname, node_format
 from celery.worker.request import Request
 
 from stepwell_broker.queue.celery_app import STEP_TASK, SUBMIT_TASK, make_app
-from stepwell_broker.submit.requests import check_option_names, submit_runs
+from stepwell_broker.submit.arguments import check_option_names
+from stepwell_broker.submit.requests import submit_runs
 from stepwell_shared.errors import StepwellError, invalid_input
 from stepwell_shared.settings import Settings, limits_from
 from stepwell_workers.runtime.engine import Engine

@@ -1,6 +1,6 @@
 -- Take the sessions that Redis has expired out of their indexes.
 -- Returns   1 if there may be more
--- @include dispatcher/batches
+-- @include dispatcher/due
 -- @include sessions/recent
 local due, more = due_by(keys.idle_sessions, now)
 for _, entry in ipairs(due) do

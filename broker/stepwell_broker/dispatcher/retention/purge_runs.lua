@@ -4,7 +4,7 @@
 -- ARGV[2]   in how many ms to look again at a tree that can't go yet
 -- Returns   1 if there may be more
 -- @include batches/totals
--- @include dispatcher/batches
+-- @include dispatcher/due
 -- @include files/owners
 -- @include history/owed
 -- @include runs/records

@@ -1,6 +1,6 @@
 -- Take their files from the owners that are gone, a batch of files at a time.
 -- Returns   1 if there may be more
--- @include dispatcher/batches
+-- @include dispatcher/due
 -- @include files/owners
 local left = BATCH
 local due, more = due_by(keys.file_owners, now)

@@ -1,6 +1,6 @@
 -- Enqueue the steps whose delay is over.
 -- Returns   {now, 1 if there may be more}
--- @include dispatcher/batches
+-- @include dispatcher/due
 -- @include queue/steps
 local due, more = due_by(keys.delayed, now)
 for _, id in ipairs(due) do

@@ -1,7 +1,7 @@
 -- Take back the leases that have run out, and tell their runs.
 -- ARGV[2..] lease in ms, 1 in a dispatcher's first round
 -- Returns   how many were taken back
--- @include dispatcher/batches
+-- @include dispatcher/due
 -- @include runs/signals
 local lease, is_first_round = tonumber(ARGV[2]), ARGV[3] == '1'
 

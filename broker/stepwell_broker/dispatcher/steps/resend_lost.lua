@@ -2,7 +2,7 @@
 -- A step is lost if a later one was claimed or Celery's list is empty, and still is a grace later.
 -- ARGV[2]   resend grace in ms
 -- Returns   {how many will be sent again, how many of format 1 were enqueued anew}
--- @include dispatcher/batches
+-- @include dispatcher/due
 -- @include queue/steps
 local grace, resent, adopted = tonumber(ARGV[2]), 0, 0
 local LONGEST_DELAY = 30000

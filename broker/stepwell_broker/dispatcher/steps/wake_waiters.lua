@@ -4,7 +4,7 @@
 -- @include admission/money/accounts
 -- @include admission/providers/breakers
 -- @include admission/providers/rate_limits
--- @include dispatcher/batches
+-- @include dispatcher/due
 local LOOK_AGAIN_AFTER = 500
 
 -- Every worker takes model steps, so while one is unclaimed another would fare no better.

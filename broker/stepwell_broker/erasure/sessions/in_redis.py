@@ -8,9 +8,9 @@ from stepwell_broker.erasure.jobs import Job, Note, in_slices, keys_like, scan
 from stepwell_broker.erasure.sessions.turns import Changes
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.slices import read_list
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_message
-from stepwell_broker.runs.slices import read_list
 from stepwell_shared.machine.state import Session
 
 _CHANGE_SESSION = Script("erasure/sessions/change_session")

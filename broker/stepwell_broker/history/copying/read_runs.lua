@@ -2,7 +2,7 @@
 -- ARGV[2..] their ids
 -- Returns   for each: {its fields, or nil if they are many; its first messages; its first entries;
 --           1 if that is all of it}
--- @include runs/slices
+-- @include redis/slices
 local MOST_FIELDS, MOST_ENTRIES = 200, 200
 local runs, bytes, items = {}, 0, 0
 for i = 2, #ARGV do

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stepwell_broker.history.records import RunRecord
+from stepwell_broker.redis.formats import OUTCOME_ENTRY
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 
@@ -20,7 +21,8 @@ def read_runs(store: Store, run_ids: Sequence[str]) -> list[RunRecord]:
         if not is_all:
             flat = _read_the_rest(store, run_id, flat, messages, entries)
         fields = dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
-        outcome = entries.pop()[1][1] if entries and entries[-1][0] == b"1-0" else b""
+        has_ended = entries and entries[-1][0] == OUTCOME_ENTRY.encode()
+        outcome = entries.pop()[1][1] if has_ended else b""
         found.append(RunRecord(fields, messages, [one[1][1] for one in entries], outcome))
     return found
 

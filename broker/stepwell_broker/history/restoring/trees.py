@@ -57,5 +57,6 @@ def _parts(root_id: str, run_id: str, record: RunRecord) -> Iterator[Command]:
     entries = record.entries()
     for start in range(0, len(entries), _SLICE[1]):
         some = entries[start : start + _SLICE[1]]
-        yield root_id, run_id, "entries", start, *(one for id, (_, e) in some for one in (id, e))
+        words = (word for id, pair in some for word in (id, *pair))
+        yield root_id, run_id, "entries", start, *words
     yield root_id, run_id, "fields", 0, *(one for pair in record.fields.items() for one in pair)

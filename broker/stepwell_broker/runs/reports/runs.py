@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from stepwell_broker.history.moved import read_moved
 from stepwell_broker.redis.formats import check_format
+from stepwell_broker.redis.slices import read_list
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events
 from stepwell_broker.runs.branches import open_branches
@@ -23,7 +24,6 @@ from stepwell_broker.runs.records import (
 )
 from stepwell_broker.runs.reports.awaited import awaited_by, is_asleep
 from stepwell_broker.runs.reports.steps import StepReport, in_their_branches, kept_in, steps_in
-from stepwell_broker.runs.slices import read_list
 from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import FOLLOW_UPS, Phase, Run

@@ -18,17 +18,17 @@ from stepwell_shared.checks import (
 )
 from stepwell_shared.definitions.agent_options import Delegate, Memory, checked_guards
 from stepwell_shared.definitions.agents import Agent, WorkflowCode, check_tools, checked_shape
-from stepwell_shared.definitions.callables import (
+from stepwell_shared.definitions.functions.callables import (
     docstring_of,
     hints_of,
     layers,
     name_of,
     open_signature,
 )
+from stepwell_shared.definitions.functions.parameters import parameters_of
 from stepwell_shared.definitions.guards import Guard
 from stepwell_shared.definitions.hooks import Hooks
 from stepwell_shared.definitions.limits import Limits
-from stepwell_shared.definitions.parameters import parameters_of
 from stepwell_shared.definitions.tools import RemoteTool, Tool
 from stepwell_shared.definitions.workflows.flow import Flow
 from stepwell_shared.errors import StepwellError, invalid_config

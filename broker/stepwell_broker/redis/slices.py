@@ -3,7 +3,7 @@
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 
-_READ_SLICE = Script("runs/read_slice")
+_READ_SLICE = Script("redis/read_slice")
 
 
 def read_list(store: Store, key: str, start: int = 0, stop: int | None = None) -> list[bytes]:

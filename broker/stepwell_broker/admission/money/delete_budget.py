@@ -11,7 +11,7 @@ from stepwell_shared.values import to_json
 
 _RUNS_AT_ONCE = 250
 
-_DELETE = Script("submit/delete_budget")
+_DELETE = Script("admission/money/delete_budget")
 
 
 def delete_budget(store: Store, name: str) -> bool:

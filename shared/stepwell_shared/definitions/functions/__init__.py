@@ -1,0 +1,1 @@
+"""Reading a user's function: its name, its docstring and its parameters."""
