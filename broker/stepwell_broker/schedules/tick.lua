@@ -8,7 +8,7 @@ local RUNS_SHOWN = 10
 local key, next_tick, live, submission = ARGV[2], ARGV[5], ARGV[6], cjson.decode(ARGV[8])
 local rev, tick = unpack(redis.call('HMGET', key, 'rev', 'next'))
 -- A `set` that is sent twice brings back its revision, but not a tick that has been fired.
-if rev .. ' ' .. tostring(tick) ~= ARGV[3] then return {'stale'} end
+if not rev or rev .. ' ' .. tick ~= ARGV[3] then return {'stale'} end
 
 if live ~= '' and redis.call('LLEN', live) >= tonumber(ARGV[7]) then
   redis.call('HINCRBY', key, 'skipped', 1)

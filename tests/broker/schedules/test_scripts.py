@@ -66,3 +66,12 @@ def test_a_tick_is_not_fired_again_though_a_resent_set_brought_its_revision_back
         changes.fire_tick(space.store, space.key(KEY), HOUR)
     with space.changing():
         changes.fire_tick(space.store, space.key(KEY), HOUR)
+
+
+def test_a_schedule_that_is_deleted_as_its_tick_is_fired_starts_nothing(space, monkeypatch):
+    set_it(space)
+    was_read = read_stored(space.store, space.key(KEY))
+    changes.delete_schedule(space.store, "daily")
+    monkeypatch.setattr(changes, "read_stored", lambda store, key: was_read)
+    with space.changing():
+        changes.fire_tick(space.store, space.key(KEY), HOUR)
