@@ -9,6 +9,7 @@ from moto.server import ThreadedMotoServer
 
 from stepwell import Client, File, Flow, Limits, Memory, StepwellError, define_tool, define_workflow
 from stepwell_broker.files.owners import owned_files
+from stepwell_broker.schedules.changes import fire_tick
 from stepwell_shared.machine.state import Session
 from tests.files.test_runs import draw, obeys_then, seen, sees
 from tests.support import dynamodb_server
@@ -154,6 +155,19 @@ def test_a_resume_owns_the_files_of_the_run_that_it_goes_on_from(place):
     assert resumed.result(PATIENCE).output == seen(photo(), photo("blue", "blue.png"))
     purge(fleet, resumed, failed)
     nothing_is_left(place)
+
+
+@pytest.mark.parametrize("place", ["redis"], indirect=True)
+def test_a_schedule_keeps_no_file_of_its_runs(place):
+    fleet, asked = place.fleet, plan(call("draw", colour="blue"))
+    fleet.client.schedules.set("daily", "keeper", asked, every=86_400)
+    key = fleet.store.keys.schedule("daily")
+    fire_tick(fleet.store, key, int(fleet.redis.raw.hget(key, "next")))
+    run = fleet.client.run(fleet.client.schedules.get("daily").last_runs[0].id)
+    assert run.result(PATIENCE).output == seen(photo("blue", "blue.png"))
+    purge(fleet, run)
+    nothing_is_left(place)
+    fleet.client.schedules.delete("daily")
 
 
 @pytest.mark.parametrize("sessions", ["managed", "dynamodb"])

@@ -3,6 +3,7 @@
 -- @include files/owners
 -- @include queue/steps
 -- @include sessions/recent
+-- @include tenants/owners
 
 local function open_session(session, seq)
   if redis.call('HSETNX', session.key, 'v', FORMAT) == 1 then
@@ -42,6 +43,12 @@ function writes.take_turn(run, record, session)
   if join_turns(run, session) then enqueue(run .. ':' .. FIRST_STEP, record) end
 end
 
+-- A schedule's runs take turns too, under the schedule's key.
+local function is_a_session(key)
+  local tenant = tenant_owning(key)
+  return string.find(key, '^session:', (tenant and #tenant + 1 or #prefix) + 1) ~= nil
+end
+
 -- A run must end, so this goes on in a session that a newer Stepwell has since written to. There it
 -- only adds messages and passes the turn on. Only a short turn is copied here: see copy_turn.lua.
 function writes.end_turn(run, session, index, copy, ttl, replaced)
@@ -54,7 +61,8 @@ function writes.end_turn(run, session, index, copy, ttl, replaced)
     raise_format(session)
     redis.call('HSET', session, 'updated', whole(now))
   end
-  local was_saved = index == '' and redis.call('EXISTS', keys.transcript(run)) == 1
+  local was_saved = index == '' and is_a_session(session)
+    and redis.call('EXISTS', keys.transcript(run)) == 1
   if copy or was_saved or redis.call('HGET', session, 'copying_at') then
     give_files_to_session(run, session)
   end
