@@ -1,1 +1,1 @@
-"""Definitions, messages, settings and the rules of a run. Nothing here does I/O."""
+"""Definitions, messages, settings and the rules of a run. Nothing here uses the network."""

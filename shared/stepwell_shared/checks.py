@@ -3,8 +3,12 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+
+from pydantic import PydanticUserError
+from pydantic_core import SchemaError
 
 from stepwell_shared.errors import invalid_config, suggest
 
@@ -73,8 +77,18 @@ class Options:
             return super().__new__(cls)
 
 
-def first_sentence(error: Exception) -> str:
-    return str(error).split("\n")[0].split(". ")[0]
+@contextmanager
+def checking_types(place: str, cure: str = "give a type") -> Iterator[None]:
+    """Refuse a user's type that the block can't resolve, or make a validator or a schema of."""
+    try:
+        yield
+    except (NameError, TypeError, ValueError, PydanticUserError, SchemaError) as error:
+        # A SchemaError, as for a pattern with a look-ahead, names its cause last.
+        line = str(error).strip().split("\n")[-1 if isinstance(error, SchemaError) else 0]
+        cause = line.removeprefix("error: ").split(". ")[0]
+        raise invalid_config(
+            place, f"{cure} that Pydantic can validate as JSON ({cause})."
+        ) from None
 
 
 def check_takes_two(place: str, function: Any, parameters: str) -> None:

@@ -20,6 +20,7 @@ T = TypeVar("T")
 MAX_NESTING = 64
 MAX_VALUE_BYTES = 16 * 1024 * 1024
 _MAX_PROBLEMS = 8
+_TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep."
 
 # In a step, what calls users' validators and serializers, so that they have a time limit.
 validator_runner: ContextVar[Callable[[Callable[[], Any]], Any] | None] = ContextVar(
@@ -53,7 +54,7 @@ def plain(value: object) -> Any:
         converted = value if type(value) is str else _jsonable(value)
     except ValueError as error:
         if "Circular" in str(error) or "depth exceeded" in str(error):
-            raise BadValue(f"it is nested more than {MAX_NESTING} levels deep.") from None
+            raise BadValue(_TOO_DEEP) from None
         raise BadValue(f"it is not JSON: {error}.") from None
     check_json(converted)
     return converted
@@ -67,7 +68,7 @@ def least_size(value: object, enough: int, depth: int = 0) -> int:
     if not isinstance(value, dict | list | tuple):
         return len(value) if isinstance(value, str) else 1
     if depth >= MAX_NESTING:
-        raise BadValue(f"it is nested more than {MAX_NESTING} levels deep.")
+        raise BadValue(_TOO_DEEP)
     size = 1
     for member in chain(value, value.values()) if isinstance(value, dict) else value:
         size += 1 + least_size(member, enough - size, depth + 1)
@@ -79,7 +80,7 @@ def least_size(value: object, enough: int, depth: int = 0) -> int:
 def check_json(value: object, depth: int = 0) -> None:
     if isinstance(value, dict | list):
         if depth >= MAX_NESTING:
-            raise BadValue(f"it is nested more than {MAX_NESTING} levels deep.")
+            raise BadValue(_TOO_DEEP)
         for member in (*value, *value.values()) if isinstance(value, dict) else value:
             check_json(member, depth + 1)
     elif isinstance(value, float) and not math.isfinite(value):

@@ -9,7 +9,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeGuard
 
-from pydantic import PydanticUserError
 from typing_extensions import TypeForm, TypeVar
 
 from stepwell_shared.checks import (
@@ -20,7 +19,7 @@ from stepwell_shared.checks import (
     check_takes_a_context,
     check_text,
     checked_items,
-    first_sentence,
+    checking_types,
     refuse_unknown_options,
 )
 from stepwell_shared.definitions.agent_options import (
@@ -259,13 +258,9 @@ def _check_instructions(text: object, file: object) -> None:
 def checked_shape(option: str, annotation: Any) -> Shape[Any]:
     if isinstance(annotation, Mapping):
         raise invalid_config(option, "give a type, such as a Pydantic model, and not a schema.")
-    try:
+    with checking_types(option):
         shape: Shape[Any] = Shape(annotation)
         shape.schema  # noqa: B018 - raises now if the type has no JSON schema
-    except (TypeError, PydanticUserError) as error:
-        raise invalid_config(
-            option, f"give a type that Pydantic can validate as JSON ({first_sentence(error)})."
-        ) from None
     if shape.alias_fault:
         raise invalid_config(option, shape.alias_fault)
     return shape

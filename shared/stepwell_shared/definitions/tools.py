@@ -19,7 +19,7 @@ from typing import (
     overload,
 )
 
-from pydantic import BaseModel, PydanticUserError
+from pydantic import BaseModel
 
 from stepwell_shared.checks import (
     check_choice,
@@ -28,12 +28,12 @@ from stepwell_shared.checks import (
     check_seconds,
     check_takes_a_context,
     checked_items,
-    first_sentence,
+    checking_types,
     refuse_unknown_options,
 )
 from stepwell_shared.definitions.context import ByRun, Context, current_context, in_a_workflow
 from stepwell_shared.definitions.functions.callables import (
-    docstring_of,
+    checked_description,
     first_to_run,
     hints_of,
     layers,
@@ -333,9 +333,7 @@ def _build(
     check_name(f"{place}: name", name)
     if not name[0].isalpha():
         raise invalid_config(f"{place}: name", "start it with a letter.")
-    description = docstring_of(function) if description is None else description
-    if not isinstance(description, str) or not description.strip():
-        raise invalid_config(f"{place}: description", "write a docstring, or give description=.")
+    description = checked_description(f"{place}: description", function, description)
     if not callable(needs_approval):
         check_choice(f"{place}: needs_approval", needs_approval, (True, False))
     if approvers is not None:
@@ -362,17 +360,12 @@ def _build(
     first = first_to_run(function)
     if inspect.isgeneratorfunction(first) or inspect.isasyncgenfunction(first):
         raise invalid_config(place, _RETURN_NOT_YIELD)
-    try:
+    with checking_types(f"{place}: annotations", "use module-level types"):
         signature = open_signature(function)
         hints = hints_of(function, signature)
         parameters = parameters_of(place, name, signature, hints)
         parameters.input.schema  # noqa: B018 - raises now if the input has no JSON schema
         output: Shape[Any] = Shape(_without_wait(hints.get("return", Any)))
-    except (NameError, TypeError, ValueError, PydanticUserError) as error:
-        raise invalid_config(
-            f"{place}: annotations",
-            f"use module-level types that Pydantic can validate as JSON ({first_sentence(error)}).",
-        ) from None
     return Tool(
         name=name,
         description=description,

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from pydantic import PydanticUserError
-
 from stepwell_shared.checks import (
     Options,
     check_choice,
     check_count,
     check_seconds,
     checked_items,
-    first_sentence,
+    checking_types,
 )
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.values import Shape, printable
@@ -62,7 +60,8 @@ class Wait(Options):
         if self.options is not None:
             object.__setattr__(self, "options", self._checked_options())
         if self.output is not None:
-            _check_output(self.output)
+            with checking_types("Wait.output"):
+                Shape(self.output).schema  # noqa: B018 - raises now if the type has no JSON schema
 
     def _check_sleep(self) -> None:
         seconds: Any = self.seconds
@@ -111,11 +110,3 @@ class Approvers(Options):
 def _check_text(place: str, text: object, most: int) -> None:
     if not isinstance(text, str) or not text.strip() or len(text) > most or printable(text) != text:
         raise invalid_config(place, f"give valid text of 1 to {most:,} characters.")
-
-
-def _check_output(output: Any) -> None:
-    try:
-        Shape(output).schema  # noqa: B018 - raises now if the type has no JSON schema
-    except (NameError, TypeError, ValueError, PydanticUserError) as error:
-        problem = f"give a type that Pydantic can validate as JSON ({first_sentence(error)})."
-        raise invalid_config("Wait.output", problem) from None

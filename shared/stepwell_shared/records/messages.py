@@ -68,8 +68,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
 
     @property
     def opens_turn(self) -> bool:
-        # A user message marked as an error is Stepwell asking the model to correct its answer.
         """Whether it is a run's input, which begins a turn."""
+        # A user message marked as an error is Stepwell asking the model to correct its answer.
         return self.role == "user" and not (self.is_error or self.is_steering)
 
 

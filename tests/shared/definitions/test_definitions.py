@@ -45,10 +45,14 @@ async def refund(request: Refund, ctx: Context) -> str:
     return f"{request.dollars} by {ctx.user_id}"
 
 
+LookAhead = Annotated[str, Field(pattern="(?=a)")]
+
+
 def undocumented(a: int): ...
 def unannotated(a): ...
 def variadic(*a: int): ...
 def unserialisable(a: asyncio.Lock): ...
+def looking_ahead(a: LookAhead): ...
 def two_contexts(one: Context, other: Context): ...
 def yielding(a: int):
     yield a
@@ -77,6 +81,7 @@ TOOLLESS = dataclasses.replace(scripted_model(["x"]), capabilities=frozenset())
         ({"agents": ["a-b", "a_b"]}, "agent_a_b"),
         ({"output": asyncio.Lock}, "output"),
         ({"output": {"type": "object"}}, "not a schema"),
+        ({"input": LookAhead}, "look-around"),
         ({"output_retries": -1}, "output_retries"),
         ({"limits": {"max_iterations": 1}}, "Limits"),
         ({"on_doubt": "retry"}, "on_doubt"),
@@ -101,6 +106,7 @@ def test_a_bad_agent_is_refused_by_name_with_the_field(change, words):
         (unannotated, {}, "annotation"),
         (variadic, {}, "name each parameter"),
         (unserialisable, {}, "annotations"),
+        (looking_ahead, {}, "look-around"),
         (two_contexts, {}, "only one Context"),
         (partial(yielding), {}, "yield"),
         (yielding, {}, "yield"),

@@ -8,6 +8,8 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
+from stepwell_shared.errors import invalid_config
+
 AnyCallable = Callable[..., Any]
 
 # Deeper than any real stack of decorators, and the end of one that wraps itself.
@@ -52,6 +54,14 @@ def name_of(function: AnyCallable) -> str:
         if not isinstance(layer, partial) and not hasattr(layer, "__wrapped__"):
             return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(layer).__name__).lower()
     return ""
+
+
+def checked_description(place: str, function: AnyCallable, given: object) -> str:
+    """Return the description that was given, or else the docstring."""
+    description = docstring_of(function) if given is None else given
+    if not isinstance(description, str) or not description.strip():
+        raise invalid_config(place, "write a docstring, or give description=.")
+    return description
 
 
 def docstring_of(function: AnyCallable) -> str | None:

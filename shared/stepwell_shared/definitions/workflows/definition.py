@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
 
-from pydantic import BaseModel, PydanticUserError
+from pydantic import BaseModel
 
 from stepwell_shared.checks import (
     check_choice,
@@ -13,13 +13,13 @@ from stepwell_shared.checks import (
     check_name,
     check_seconds,
     checked_items,
-    first_sentence,
+    checking_types,
     refuse_unknown_options,
 )
 from stepwell_shared.definitions.agent_options import Delegate, Memory, checked_guards
 from stepwell_shared.definitions.agents import Agent, WorkflowCode, check_tools, checked_shape
 from stepwell_shared.definitions.functions.callables import (
-    docstring_of,
+    checked_description,
     hints_of,
     layers,
     name_of,
@@ -118,9 +118,7 @@ def _build(
     yield_timeout: float = 10,
 ) -> Agent[Any, Any]:
     check_name("name", name)
-    description = docstring_of(function) if description is None else description
-    if not isinstance(description, str) or not description.strip():
-        raise invalid_config("description", "write a docstring, or give description=.")
+    description = checked_description("description", function, description)
     check_name("version", version)
     check_instance("limits", limits, Limits)
     check_instance("hooks", hooks, Hooks)
@@ -162,13 +160,10 @@ def _build(
 def _read(function: Callable[..., Any], name: str, timeout: float) -> tuple[WorkflowCode, Any]:
     if not any(map(inspect.iscoroutinefunction, layers(function))):
         raise invalid_config("function", "write it as `async def`, with no `yield`.")
-    try:
+    with checking_types("annotations", "use module-level types"):
         signature = open_signature(function)
         hints = hints_of(function, signature)
         if not any(hints.get(one) is Flow for one in signature.parameters):
             raise invalid_config("function", "give it a parameter `flow: Flow`.")
         parameters = parameters_of("function", name, signature, hints, Flow)
-    except (NameError, TypeError, ValueError, PydanticUserError) as error:
-        cure = "use module-level types that Pydantic can validate as JSON"
-        raise invalid_config("annotations", f"{cure} ({first_sentence(error)}).") from None
     return WorkflowCode(function, parameters, timeout), hints.get("return", Any)
