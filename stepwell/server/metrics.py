@@ -14,7 +14,7 @@ from stepwell_broker.redis.store import Store
 from stepwell_broker.registry import fleet
 from stepwell_broker.registry.counters import BUCKET_NAMES, Series, read_counters
 from stepwell_broker.schedules.records import longest_overdue
-from stepwell_broker.tenants.totals import Tenant, count_runs_of, get_tenant, read_tenants
+from stepwell_broker.tenants.totals import Tenant, get_tenant, read_tenants
 from stepwell_broker.waits import pending
 from stepwell_shared.money import MICROS_PER_DOLLAR
 from stepwell_shared.records.outcomes import Status, moment
@@ -59,7 +59,7 @@ class TenantCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         store, tenant = self._store, self._tenant
-        yield _runs(count_runs_of(store, tenant))
+        yield _runs(fleet.count_runs(store, tenant))
         yield from _approvals(store, tenant)
         yield from _of_tenants([get_tenant(store, tenant)])
 

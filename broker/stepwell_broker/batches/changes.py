@@ -13,12 +13,11 @@ from stepwell_broker.redis.store import Store
 from stepwell_broker.submit.restarts import RestartOptions, checked_options, resume_run
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.facts import Halt
-from stepwell_shared.records.outcomes import FINAL_STATUSES, RESUMABLE_STATUSES, STATUSES
+from stepwell_shared.records.outcomes import FINAL_STATUSES, LIVE_STATUSES, RESUMABLE_STATUSES
 
 RUNS_AT_ONCE = 100
 MOST_REASONS = 100
 
-_LIVE = frozenset(STATUSES) - FINAL_STATUSES
 _CANCEL = Halt("CANCELLED", "its batch was cancelled.")
 
 
@@ -37,7 +36,7 @@ class BatchChange(Struct):
 
 def cancel_batch(store: Store, name: str, tenant: str | None = None) -> BatchChange:
     store, change = store.replicated(), BatchChange(0, 0, 0, {})
-    for run_ids in _slices(store, name, tenant, _LIVE, change):
+    for run_ids in _slices(store, name, tenant, LIVE_STATUSES, change):
         made, left = commit_together(
             store,
             run_ids,

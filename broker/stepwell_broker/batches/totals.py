@@ -8,7 +8,7 @@ from msgspec import Struct
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.indexes.pages import Page, read_index
 from stepwell_broker.redis.store import Store
-from stepwell_shared.errors import StepwellError, suggest
+from stepwell_broker.tenants.names import no_such
 from stepwell_shared.records.outcomes import FINAL_STATUSES, STATUSES, Status, moment
 
 _FIELDS = ("v", "name", "created", "runs", "cost", *STATUSES)
@@ -40,13 +40,8 @@ def find_batch(store: Store, name: str, tenant: str | None = None) -> Batch | No
 def get_batch(store: Store, name: str, tenant: str | None = None) -> Batch:
     if batch := find_batch(store, name, tenant):
         return batch
-    latest = list_batches(store, None, 100, tenant).items
-    cure = suggest(name, [one.name for one in latest if one.tenant == tenant])
-    if owner := next((one.tenant for one in latest if one.name == name), None):
-        cure = f" Tenant {owner!r} has one: name the tenant."
-    whose = f" of tenant {tenant!r}" if tenant else ""
-    cure = cure or " A batch goes with its last run."
-    raise StepwellError("NOT_FOUND", f"there is no batch {name!r}{whose}.{cure}")
+    known = [(one.name, one.tenant) for one in list_batches(store, None, 100, tenant).items]
+    raise no_such("batch", name, tenant, known, " A batch goes with its last run.")
 
 
 def list_batches(

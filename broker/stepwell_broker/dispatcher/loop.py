@@ -8,8 +8,8 @@ from collections.abc import Callable
 from stepwell_broker.dispatcher.due_jobs import due_jobs
 from stepwell_broker.dispatcher.fire_schedules import fire_schedules
 from stepwell_broker.dispatcher.fire_timers import fire_timers
-from stepwell_broker.dispatcher.retention.delete_blobs import BlobDeleter
-from stepwell_broker.dispatcher.retention.finish_erasures import Eraser
+from stepwell_broker.dispatcher.retention.delete_blobs import delete_blobs
+from stepwell_broker.dispatcher.retention.finish_erasures import finish_an_erasure
 from stepwell_broker.dispatcher.retention.forget_sessions import forget_sessions
 from stepwell_broker.dispatcher.retention.keep_history import HistoryKeeper
 from stepwell_broker.dispatcher.retention.purge_runs import purge_runs
@@ -28,6 +28,22 @@ INTERVAL = 0.1
 _COUNT_REPLICAS_EVERY = 1.0
 
 
+class _OnItsOwnThread:
+    """A job that may take long, and must hold up no lease or timer."""
+
+    def __init__(self, job: Callable[[Store], None], name: str) -> None:
+        self._job, self._name = job, name
+        self._thread = threading.Thread()
+
+    def __call__(self, store: Store) -> bool:
+        if not self._thread.is_alive():
+            self._thread = threading.Thread(
+                target=self._job, args=[store], name=self._name, daemon=True
+            )
+            self._thread.start()
+        return False
+
+
 class Dispatcher:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -44,8 +60,8 @@ class Dispatcher:
             "purge_runs": purge_runs,
             "forget_sessions": forget_sessions,
             "release_files": release_files,
-            "delete_blobs": BlobDeleter(),
-            "finish_erasures": Eraser(),
+            "delete_blobs": _OnItsOwnThread(delete_blobs, "stepwell-files"),
+            "finish_erasures": _OnItsOwnThread(finish_an_erasure, "stepwell-erasure"),
         }
         self._stopped = threading.Event()
 

@@ -38,8 +38,8 @@ def erase_files(job: Job, owner: str, files: Collection[Stored]) -> None:
 def erase_noted_files(job: Job, owner: str) -> None:
     """Take from an owner the very files that were erased from others."""
     files = [*owned_files(job.store, owner).values()]
-    verdicts = job.has_noted(BLOB, [one.blob for one in files])
-    erase_files(job, owner, [one for one, is_so in zip(files, verdicts, strict=True) if is_so])
+    erased = job.noted_among(BLOB, [one.blob for one in files])
+    erase_files(job, owner, [one for one in files if one.blob in erased])
 
 
 def erase_uploads(job: Job) -> None:

@@ -16,6 +16,7 @@ from stepwell_broker.audit.acts import END_USER_PREFIX, act_text
 from stepwell_broker.erasure.reports import CallInDoubt, Counted, Erasure
 from stepwell_broker.redis.formats import check_format, newer_format
 from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.slices import scan_hash, scan_keys
 from stepwell_broker.redis.store import Store
 from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.values import to_json
@@ -81,15 +82,14 @@ class Job:
             [(_DOUBT + one.call_id, "", _DOUBT + one.call_id, to_json(one)) for one in calls]
         )
 
-    def has_noted(self, kind: str, names: Sequence[str]) -> list[bool]:
+    def noted_among(self, kind: str, names: Sequence[str]) -> set[str]:
         fields = [f"{kind} {name}" for name in names]
         values = self.store.call("HMGET", self._key, *fields) if names else []
-        return [value is not None for value in values]
+        return {name for name, value in zip(names, values, strict=True) if value is not None}
 
     def noted(self, kind: str) -> dict[str, str]:
-        flat = [*scan(self.store, "HSCAN", self._key, "MATCH", f"{kind} *")]
-        pairs = zip(flat[::2], flat[1::2], strict=True)
-        return {field.removeprefix(f"{kind} "): value for field, value in pairs}
+        notes = scan_hash(self.store, self._key, f"{kind} *")
+        return {field.removeprefix(f"{kind} "): value.decode() for field, value in notes.items()}
 
     def finish(self) -> None:
         self.store.run(_FINISH, self._key, self._report, self.id, REPORT_DAYS * 86_400)
@@ -144,17 +144,8 @@ def ages_of_jobs(store: Store) -> list[float]:
     return [(now - int(at)) / 1000 for at in began if at]
 
 
-def scan(store: Store, command: str, *arguments: str) -> Iterator[str]:
-    """Yield what SCAN, HSCAN or ZSCAN gives. Something may come twice."""
-    key, options = ((), arguments) if command == "SCAN" else (arguments[:1], arguments[1:])
-    cursor = b""
-    while cursor != b"0":
-        cursor, page = store.call(command, *key, cursor or 0, *options, "COUNT", 1000)
-        yield from map(bytes.decode, page)
-
-
 def keys_like(store: Store, pattern: str) -> Iterator[list[str]]:
-    return in_slices(scan(store, "SCAN", "MATCH", pattern))
+    return in_slices(scan_keys(store, pattern))
 
 
 def in_slices(items: Iterable[Any], size: int = AT_ONCE) -> Iterator[list[Any]]:

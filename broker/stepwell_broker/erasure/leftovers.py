@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from stepwell_broker.erasure.jobs import Job, Note, in_slices, keys_like, scan
+from stepwell_broker.erasure.jobs import Job, Note, in_slices, keys_like
 from stepwell_broker.erasure.runs.clues import TOPIC, TREE
+from stepwell_broker.redis.slices import scan_members
 from stepwell_broker.schedules.changes import delete_schedule
 from stepwell_broker.schedules.records import list_schedules
 from stepwell_broker.tenants.entries import delete_entry
@@ -31,9 +32,10 @@ def erase_rest_of_user(job: Job) -> None:
         _erase_notifications(job, [*map(keys.kept_notifications, some)])
     # An idempotency key outlasts its run's move, and nothing leads from the run to it.
     for found in keys_like(store, keys.like(tenant, "once:*")):
-        given = [(one or b"").decode() for one in store.pipeline([("GET", key) for key in found])]
-        verdicts = job.has_noted(TREE, [one.partition(":")[0] for one in given])
-        if theirs := [key for key, is_so in zip(found, verdicts, strict=True) if is_so]:
+        stored = store.pipeline([("GET", key) for key in found])
+        given = [(one or b"").decode().partition(":")[0] for one in stored]
+        erased = job.noted_among(TREE, given)
+        if theirs := [key for key, run_id in zip(found, given, strict=True) if run_id in erased]:
             store.call("UNLINK", *theirs)
     store.call("UNLINK", keys.file_allowance(job.whose.end_user, tenant))
 
@@ -48,7 +50,7 @@ def erase_rest_of_tenant(job: Job) -> None:
     for found in keys_like(store, everything := keys.like(name, "*")):
         job.check()
         store.call("UNLINK", *found)
-    for batches in in_slices([*scan(store, "ZSCAN", keys.batches, "MATCH", everything)][::2]):
+    for batches in in_slices(scan_members(store, keys.batches, everything)):
         store.call("ZREM", keys.batches, *batches)
     job.check()
     store.pipeline([("ZREM", keys.tenants, name), ("ZREM", keys.waitlists, keys.tenant(name))])

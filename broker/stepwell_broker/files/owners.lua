@@ -31,6 +31,11 @@ local function release_session_files(session, time)
   return owner
 end
 
+-- The hash of a session in another store is only there for its files, and goes when they do.
+local function expire_session_files(session, ttl)
+  if release_session_files(session, now + ttl + 1) then redis.call('PEXPIREAT', session, whole(now + ttl)) end
+end
+
 -- The owner is named after a turn, so a later session with the same id has none of these files.
 local function give_files_to_session(run, session)
   local records = redis.call('HGETALL', keys.files(run))

@@ -12,6 +12,7 @@ import msgspec
 
 from stepwell_broker.history.moved import moved_runs
 from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.slices import scan_hash
 from stepwell_broker.redis.store import Store
 from stepwell_shared.machine.state import Session
 from stepwell_shared.records.files import FileInfo
@@ -46,13 +47,7 @@ def owned_files(store: Store, owner: Owner, ids: Sequence[str] | None = None) ->
     if not name or (ids is not None and not ids):
         return {}
     key = store.keys.files(name)
-    if ids is not None:
-        records = store.call("HMGET", key, *ids)
-    else:
-        records, cursor = [], b""
-        while cursor != b"0":
-            cursor, page = store.call("HSCAN", key, cursor or 0, "COUNT", FILES_AT_ONCE)
-            records += page[1::2]
+    records = scan_hash(store, key).values() if ids is None else store.call("HMGET", key, *ids)
     found = (_decoded(name, record) for record in records if record)
     return {one.info.id: one for one in found}
 

@@ -4,8 +4,4 @@
 -- @include files/owners
 local session, ttl = ARGV[2], tonumber(ARGV[3])
 if redis.call('EXISTS', keys.session_turns(session)) == 1 then return end
-if ttl == 0 then
-  redis.call('PERSIST', session)
-elseif release_session_files(session, now + ttl + 1) then
-  redis.call('PEXPIREAT', session, whole(now + ttl))
-end
+if ttl == 0 then redis.call('PERSIST', session) else expire_session_files(session, ttl) end

@@ -154,6 +154,10 @@ class Keys:
         """Sorted set of run ids, in the order of their creation."""
         return f"{self.prefix}runs:{status}" + (f":{agent}" if agent else "")
 
+    def runs_of(self, tenant: str | None, status: Status) -> str:
+        """A tenant's part of `runs`, or with no tenant all of it."""
+        return self.tenant_runs(self.tenant(tenant), status) if tenant else self.runs(status)
+
     def label(self, kind: str, value: str, tenant: str | None = None) -> str:
         """Sorted set of the ids of the runs with this label, scored as in `runs`."""
         return f"{self._under(tenant)}label:{kind}:{_part(value)}"

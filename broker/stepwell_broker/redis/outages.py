@@ -16,7 +16,8 @@ _NOT_NOW = re.compile(
     r"\b(BUSY|LOADING|MASTERDOWN|MISCONF|NOREPLICAS|READONLY|TRYAGAIN|UNBLOCKED)\b"
     r"|WAIT cannot be used with (replica|slave)"
 )
-_DENIED_IN_A_SCRIPT = re.compile(r"ACL failure in script|The user executing the script can't")
+# As different servers word it. groups.lua looks for these too, and a test compares the two.
+DENIALS_IN_A_SCRIPT = ("ACL failure in script", "The user executing the script")
 # Errors that are closer together than this many seconds are one outage.
 _QUIET = 30
 
@@ -42,7 +43,7 @@ def words_of(error: BaseException) -> str:
 def as_outage(error: ResponseError) -> redis.ConnectionError | None:
     """Return what to raise for a reply that means "not now"."""
     words = words_of(error)
-    if isinstance(error, NoPermissionError) or _DENIED_IN_A_SCRIPT.search(words):
+    if isinstance(error, NoPermissionError) or any(one in words for one in DENIALS_IN_A_SCRIPT):
         return Denied(words)
     return NotNow(words) if _NOT_NOW.search(words) else None
 

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from stepwell_broker.redis.batch import Write
+from stepwell_broker.redis.slices import scan_hash
 from stepwell_broker.redis.store import Store
 from stepwell_shared.machine.state import Run
 
@@ -61,10 +62,7 @@ def count_for(before: Run, event: str, data: dict[str, Any], now: int) -> Count 
 
 def read_counters(store: Store) -> dict[Series, Counter[str]]:
     found: dict[Series, Counter[str]] = defaultdict(Counter)
-    cursor = None
-    while cursor != b"0":
-        cursor, flat = store.call("HSCAN", store.keys.counters, cursor or 0, "COUNT", 1000)
-        for field, amount in zip(flat[::2], flat[1::2], strict=True):
-            measure, *series = field.decode().split(" ", 3)
-            found[Series(*series)][measure] = int(amount)
+    for field, amount in scan_hash(store, store.keys.counters).items():
+        measure, *series = field.split(" ", 3)
+        found[Series(*series)][measure] = int(amount)
     return dict(sorted(found.items()))

@@ -76,8 +76,8 @@ def queues(store: Store) -> list[QueueInfo]:
     ]
 
 
-def count_runs(store: Store) -> dict[Status, int]:
-    counts = store.pipeline([("ZCARD", store.keys.runs(status)) for status in STATUSES])
+def count_runs(store: Store, tenant: str | None = None) -> dict[Status, int]:
+    counts = store.pipeline([("ZCARD", store.keys.runs_of(tenant, status)) for status in STATUSES])
     return dict(zip(STATUSES, counts, strict=True))
 
 

@@ -1,5 +1,7 @@
 -- Creating a run, and keeping its place in the lists.
 
+local function is_live(status) return status == 'queued' or status == 'running' or status == 'waiting' end
+
 local function index_run(run, agent, status, seq)
   write_score(keys.runs(status), run, seq)
   write_score(keys.runs(status, agent), run, seq)

@@ -11,10 +11,11 @@ from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.records import first_records
-from stepwell_broker.schedules.records import Plan, listed_as, no_such_schedule, read_stored
+from stepwell_broker.schedules.records import Plan, no_such_schedule, read_stored
 from stepwell_broker.schedules.timing import Timing
 from stepwell_broker.submit.requests import session_of
 from stepwell_broker.submit.submissions import refusal_in, submission_for
+from stepwell_broker.tenants.names import listed_as
 from stepwell_shared.ids import new_run_id
 from stepwell_shared.values import to_json
 

@@ -11,10 +11,11 @@ from msgspec import Struct
 
 from stepwell_broker.history.moved import find_moved
 from stepwell_broker.redis.formats import check_format
-from stepwell_broker.redis.indexes.pages import Page
+from stepwell_broker.redis.indexes.pages import Page, read_names
 from stepwell_broker.redis.store import Store
 from stepwell_broker.schedules.timing import Timing
-from stepwell_shared.errors import StepwellError, suggest
+from stepwell_broker.tenants.names import listed_as, name_and_tenant, no_such
+from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.records.labels import Priority
 from stepwell_shared.records.outcomes import Status, moment
@@ -32,7 +33,7 @@ class Plan(Struct, frozen=True):
     overlap: Overlap
 
 
-class Stored(Struct, frozen=True):
+class StoredSchedule(Struct, frozen=True):
     revision: str
     plan: Plan
     input: str
@@ -96,17 +97,7 @@ class Schedule(Struct, frozen=True):
     """Each run's priority."""
 
 
-def listed_as(name: str, tenant: str | None) -> str:
-    """Return a schedule's member in the indexes by name, where a tenant's stand together."""
-    return name if tenant is None else f"{tenant}\0{name}"
-
-
-def _address(listed: str) -> tuple[str, str | None]:
-    tenant, _, name = listed.rpartition("\0")
-    return name, tenant or None
-
-
-def read_stored(store: Store, key: str) -> Stored | None:
+def read_stored(store: Store, key: str) -> StoredSchedule | None:
     return _decoded(store.call("HMGET", key, *_FIELDS))
 
 
@@ -132,28 +123,23 @@ def longest_overdue(store: Store) -> float:
 
 
 def no_such_schedule(store: Store, name: str, tenant: str | None = None) -> StepwellError:
-    known = [*map(_address, _listed(store, None, 1000, tenant))]
-    cure = suggest(name, [one for one, owner in known if owner == tenant])
-    if owner := next((owner for one, owner in known if one == name), None):
-        cure = f" Tenant {owner!r} has one: name the tenant."
-    whose = f" of tenant {tenant!r}" if tenant else ""
-    return StepwellError("NOT_FOUND", f"there is no schedule {name!r}{whose}.{cure}")
+    known = [*map(name_and_tenant, _listed(store, None, 1000, tenant))]
+    return no_such("schedule", name, tenant, known)
 
 
 def _listed(store: Store, after: str | None, count: int, tenant: str | None) -> list[str]:
-    start, end = "-" if after is None else f"({after}", "+"
+    end = "+"
     if tenant is not None:
-        start, end = "(" + max(after or "", listed_as("", tenant)), f"({tenant}\1"
-    names = store.call("ZRANGEBYLEX", store.keys.schedules, start, end, "LIMIT", 0, count)
-    return [name.decode() for name in names]
+        after, end = max(after or "", listed_as("", tenant)), f"({tenant}\1"
+    return read_names(store, store.keys.schedules, after, count, end)
 
 
-def _decoded(row: Sequence[Any]) -> Stored | None:
+def _decoded(row: Sequence[Any]) -> StoredSchedule | None:
     format, revision, plan, input, timing, tick, paused, skipped = row
     if format is None:
         return None
     check_format(format, "a schedule")
-    return Stored(
+    return StoredSchedule(
         revision.decode(),
         msgspec.json.decode(plan, type=Plan),
         input.decode(),
@@ -165,7 +151,7 @@ def _decoded(row: Sequence[Any]) -> Stored | None:
 
 
 def _read(store: Store, listed: Sequence[str]) -> list[Schedule]:
-    addresses = [*map(_address, listed)]
+    addresses = [*map(name_and_tenant, listed)]
     keys = [store.keys.schedule(*address) for address in addresses]
     rows = store.pipeline([("HMGET", key, *_FIELDS) for key in keys])
     lists = store.pipeline([("LRANGE", store.keys.schedule_runs(key), 0, -1) for key in keys])
@@ -191,7 +177,7 @@ def _statuses(store: Store, run_ids: Sequence[str]) -> dict[str, Any]:
     return {one: status.decode() for one, status in found.items()}
 
 
-def _shown(name: str, stored: Stored, last_runs: list[ScheduledRun], now: int) -> Schedule:
+def _shown(name: str, stored: StoredSchedule, last_runs: list[ScheduledRun], now: int) -> Schedule:
     spec, timing, first = stored.plan.spec, stored.timing, stored.next_tick
     ticks = [first, *islice(timing.ticks(max(first, now), first), TIMES_SHOWN - 1)]
     return Schedule(

@@ -26,7 +26,7 @@ from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import created_at, decode_message, stored_transcript
 from stepwell_broker.sessions.managed import RedisSessions
 from stepwell_broker.sessions.stores import MAX_EXTERNAL_MESSAGE, SessionInfo, has_a_live_turn
-from stepwell_broker.sessions.turns import first_turn, live_turn
+from stepwell_broker.sessions.turns import first_turn, forget_last_turn, live_turn
 from stepwell_shared.errors import Code, StepwellError
 from stepwell_shared.machine.state import Session
 from stepwell_shared.records.messages import Message
@@ -112,7 +112,7 @@ class DynamoSessions:
             self._call("delete_item", Key=self._key(session, HEAD), **if_unchanged(head))
         self._remove(keys)
         release_files(self._store, session)
-        self._store.call("DEL", self._store.keys.last_turn(self._store.keys.session(session)))
+        forget_last_turn(self._store, session)
         return self._current(head, self._store.read_clock()) is not None
 
     def append(self, session: Session, run_id: str, replaced: int = 0) -> None:
@@ -159,7 +159,7 @@ class DynamoSessions:
         head = self._current(stored, self._store.read_clock())
         self._extend(session, stored, head, encoded, f"added_{secrets.token_hex(10)}", 0)
         renew_files(self._store, session)
-        self._store.call("DEL", self._store.keys.last_turn(self._store.keys.session(session)))
+        forget_last_turn(self._store, session)
 
     def _extend(
         self,

@@ -80,7 +80,7 @@ function writes.end_turn(run, session, index, copy, ttl, replaced)
     remove_from_recent(session)
   elseif index ~= '' and ttl > 0 then
     start_idle_time(session, index, ttl)
-  elseif ttl > 0 and release_session_files(session, now + ttl + 1) then
-    redis.call('PEXPIREAT', session, whole(now + ttl))
+  elseif ttl > 0 then
+    expire_session_files(session, ttl)
   end
 end

@@ -51,8 +51,13 @@ def turn_of(keys: Keys, session: Session) -> Turn:
 
 
 def end_turn(keys: Keys, session: Session, copy: bool, replaced: int) -> EndTurn:
-    index = "" if session.external else keys.sessions(session.agent, session.owner, session.tenant)
-    return EndTurn(keys.session(session), index, copy, ceil((session.ttl or 0) * 1000), replaced)
+    turn = turn_of(keys, session)
+    return EndTurn(turn.key, turn.index or "", copy, ceil((session.ttl or 0) * 1000), replaced)
+
+
+def forget_last_turn(store: Store, session: Session) -> None:
+    """Say that the session has changed since its last turn, which can then not be resumed."""
+    store.call("DEL", store.keys.last_turn(store.keys.session(session)))
 
 
 def is_in_redis(store: Store, session: Session) -> bool:

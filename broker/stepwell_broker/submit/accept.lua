@@ -28,8 +28,7 @@ local function refusal_of(submission)
     return {'newer tenant'}
   end
   local last = submission.if_idle and redis.call('LINDEX', keys.session_turns(session.key), -1)
-  local status = last and redis.call('HGET', keys.run(last), 'status')
-  if status == 'queued' or status == 'running' or status == 'waiting' then return {'busy', last} end
+  if last and is_live(redis.call('HGET', keys.run(last), 'status')) then return {'busy', last} end
   if not submission.room then return nil end
   local tenant = not submission.start and submission.tenant
   local most = tenant and tonumber(redis.call('HGET', tenant.key, 'max_queued'))

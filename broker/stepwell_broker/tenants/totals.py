@@ -8,15 +8,14 @@ from msgspec import Struct
 from stepwell_broker.history.moved import find_moved
 from stepwell_broker.redis.connections import Command
 from stepwell_broker.redis.formats import check_format
-from stepwell_broker.redis.indexes.pages import Page
+from stepwell_broker.redis.indexes.pages import Page, read_names
 from stepwell_broker.redis.store import Store
 from stepwell_broker.tenants.entries import budgets_in
 from stepwell_broker.tenants.tied import tied_tenant
 from stepwell_shared.errors import StepwellError, suggest
-from stepwell_shared.records.outcomes import STATUSES, Status
+from stepwell_shared.records.outcomes import LIVE_STATUSES
 
 _TENANTS_AT_ONCE = 100
-_COUNTED = ("queued", "running", "waiting")
 
 
 class Tenant(Struct, frozen=True, kw_only=True):
@@ -54,14 +53,15 @@ def get_tenant(store: Store, name: str) -> Tenant:
         return found[0]
     if tied:
         return Tenant(name=name)
-    cure = suggest(name, _names(store, None, 1000)) or " A tenant has an entry or a kept run."
+    known = read_names(store, store.keys.tenants, None, 1000)
+    cure = suggest(name, known) or " A tenant has an entry or a kept run."
     raise StepwellError("NOT_FOUND", f"there is no tenant {name!r}.{cure}")
 
 
 def list_tenants(store: Store, cursor: str | None, limit: int) -> Page[Tenant]:
     if tied := tied_tenant.get():
         return Page([get_tenant(store, tied)] if tied > (cursor or "") else [])
-    names = _names(store, cursor, limit + 1)
+    names = read_names(store, store.keys.tenants, cursor, limit + 1)
     return Page(
         read_tenants(store, names[:limit]), names[limit - 1] if len(names) > limit else None
     )
@@ -80,23 +80,11 @@ def read_tenants(store: Store, names: Sequence[str]) -> list[Tenant]:
     return found
 
 
-def count_runs_of(store: Store, tenant: str) -> dict[Status, int]:
-    key = store.keys.tenant(tenant)
-    counts = store.pipeline([("ZCARD", store.keys.tenant_runs(key, one)) for one in STATUSES])
-    return dict(zip(STATUSES, counts, strict=True))
-
-
 def is_run_of(store: Store, run_id: str, tenant: str) -> bool:
     format, key = store.call("HMGET", store.keys.run(run_id), "v", "tenant")
     if format is None and (record := find_moved(store, [run_id], ()).get(run_id)):
         key = record.fields.get("tenant")
     return bool(key == store.keys.tenant(tenant).encode())
-
-
-def _names(store: Store, after: str | None, count: int) -> list[str]:
-    start = "-" if after is None else f"({after}"
-    names = store.call("ZRANGEBYLEX", store.keys.tenants, start, "+", "LIMIT", 0, count)
-    return [name.decode() for name in names]
 
 
 def _reads(store: Store, name: str) -> list[Command]:
@@ -105,7 +93,7 @@ def _reads(store: Store, name: str) -> list[Command]:
         ("HMGET", key, "v", "weight", "max_running", "max_queued", "budgets"),
         ("HMGET", keys.tenant_totals(key), "runs", "cost"),
         ("ZRANGE", keys.tenant_queued_since(key), 0, 0, "WITHSCORES"),
-        *(("ZCARD", keys.tenant_runs(key, status)) for status in _COUNTED),
+        *(("ZCARD", keys.tenant_runs(key, status)) for status in LIVE_STATUSES),
     ]
 
 

@@ -15,6 +15,7 @@ FinalStatus = Literal["succeeded", "stopped", "failed", "blocked", "cancelled", 
 Status = Literal[LiveStatus, FinalStatus]
 """Where a run stands. All but "queued", "running" and "waiting" are final."""
 STATUSES: tuple[Status, ...] = get_args(Status)
+LIVE_STATUSES: tuple[Status, ...] = get_args(LiveStatus)
 RESUMABLE_STATUSES: tuple[Status, ...] = ("failed", "blocked", "cancelled", "outcome_unknown")
 FINAL_STATUSES: frozenset[Status] = frozenset(get_args(FinalStatus))
 

@@ -14,7 +14,6 @@ from stepwell.server.replies.fleet import Caller, Fleet, Health
 from stepwell_broker.history.state import read_backlog, some_have_moved
 from stepwell_broker.redis.health.servers import ping
 from stepwell_broker.registry import fleet
-from stepwell_broker.tenants.totals import count_runs_of
 from stepwell_broker.waits import pending
 from stepwell_shared.errors import StepwellError
 
@@ -37,7 +36,7 @@ def get_fleet(caller: Reader, backend: TheBackend) -> object:
             ],
             "workers": [],
             "served_agents": served,
-            "runs": count_runs_of(store, tenant),
+            "runs": fleet.count_runs(store, tenant),
             "running_steps": None,
             "pending_approvals": pending.count_pending(store, tenant),
             "flower_url": None,

@@ -12,6 +12,7 @@ from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.connections import Connections
 from stepwell_broker.redis.indexes.pages import read_index
 from stepwell_broker.redis.keys import Keys
+from stepwell_broker.redis.outages import DENIALS_IN_A_SCRIPT
 from stepwell_shared.machine.state import Session
 from stepwell_shared.records.waitlists import Account, Breaker, RateLimit, SpentBudget, Waitlist
 from tests.support.keyspace import RUN, Scores
@@ -51,6 +52,11 @@ def test_lua_takes_each_check_and_write_with_the_fields_that_python_sends(base, 
     heads = re.findall(rf"function {table}\.(\w+)\(\w+,?(.*?)\)", SCRIPTS["commit/commit"].source)
     sent = {one.__struct_config__.tag: one.__struct_fields__ for one in base.__subclasses__()}
     assert sent and {name: tuple(re.findall(r"\w+", fields)) for name, fields in heads} == sent
+
+
+def test_lua_knows_a_denial_by_the_same_words_as_python():
+    sought = re.findall(r"string\.find\(words, '(.+?)'\)", FILES["redis/groups"])
+    assert tuple(sought) == DENIALS_IN_A_SCRIPT
 
 
 def test_each_script_is_run_from_the_folder_that_it_lies_in():

@@ -8,7 +8,7 @@ from msgspec import Struct
 from stepwell_broker.admission.money.accounts import Period, read_balances
 from stepwell_broker.audit.acts import act_text
 from stepwell_broker.redis.formats import check_format, newer_format
-from stepwell_broker.redis.indexes.pages import Page
+from stepwell_broker.redis.indexes.pages import Page, read_names
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.tenants.entries import budgets_of
@@ -87,9 +87,7 @@ def no_such_budget(store: Store, name: str) -> StepwellError:
 def _names(store: Store, after: str | None, count: int) -> list[str]:
     if tenant := tied_tenant.get():
         return sorted(name for name in budgets_of(store, tenant) if name > (after or ""))[:count]
-    start = "-" if after is None else f"({after}"
-    names = store.call("ZRANGEBYLEX", store.keys.budgets, start, "+", "LIMIT", 0, count)
-    return [name.decode() for name in names]
+    return read_names(store, store.keys.budgets, after, count)
 
 
 def _read(store: Store, names: Sequence[str]) -> list[Budget]:

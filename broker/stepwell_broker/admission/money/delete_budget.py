@@ -2,11 +2,13 @@
 
 from stepwell_broker.audit.acts import act_text
 from stepwell_broker.redis.formats import check_format, newer_format
-from stepwell_broker.redis.indexes.pages import read_index
+from stepwell_broker.redis.indexes.pages import walk_index
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_run
+from stepwell_broker.tenants.names import in_words, name_and_tenant
 from stepwell_shared.errors import StepwellError
+from stepwell_shared.records.outcomes import LIVE_STATUSES
 from stepwell_shared.values import to_json
 
 _RUNS_AT_ONCE = 250
@@ -25,8 +27,7 @@ def delete_budget(store: Store, name: str) -> bool:
     act = act_text(store, "budget.delete", subject=name)
     match store.run(_DELETE, key, name, named_by or "", act):
         case [b"schedule", schedule]:
-            tenant, _, its_name = schedule.decode().rpartition("\0")
-            user = f"schedule {its_name!r}" + (f" of tenant {tenant!r}" if tenant else "")
+            user = f"schedule {in_words(*name_and_tenant(schedule.decode()))}"
             raise _in_use(name, f"{user}. Change or delete that first")
         case [b"tenant", tenant]:
             raise _in_use(name, f"tenant {tenant.decode()!r}. Change or delete its entry first")
@@ -40,18 +41,15 @@ def delete_budget(store: Store, name: str) -> bool:
 
 
 def _live_run_of(store: Store, budget: str) -> str | None:
-    keys, spelt, cursor = store.keys, to_json(budget).encode(), None
-    live = [keys.runs("queued"), keys.runs("running"), keys.runs("waiting")]
-    while True:
-        page = read_index(store, live, "newest", cursor, _RUNS_AT_ONCE)
-        rows = store.pipeline([("HMGET", keys.run(one), "v", "state") for one in page.items])
+    keys, spelt = store.keys, to_json(budget).encode()
+    for run_ids in walk_index(store, [*map(keys.runs, LIVE_STATUSES)], "newest", _RUNS_AT_ONCE):
+        rows = store.pipeline([("HMGET", keys.run(one), "v", "state") for one in run_ids])
         for format, state in rows:
             if state and spelt in state:
                 check_format(format, "a live run")
                 if budget in (run := decode_run(state)).spec.budgets and not run.ended:
                     return run.spec.id
-        if (cursor := page.next) is None:
-            return None
+    return None
 
 
 def _in_use(name: str, user: str) -> StepwellError:

@@ -1,7 +1,6 @@
 """Deleting, from an object store, the blobs that have no owner."""
 
 import logging
-import threading
 
 from stepwell_broker.files.objects import delete_object
 from stepwell_broker.redis.outages import Complaint
@@ -13,21 +12,6 @@ _SCRIPT = Script("dispatcher/retention/delete_blobs")
 _LEASES_BETWEEN_TRIES = 3
 
 _complain = Complaint(logging.getLogger(__name__), "A file is yet to be deleted")
-
-
-class BlobDeleter:
-    """It works on a thread of its own, so that a slow store holds up no lease or timer."""
-
-    def __init__(self) -> None:
-        self._thread = threading.Thread()
-
-    def __call__(self, store: Store) -> bool:
-        if not self._thread.is_alive():
-            self._thread = threading.Thread(
-                target=delete_blobs, args=[store], name="stepwell-files", daemon=True
-            )
-            self._thread.start()
-        return False
 
 
 def delete_blobs(store: Store) -> None:

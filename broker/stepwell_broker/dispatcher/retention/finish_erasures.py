@@ -1,7 +1,6 @@
 """Carrying out an erasure: for its caller, or after one who died or stopped waiting."""
 
 import logging
-import threading
 
 from stepwell_broker.dispatcher.retention.purge_runs import purge_due
 from stepwell_broker.erasure.erasing import carry_out, check_reach
@@ -26,21 +25,6 @@ def erase(store: Store, whose: Whose, actor: str, patience: float) -> Erasure:
     report = job.report()
     job.forget_report()
     return report
-
-
-class Eraser:
-    """It works on a thread of its own, since an erasure may take long."""
-
-    def __init__(self) -> None:
-        self._thread = threading.Thread()
-
-    def __call__(self, store: Store) -> bool:
-        if not self._thread.is_alive():
-            self._thread = threading.Thread(
-                target=finish_an_erasure, args=[store], name="stepwell-erasure", daemon=True
-            )
-            self._thread.start()
-        return False
 
 
 def finish_an_erasure(store: Store) -> None:

@@ -16,18 +16,24 @@ from stepwell_shared.machine.waits.approvals import NOBODY_KNOWS
 TREE, LIVE, TOPIC = "tree", "live", "topic"
 
 
+def trees_not_noted(job: Job, root_ids: Sequence[str]) -> list[str]:
+    noted = job.noted_among(TREE, root_ids)
+    return [one for one in root_ids if one not in noted]
+
+
 def trees_to_read(job: Job, root_ids: Sequence[str]) -> list[str]:
     """All else of a tenant's is found by its name, so only its cancelled trees say anything."""
     if job.whose.user_id is not None:
         return [*root_ids]
-    return [one for one, was in zip(root_ids, job.has_noted(LIVE, root_ids), strict=True) if was]
+    were_live = job.noted_among(LIVE, root_ids)
+    return [one for one in root_ids if one in were_live]
 
 
 def note_clues(job: Job, records: Mapping[str, RunRecord]) -> None:
     runs = [(decode_run(one.fields["state"]), one) for one in records.values() if one.fields]
-    were_live = job.has_noted(LIVE, [run.spec.root_id for run, _ in runs])
+    were_live = job.noted_among(LIVE, [run.spec.root_id for run, _ in runs])
     notes, doubts = [], []
-    for (run, record), was_live in zip(runs, were_live, strict=True):
+    for run, record in runs:
         spec = run.spec
         notes += [Note(TOPIC, ids.topic_id(topic)) for topic in _topics(record)]
         if spec.session and spec.session.owner is None:
@@ -35,7 +41,7 @@ def note_clues(job: Job, records: Mapping[str, RunRecord]) -> None:
             notes.append(Note(TURN, digest_of_turn(record.messages)))
         doubts += [
             CallInDoubt(one.call_id, one.name, one.agent or spec.agent, spec.id)
-            for one in map(decode_entry, record.messages if was_live else ())
+            for one in map(decode_entry, record.messages if spec.root_id in were_live else ())
             if one.role == "tool" and one.is_error and one.content == NOBODY_KNOWS
         ]
     job.note(notes)

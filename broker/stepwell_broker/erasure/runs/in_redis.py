@@ -12,7 +12,13 @@ from stepwell_broker.commit.commits import try_commit
 from stepwell_broker.commit.workflows import LacksField
 from stepwell_broker.erasure.files import erase_owners
 from stepwell_broker.erasure.jobs import Job, Note
-from stepwell_broker.erasure.runs.clues import LIVE, TREE, note_clues, trees_to_read
+from stepwell_broker.erasure.runs.clues import (
+    LIVE,
+    TREE,
+    note_clues,
+    trees_not_noted,
+    trees_to_read,
+)
 from stepwell_broker.faults import fault_point
 from stepwell_broker.history.copying.reading import descendants_of, read_runs
 from stepwell_broker.redis.formats import check_format
@@ -89,9 +95,7 @@ class RedisTrees:
 
     def _note(self, root_ids: Sequence[str]) -> None:
         job, store = self._job, self._store
-        new = [
-            one for one, was in zip(root_ids, job.has_noted(TREE, root_ids), strict=True) if not was
-        ]
+        new = trees_not_noted(job, root_ids)
         below = store.pipeline([("LLEN", store.keys.tree(root)) for root in new])
         sizes, unread = dict(zip(new, below, strict=True)), []
         for root in trees_to_read(job, new):
@@ -128,7 +132,7 @@ class RedisTrees:
             if whose.user_id is not None:
                 page = read_labelled(store, {"user": whose.user_id}, [], cursor, RUNS_AT_ONCE)
             else:
-                indexes = [keys.tenant_runs(keys.tenant(whose.tenant or ""), s) for s in STATUSES]
+                indexes = [keys.runs_of(whose.tenant, status) for status in STATUSES]
                 page = read_index(store, indexes, "newest", cursor, RUNS_AT_ONCE)
             yield [one for one in read_snapshots(store, page.items) if whose.owns(one.run.spec)]
             if (cursor := page.next) is None:

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, Table, select
 from stepwell_broker.audit.table import copy_acts
 from stepwell_broker.erasure.files import erase_owners, note_blob
 from stepwell_broker.erasure.jobs import Job, Note, in_slices
-from stepwell_broker.erasure.runs.clues import TREE, note_clues, trees_to_read
+from stepwell_broker.erasure.runs.clues import TREE, note_clues, trees_not_noted, trees_to_read
 from stepwell_broker.erasure.runs.in_redis import RUNS_AT_ONCE, RedisTrees, still_in_redis
 from stepwell_broker.faults import fault_point
 from stepwell_broker.history.copying.trees import Tree, claim_history, copy_trees
@@ -132,9 +132,7 @@ class SqlTrees:
 
     def _note(self, root_ids: Sequence[str]) -> None:
         job = self._job
-        new = [
-            one for one, was in zip(root_ids, job.has_noted(TREE, root_ids), strict=True) if not was
-        ]
+        new = trees_not_noted(job, root_ids)
         with self.database.reading() as connection:
             telling = trees_to_read(job, new)
             for some in in_slices([*telling, *read_descendants(connection, telling)], 20):

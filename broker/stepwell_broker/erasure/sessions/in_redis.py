@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from stepwell_broker.erasure.files import erase_owners
-from stepwell_broker.erasure.jobs import Job, Note, in_slices, keys_like, scan
+from stepwell_broker.erasure.jobs import Job, Note, in_slices, keys_like
 from stepwell_broker.erasure.sessions.turns import Changes
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.scripts import Script
-from stepwell_broker.redis.slices import read_list
+from stepwell_broker.redis.slices import read_list, scan_members
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_message
 from stepwell_shared.machine.state import Session
@@ -38,7 +38,7 @@ def erase_own_sessions(job: Job) -> None:
     if job.whose.tenant is not None:
         indexes.append(keys.tenant_sessions(keys.tenant(job.whose.tenant)))
     for index in indexes:
-        members = [*scan(store, "ZSCAN", index, "MATCH", f"*{pattern}")][::2]
+        members = scan_members(store, index, f"*{pattern}")
         for some in in_slices(one for one in members if is_theirs(one.rpartition(" ")[2])):
             job.check()
             if index == keys.file_owners:

@@ -2,17 +2,19 @@
 
 from collections.abc import Collection, Iterator
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, select
 
 from stepwell_broker.erasure.files import BLOB, erase_noted_files
 from stepwell_broker.erasure.jobs import Job
 from stepwell_broker.erasure.sessions.other_runs import edit_for, edit_in_redis, read_in_redis
 from stepwell_broker.erasure.sessions.turns import Turns
+from stepwell_broker.history.copying.rows import write_records
+from stepwell_broker.history.expiry.trees import delete_files
 from stepwell_broker.history.records import PIECES, RunRecord
-from stepwell_broker.history.sql.bulk import among, insert_rows
+from stepwell_broker.history.sql.bulk import among
 from stepwell_broker.history.sql.database import Database
 from stepwell_broker.history.sql.queries import read_records
-from stepwell_broker.history.sql.tables import blobs, files, records, runs, to_column
+from stepwell_broker.history.sql.tables import files, records, runs, to_column
 from stepwell_broker.history.state import files_owner
 from stepwell_broker.runs.records import decode_run
 
@@ -61,8 +63,7 @@ class OtherRows:
                     name: one for name, one in fields.items() if one or name not in edit.fields
                 }
                 connection.execute(records.delete().where(records.c.run_id == run_id))
-                for number, part in enumerate(record.parts()):
-                    insert_rows(connection, records, [{"run_id": run_id, "part": number, **part}])  # type: ignore[dict-item]
+                write_records(connection, {run_id: record})
         return False
 
     def erase_files(self, fork_id: str) -> None:
@@ -72,13 +73,8 @@ class OtherRows:
                 erase_noted_files(self._job, owner)
             its = files.c.root_id == fork_id
             owned = connection.scalars(select(files.c.blob).where(its)).all()
-            verdicts = zip(owned, self._job.has_noted(BLOB, owned), strict=True)
-            erased = [blob for blob, is_so in verdicts if is_so]
-            connection.execute(files.delete().where(its, among(connection, files.c.blob, erased)))
-            is_unowned = ~exists().where(files.c.blob == blobs.c.blob)
-            connection.execute(
-                blobs.delete().where(among(connection, blobs.c.blob, erased), is_unowned)
-            )
+            erased = self._job.noted_among(BLOB, owned)
+            delete_files(connection, its & among(connection, files.c.blob, erased))
 
     def _read(self, connection: Connection, run_id: str) -> RunRecord:
         return read_records(connection, self._namespace, [run_id], PIECES).get(run_id, RunRecord())

@@ -13,7 +13,7 @@ from stepwell_broker.erasure.sessions.turns import Changes, Turns
 from stepwell_broker.history.copying.reading import read_runs
 from stepwell_broker.history.records import RunRecord
 from stepwell_broker.redis.formats import check_format
-from stepwell_broker.redis.indexes.pages import read_index
+from stepwell_broker.redis.indexes.pages import walk_index
 from stepwell_broker.runs.records import decode_message, decode_run
 from stepwell_shared.machine.state import NewSummary, Run, RunSpec, StepKind
 from stepwell_shared.records.outcomes import STATUSES
@@ -41,17 +41,14 @@ def is_in_reach(job: Job, spec: RunSpec, sessions: Collection[str]) -> bool:
 def runs_in_redis(job: Job, sessions: Collection[str]) -> Iterator[Run]:
     store, keys = job.store, job.store.keys
     for agent in {keys.session_at(key).agent for key in sessions}:
-        indexes, cursor = [keys.runs(status, agent) for status in STATUSES], None
-        while True:
+        indexes = [keys.runs(status, agent) for status in STATUSES]
+        for run_ids in walk_index(store, indexes, "oldest", _RUNS_AT_ONCE):
             job.check()
-            page = read_index(store, indexes, "oldest", cursor, _RUNS_AT_ONCE)
-            reads = [("HMGET", keys.run(one), "v", "state") for one in page.items]
+            reads = [("HMGET", keys.run(one), "v", "state") for one in run_ids]
             for format, state in store.pipeline(reads):
                 check_format(format, "a run of a shared session's agent")
                 if state and is_in_reach(job, (run := decode_run(state)).spec, sessions):
                     yield run
-            if (cursor := page.next) is None:
-                break
 
 
 def is_carrying(job: Job, run: Run) -> bool:

@@ -42,7 +42,7 @@ class Turns:
         notes = [Note(TURN, digest_of_turn(stored[span])) for span in spans]
         notes += [Note(SENT, one) for span in spans for one in _attached_to(stored[span])]
         # Once they are out, nothing shows where their first turn was.
-        if job.has_noted("seen", [place]) == [False]:
+        if not job.noted_among("seen", [place]):
             first = spans[0].start if spans else len(entries)
             notes += [Note(CLEAN, digest) for at, digest in summaries.items() if at < first]
             notes.append(Note("seen", place, "", "turns", len(spans)))

@@ -2,12 +2,12 @@
 
 from sqlalchemy import Connection, func, select
 
-from stepwell_broker.history.copying.reading import scan_hash
 from stepwell_broker.history.sql.bulk import insert_rows
 from stepwell_broker.history.sql.database import Database, is_sqlite
 from stepwell_broker.history.sql.tables import blobs, files
 from stepwell_broker.history.state import files_owner
 from stepwell_broker.redis.scripts import Script
+from stepwell_broker.redis.slices import scan_hash
 from stepwell_broker.redis.store import Store
 
 _KEEP_FILE = Script("history/copying/keep_file")
@@ -15,12 +15,12 @@ _KEEP_FILE = Script("history/copying/keep_file")
 
 def copy_files(store: Store, database: Database, root_id: str) -> None:
     """Each has a transaction of its own, since a tree may have gigabytes."""
-    for file_id in [*scan_hash(store, store.keys.files(root_id))][::2]:
+    for file_id in scan_hash(store, store.keys.files(root_id)):
         with database.writing() as connection:
             if found := store.run(_KEEP_FILE, root_id, files_owner(root_id), file_id):
                 blob, _, info = found[0].decode().partition(":")
                 url = found[1] and found[1].decode()
-                row = {"root_id": root_id, "id": file_id.decode(), "blob": blob, "info": info}
+                row = {"root_id": root_id, "id": file_id, "blob": blob, "info": info}
                 if insert_rows(connection, files, [row | {"url": url}], "id") and not url:
                     _copy_blob(store, connection, blob)
 

@@ -1,6 +1,6 @@
 """Writing finished runs to their tables. A run is written whole, and writing it again is safe."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -38,7 +38,7 @@ def write_runs(connection: Connection, namespace: str, finished: Sequence[Finish
     new = insert_rows(connection, runs, rows, returning="id")
     added = [(row, by_id[row["id"]]) for row in rows if row["id"] in new]
     changed = [row["id"] for row in rows if row["id"] not in new and _revise(connection, row)]
-    _write_records(connection, [by_id[one] for one in (*new, *changed)])
+    write_records(connection, {one: by_id[one].record for one in (*new, *changed)})
     if added:
         insert_rows(connection, tags, [tag for pair in added for tag in _tag_rows(*pair)])
         insert_rows(connection, costs, [cost for pair in added for cost in _cost_rows(*pair)])
@@ -57,12 +57,12 @@ def _revise(connection: Connection, row: Row) -> bool:
     return True
 
 
-def _write_records(connection: Connection, finished: Sequence[Finished]) -> None:
+def write_records(connection: Connection, by_run: Mapping[str, RunRecord]) -> None:
     rows: list[Row] = []
     size = 0
-    for one in finished:
-        for number, part in enumerate(one.record.parts()):
-            rows.append({"run_id": one.run.spec.id, "part": number, **part})  # type: ignore[dict-item]
+    for run_id, record in by_run.items():
+        for number, part in enumerate(record.parts()):
+            rows.append({"run_id": run_id, "part": number, **part})  # type: ignore[dict-item]
             if (size := size + sum(map(len, filter(None, part.values())))) > PART_BYTES:
                 insert_rows(connection, records, rows)
                 rows, size = [], 0

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, exists, literal, select, tuple_
+from sqlalchemy import ColumnElement, Connection, exists, literal, select, tuple_
 
 from stepwell_broker.faults import fault_point
 from stepwell_broker.history.sql.bulk import add_to_daily_costs, among
@@ -94,11 +94,15 @@ def delete_trees(store: Store, connection: Connection, root_ids: Sequence[str]) 
     run_ids = [*root_ids, *read_descendants(connection, root_ids)]
     for column in (records.c.run_id, tags.c.run_id, runs.c.id):
         connection.execute(column.table.delete().where(among(connection, column, run_ids)))
-    theirs = files.delete().where(among(connection, files.c.root_id, root_ids))
-    if used := {*connection.scalars(theirs.returning(files.c.blob))}:
+    delete_files(connection, among(connection, files.c.root_id, root_ids))
+    return run_ids
+
+
+def delete_files(connection: Connection, which: ColumnElement[bool]) -> None:
+    """Delete rows of files, and the bytes that no other row has."""
+    if used := {*connection.scalars(files.delete().where(which).returning(files.c.blob))}:
         is_unowned = ~exists().where(files.c.blob == blobs.c.blob)
         connection.execute(blobs.delete().where(among(connection, blobs.c.blob, used), is_unowned))
-    return run_ids
 
 
 def _notes_on(connection: Connection, namespace: str, root_ids: Sequence[str]) -> dict[str, str]:

@@ -61,7 +61,7 @@ class Replication:
         written = master_report(before)
         while True:
             report = master_report(after)
-            if not report.is_master or report.history != written.history:
+            if not report.is_master or report.replication_id != written.replication_id:
                 raise redis.ConnectionError("it has changed its role")
             obstacle = self.rule.obstacle(exchange, server(), report, written.offset)
             if obstacle is None:

@@ -25,10 +25,10 @@ class Link(Struct, frozen=True):
 
 
 class MasterReport(Struct, frozen=True):
-    """Offsets can be compared only within one `history`."""
+    """Offsets can be compared only within one `replication_id`."""
 
     is_master: bool
-    history: bytes
+    replication_id: bytes
     offset: int
     links: list[Link]
 

@@ -6,14 +6,13 @@ from msgspec import Struct
 
 from stepwell_broker.history.moved import read_moved
 from stepwell_broker.redis.formats import check_format
+from stepwell_broker.redis.slices import read_stream
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events
 from stepwell_broker.runs.records import decode_message, decode_run, stored_transcript
 from stepwell_shared.machine.state import Run
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.outcomes import Event, Outcome
-
-_EVENTS_AT_ONCE = 1000
 
 
 class News(Struct, frozen=True):
@@ -52,10 +51,8 @@ def _read_from_redis(
     if len(stored) < message_count - messages_seen:
         return None
     entries: list[Any] = []
-    while events_seen is not None and (left := entry_count - events_seen - len(entries)) > 0:
-        after = entries[-1][0].decode() if entries else f"0-{events_seen}"
-        more = store.call("XRANGE", stream, f"({after}", "+", "COUNT", min(left, _EVENTS_AT_ONCE))
-        if not more:
+    if events_seen is not None:
+        entries = read_stream(store, stream, b"0-%d" % events_seen, entry_count - events_seen)
+        if len(entries) < entry_count - events_seen:
             return None
-        entries += more
     return News(decode_run(state), [*map(decode_message, stored)], *events.parse(entries))

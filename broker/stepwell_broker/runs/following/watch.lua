@@ -3,13 +3,13 @@
 -- ARGV[2]   the inbox's key
 -- ARGV[3..] for each reader: its run, and the number of its last event, or '' for the outcome alone
 -- Returns   for each: 'ready' | 'watched' | 'older'; or nil if there is no such inbox
+-- @include runs/records
 local inbox, verdicts = ARGV[2], {}
-local LIVE = {queued = true, running = true, waiting = true}
 if redis.call('EXISTS', inbox) == 0 then return false end
 
 local function watch(run, after)
   local format, status = unpack(redis.call('HMGET', keys.run(run), 'v', 'status'))
-  if not LIVE[status] or (after and redis.call('XLEN', keys.events(run)) > after) then
+  if not is_live(status) or (after and redis.call('XLEN', keys.events(run)) > after) then
     return 'ready'
   end
   local watchers = keys.watchers(run)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from urllib.parse import quote
 
 from stepwell_broker.redis.formats import FORMAT
-from stepwell_broker.redis.indexes.pages import Page, check_cursor, read_index
+from stepwell_broker.redis.indexes.pages import Page, check_cursor, page_of, read_index
 from stepwell_broker.redis.keys import Keys
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
@@ -66,12 +66,11 @@ def read_labelled(
         _label_earlier_runs(store)
     unions = [[index] for index in label_indexes(store.keys, labels, tenant)]
     asked = to_json([*unions, *among])
-    rows: list[tuple[bytes, int]] = []
+    rows: list[tuple[int, str]] = []
     while start is not None and len(rows) <= limit:
         found, start = store.run(_INTERSECT, start, limit + 1 - len(rows), asked)
-        rows += found
-    run_ids = [run_id.decode() for run_id, _ in rows[:limit]]
-    return Page(run_ids, str(rows[limit - 1][1]) if len(rows) > limit else None)
+        rows += [(score, run_id.decode()) for run_id, score in found]
+    return page_of(rows, limit)
 
 
 def _label_earlier_runs(store: Store) -> None:

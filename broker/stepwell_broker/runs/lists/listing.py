@@ -7,7 +7,7 @@ from stepwell_broker.history.moved import require_moved_runs
 from stepwell_broker.history.state import database_for
 from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.formats import check_format
-from stepwell_broker.redis.indexes.pages import Page, check_cursor, read_index
+from stepwell_broker.redis.indexes.pages import Page, check_cursor, page_of, read_index
 from stepwell_broker.redis.indexes.searches import MOST_LOOKED_AT
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
@@ -46,7 +46,7 @@ def _indexed(store: Store, wanted: WantedRuns, cursor: str | None, limit: int) -
         statuses = sorted(FINAL_STATUSES - {"succeeded"})
     labels = {"user": wanted.user_id, "batch": wanted.batch, "fork": wanted.forked_from}
     labels |= {"session": wanted.session_id, **tag_labels(wanted.tags)}
-    among = [[keys.tenant_runs(keys.tenant(tenant), one) for one in statuses]] if tenant else []
+    among = [[keys.runs_of(tenant, one) for one in statuses]] if tenant else []
     is_labelled = any(labels.values())
     if agent or (not among and (len(statuses) < len(STATUSES) or not is_labelled)):
         among.append([keys.runs(one, agent) for one in statuses])
@@ -91,7 +91,7 @@ def _searched(store: Store, wanted: WantedRuns, cursor: str | None, limit: int) 
     database_for(store.settings, "a search by text")
     from stepwell_broker.history.asking.search import search_runs
 
-    return _page(search_runs(store, wanted, int(cursor) if cursor else None, limit + 1), limit)
+    return page_of(search_runs(store, wanted, int(cursor) if cursor else None, limit + 1), limit)
 
 
 def _with_the_moved(
@@ -104,9 +104,4 @@ def _with_the_moved(
     rows.update(moved.newest(wanted, int(cursor) if cursor else None, limit + 1))
     # What Redis has beyond its page is not known yet.
     known = sorted((row for row in rows if row[0] >= int(page.next or 0)), reverse=True)
-    return _page(known, limit, page.next)
-
-
-def _page(rows: list[tuple[int, str]], limit: int, otherwise: str | None = None) -> Page[str]:
-    onwards = str(rows[limit - 1][0]) if len(rows) > limit else otherwise
-    return Page([run_id for _, run_id in rows[:limit]], onwards)
+    return page_of(known, limit, page.next)

@@ -19,25 +19,24 @@ RUNS_LOOKED_AT = 200
 _REFUSAL = re.compile(r"may cost up to \$([\d,.]+), and budget (.+) has \$[\d,.]+ left of ")
 
 
-class Refusal(Struct, frozen=True):
+class BudgetRefusal(Struct, frozen=True):
     run_id: str
     ceiling_micros: int
 
 
 def latest_refusals(
     store: Store, budgets: Iterable[str], tenant: str | None = None
-) -> dict[str, Refusal]:
+) -> dict[str, BudgetRefusal]:
     """Return the last call that each of these budgets refused, if one did lately."""
     names = {repr(name): name for name in budgets}
-    keys = store.keys
-    index = keys.tenant_runs(keys.tenant(tenant), "blocked") if tenant else keys.runs("blocked")
+    index = store.keys.runs_of(tenant, "blocked")
     run_ids = read_index(store, [index], "newest", None, RUNS_LOOKED_AT).items
     rows = store.pipeline([("HMGET", store.keys.run(run_id), "v", "state") for run_id in run_ids])
-    found: dict[str, Refusal] = {}
+    found: dict[str, BudgetRefusal] = {}
     for run_id, (format, state) in zip(run_ids, rows, strict=True):
         ending = decode_run(state).ending if state and int(format) <= FORMAT else None
         error = ending.error if ending else None
         told = error and error.code == "BUDGET_EXCEEDED" and _REFUSAL.search(error.message)
         if told and told[2] in names:
-            found.setdefault(names[told[2]], Refusal(run_id, usd(told[1].replace(",", ""))))
+            found.setdefault(names[told[2]], BudgetRefusal(run_id, usd(told[1].replace(",", ""))))
     return found

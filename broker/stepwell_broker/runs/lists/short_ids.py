@@ -3,7 +3,7 @@
 from stepwell_broker.history.moved import moved_runs
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.reports.runs import RunSummary, summarize
-from stepwell_shared.records.outcomes import FINAL_STATUSES, STATUSES
+from stepwell_shared.records.outcomes import LIVE_STATUSES, STATUSES
 
 MOST_MATCHES = 20
 _IDS_AT_ONCE = 2000
@@ -13,11 +13,9 @@ def find_runs(store: Store, start: str, tenant: str | None = None) -> list[RunSu
     """Look through the ids of all runs, a slice at a time. Return those found, newest first."""
     wanted = start.encode()
     found: dict[str, None] = {}
-    live = [status for status in STATUSES if status not in FINAL_STATUSES]
     # A run may move between the live lists while they are read, so they are read twice.
-    for status in (*live, *STATUSES):
-        rank, keys = 0, store.keys
-        index = keys.tenant_runs(keys.tenant(tenant), status) if tenant else keys.runs(status)
+    for status in (*LIVE_STATUSES, *STATUSES):
+        rank, index = 0, store.keys.runs_of(tenant, status)
         while len(found) < MOST_MATCHES:
             run_ids = store.call("ZRANGE", index, rank, rank + _IDS_AT_ONCE - 1, "REV")
             found |= dict.fromkeys(one.decode() for one in run_ids if one.startswith(wanted))

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from stepwell_broker.history.moved import read_moved
 from stepwell_broker.redis.formats import check_format
-from stepwell_broker.redis.slices import read_list
+from stepwell_broker.redis.slices import ENTRIES_AT_ONCE, read_list, read_stream
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events
 from stepwell_broker.runs.branches import open_branches
@@ -39,7 +39,6 @@ _HEAD = ("v", "state", "created", "cost", "resumed_as", "input:")
 _BRANCHES_LISTED = 20
 _SHOWN = (b"decision:", b"trace:", b"late:")
 _FIELDS_AT_ONCE = 8
-_ENTRIES_AT_ONCE = 1000
 _RUNS_AT_ONCE = 1000
 # What is left of an entry of a workflow's history that only marks a time.
 _NO_MESSAGE = Message("assistant")
@@ -229,7 +228,7 @@ def _read_from_redis(store: Store, run_id: str) -> _Whole | None:
             ("HKEYS", key),
             ("LLEN", transcript),
             ("XLEN", stream),
-            ("XRANGE", stream, "-", "+", "COUNT", _ENTRIES_AT_ONCE),
+            ("XRANGE", stream, "-", "+", "COUNT", ENTRIES_AT_ONCE),
         ]
     )
     if not names:
@@ -241,10 +240,8 @@ def _read_from_redis(store: Store, run_id: str) -> _Whole | None:
         some = wanted[start : start + _FIELDS_AT_ONCE]
         found.update(zip(some, store.call("HMGET", key, *some), strict=True))
     messages = read_list(store, transcript, 0, message_count)
-    while count := min(entry_count - len(entries), _ENTRIES_AT_ONCE):
-        if not (more := store.call("XRANGE", stream, b"(" + entries[-1][0], "+", "COUNT", count)):
-            break
-        entries += more
+    if entries:
+        entries += read_stream(store, stream, entries[-1][0], entry_count - len(entries))
     if len(messages) < message_count or len(entries) < entry_count:
         return None
     if any(found[name] is None for name in wanted) and not store.call("EXISTS", key):
