@@ -165,6 +165,12 @@ def nap(seconds: float) -> Wait:
     return Wait(seconds=seconds)
 
 
+@define_tool(effects="read", available=lambda ctx: True, max_concurrency=2, calls_per_minute=1200)
+def track() -> str:
+    """Ask the carrier, who is easily overloaded."""
+    return "On its way."
+
+
 class Streaming:
     """Stops in mid-answer until the name that it was given as input is released."""
 
@@ -220,7 +226,7 @@ clerk = agent(
 )
 cashier = agent("cashier", tools=[pay], on_doubt="ask", output_guards=[no_thirteen])
 treasurer = agent("treasurer", tools=[transfer, grant], on_doubt="ask")
-waiter = agent("waiter", tools=[ask_user, haggle, ship, nap])
+waiter = agent("waiter", tools=[ask_user, haggle, ship, nap, track])
 hasty = agent("hasty", tools=[pay])
 broker = agent("broker", agents=["metered"])
 manager = agent("manager", agents=["clerk", "waiter"])

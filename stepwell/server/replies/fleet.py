@@ -17,6 +17,9 @@ class Tool(BaseModel):
     effects: Effects | None
     queue: str
     input_schema: dict[str, Any]
+    is_conditional: bool = Field(description="Whether only some runs may use it.")
+    max_concurrency: int | None
+    calls_per_minute: int | None
 
 
 class Agent(BaseModel):

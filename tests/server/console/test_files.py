@@ -29,3 +29,14 @@ def test_a_page_that_was_uploaded_is_never_opened_and_is_saved_as_text(api, visi
     assert saving.value.suggested_filename == "page.html.txt"
     assert saving.value.path().read_bytes() == PAGE
     assert page.locator("main :is(img, iframe, object, embed, a[href^=blob])").count() == 0
+
+
+def test_a_file_that_a_steering_message_names_is_shown_with_it(api, visit):
+    file = upload(api, image(size=(320, 200)), name="receipt.png")["id"]
+    run, approval = api.waiting("clerk", refund_of(80, note=file))
+    run.steer(f"Look again at {file}.")
+    api.post(f"/v1/approvals/{approval}/approve", json={})
+    api.outcome(run)
+    assert [one.files[0].id for one in run.inspect().messages if one.is_steering] == [file]
+    steering = visit(f"runs/{run.id}").locator(".turn").filter(has_text="Look again")
+    expect(steering.locator(".file")).to_contain_text("receipt.png")

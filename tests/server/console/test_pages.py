@@ -128,3 +128,18 @@ class TestWhenTheLastWorkerDies:
         expect(page.get_by_role("dialog").get_by_label("Agent").locator(":enabled")).to_have_count(
             0
         )
+
+
+def test_a_next_turn_keeps_its_session_s_budgets_behind_a_page_of_newer_runs(api, visit):
+    api.put("/v1/budgets/quiet", json={"limit_micros": 1000})
+    api.finished("thinker", session_id="quiet", budgets=["quiet"])
+    api.fleet.client.submit_many("thinker", ["Newer"] * 100)
+    page = visit("session?agent=thinker&id=quiet")
+    page.get_by_role("button", name="Next turn").click()
+    assert page.get_by_label("Budgets").input_value() == "quiet"
+
+
+def test_a_tool_shows_its_limits_and_that_only_some_runs_have_it(api, visit):
+    tool = visit("agents").locator("[data-key=waiter] .tools li").filter(has_text="track")
+    badges = ["Reads", "For some runs", "2 at once", "1,200 a minute"]
+    expect(tool.locator(".badge")).to_have_text(badges)

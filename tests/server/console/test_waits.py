@@ -12,8 +12,8 @@ from tests.support.waiting import awaited_by
 NOTIFICATION = "POST /v1/notifications"
 
 
-def shipping(api, topic):
-    run = api.submit("waiter", plan(call("ship", topic=topic)))
+def shipping(api, topic, **options):
+    run = api.submit("waiter", plan(call("ship", topic=topic)), **options)
     awaited_by(run, "notification")
     return run
 
@@ -94,6 +94,17 @@ def test_a_notification_that_this_run_did_not_get_is_no_success_and_is_not_kept(
         expect(dialog).to_contain_text("No wait took it")
     shipping(api, "shared")
     assert api.fleet.client.notify("shared", {"number": 8}).status == "delivered"
+
+
+def test_a_notification_for_a_tenant_s_run_goes_to_that_tenant_s_topic(api, visit):
+    of_none, run = shipping(api, "crate"), shipping(api, "crate", tenant="initech")
+    page = visit(f"runs/{run.id}")
+    press(page, "Notify")
+    page.get_by_label("Data").fill('{"number": 7}')
+    page.get_by_label("Read it as JSON").check()
+    press(page, "Send notification")
+    expect(page.get_by_text("The notification is delivered.")).to_be_visible()
+    assert api.outcome(run)["status"] == "succeeded" and of_none.status() == "waiting"
 
 
 def test_a_budget_pauses_its_run_until_it_is_raised_and_is_deleted_only_then(api, visit):

@@ -36,7 +36,7 @@ export function Transcript({ messages, agent, user, run, draft, asked, routeOf =
     const text = message.content && html`<${Content} text=${message.content} />`;
     if (message.summary) say("runs", "Stepwell", html`<${Summary} of=${message.summary} />`);
     if (message.role === "assistant") say("model", message.agent || agent, text, message.calls.map(toolCall));
-    else if (message.is_steering) say("user", "Steering", text);
+    else if (message.is_steering) say("user", "Steering", text, filesOf(message));
     else if (message.role === "user") say("user", message.is_error ? "Stepwell" : asker, text, filesOf(message));
     // A page of a session may begin between a call and its result.
     else if (!calls.has(message.call_id)) say("tool", message.name, text, filesOf(message));

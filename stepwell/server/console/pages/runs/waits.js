@@ -71,7 +71,8 @@ function Notify({ wait, isOver, onSent, onClose }) {
     const renew = () => setTyped({ ...typed, key: randomId() });
     setTyped(typed);
     const headers = { "Idempotency-Key": `console-${key}` };
-    const receipt = await api.send("POST", "notifications", { topic: wait.subject, data, ttl: NOT_KEPT }, headers).catch((error) => {
+    const body = { topic: wait.subject, tenant: wait.owner.tenant, data, ttl: NOT_KEPT };
+    const receipt = await api.send("POST", "notifications", body, headers).catch((error) => {
       if (expected(error).status !== 409) throw error;
       renew();
       throw new Problem("An earlier try went through, with other data. Sending again is another notification.");

@@ -24,8 +24,8 @@ export function SessionPage({ query: { id = "", agent, user_id, tenant, cursor }
   const read = useRead(path`sessions/${id}`, { agent, user_id, tenant, cursor, limit: MESSAGES_A_PAGE });
   const page = read.data;
   // A turn that left out the budgets of those before it would spend past them.
-  const runs = useRead(page && "runs", { agent, user_id: page?.owner, tenant }, { every: () => 5 * REFRESH_MS });
-  const last = runs.data?.items.find((run) => run.session_id === id && run.tenant === (me.tenant ?? tenant ?? null));
+  const runs = useRead(page && "runs", { agent, session_id: id, user_id: page?.owner, tenant }, { every: () => 5 * REFRESH_MS });
+  const last = runs.data?.items.find((run) => run.tenant === (me.tenant ?? tenant ?? null));
   usePage("Session", Boolean(page));
   if (!page) return html`<${Unread} read=${read} />`;
 
