@@ -122,7 +122,6 @@ class RunRequest(RunOptions):
 class SubmitOptions(RunOptions):
     headers: dict[str, str] | None = Field(None, description="For tools. They are never shown.")
     start_at: AwareDatetime | None = Field(None, strict=False, description="It starts no sooner.")
-    if_busy: IfBusy = Field("queue", description="What to do if its session has a live turn.")
 
     @field_validator("start_at", mode="before")
     @classmethod
@@ -134,6 +133,7 @@ class SubmitOptions(RunOptions):
 
 
 class Submission(RunRequest, SubmitOptions):
+    if_busy: IfBusy = Field("queue", description="What to do if its session has a live turn.")
     batch: Label | None = None
     files: list[FileId] = Field([], max_length=1000, description="Uploads, to go with the input.")
 

@@ -30,3 +30,9 @@ def test_a_batch_is_submitted_once_then_read_cancelled_and_resumed(api):
     assert api.post(f"{BATCH}/resume").json() == two_of_three
     assert api.read(BATCH)["ended"] == 1
     assert "Did you mean '2027/may'?" in refusal(api.get("/v1/batches/2027-may"))[2]
+
+
+def test_a_batch_refuses_what_belongs_to_a_single_run(api):
+    for option, value in {"if_busy": "reject", "session_id": "s1", "files": []}.items():
+        reply = api.post(f"{BATCH}/runs", json={"agent": "parrot", "inputs": ["a"], option: value})
+        assert refusal(reply) == (422, "INVALID_INPUT", f"{option}: there is no such field.")
