@@ -4,6 +4,8 @@ import tomllib
 
 import pytest
 
+from stepwell.client.resources.budgets import Budgets
+from stepwell_shared.errors import StepwellError
 from tests.cli.shell import as_json, refusal, stepwell
 
 
@@ -17,6 +19,17 @@ def test_a_budget_shows_what_its_runs_spent_and_keeps_its_period(desk):
         assert ["team", "month", "$1.00", "$0.03", "$0.00", "$0.97"] in [
             row.split()[:6] for row in rows
         ]
+
+
+def test_a_budget_whose_period_could_not_be_read_is_left_as_it_was(desk, monkeypatch):
+    def away(self, name):
+        raise StepwellError("UNAVAILABLE", "Redis is away.")
+
+    stepwell(desk.folder, "budgets", "set", "daily", "1", "--period", "day")
+    with monkeypatch.context() as patched:
+        patched.setattr(Budgets, "get", away)
+        assert "UNAVAILABLE" in refusal(desk.folder, "budgets", "set", "daily", "2")
+    assert as_json(desk.folder, "budgets", "show", "daily")["period"] == "day"
 
 
 @pytest.mark.parametrize("amount", ["-5", "five", "nan", "1,50", "0.0000001", ""])

@@ -1,7 +1,6 @@
 """`stepwell budgets`"""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -41,8 +40,11 @@ def set_budget(name: str, amount: str, period: Any, when_spent: Any, as_json: bo
     """Create a budget, or change its limit. What it has spent stays."""
     limit, client = dollars(f"limit of budget {name!r}", amount), connect()
     if period is None:
-        with suppress(StepwellError):
+        try:
             period = client.budgets.get(name).period
+        except StepwellError as error:
+            if error.code != "NOT_FOUND":
+                raise
     period = None if period == "none" else period
     budget = client.budgets.set(name, limit, period, when_spent=when_spent)
     show_json(budget) if as_json else _show([budget])
