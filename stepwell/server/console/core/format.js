@@ -22,6 +22,9 @@ const inDollars = (micros, least, most) =>
 
 export const exactDollars = (micros) => inDollars(micros, 2, 6);
 
+/** Read names that were typed with commas between them. */
+export const parseNames = (text) => text.split(",").map((one) => one.trim()).filter(Boolean);
+
 /** Rounded, but never to nothing. */
 export function dollars(micros) {
   const digits = micros >= 1e6 || micros % 10_000 === 0 ? 2 : micros >= 100 ? 4 : 6;

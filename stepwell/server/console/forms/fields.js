@@ -5,7 +5,7 @@ import { createContext, html, useContext, useEffect, useId, useRef } from "../co
 export const FormProblem = createContext(null);
 
 /** `control` is given the attributes that tie it to its label and its notes. */
-export function Field({ name, label, hint, control }) {
+function Field({ name, label, hint, control }) {
   const [id, found, element] = [useId(), useContext(FormProblem), useRef()];
   const problem = name !== undefined && found?.field === name && found;
   useEffect(() => {
@@ -29,16 +29,14 @@ export function TextField({ name, label, hint, value, onValue, rows, code, ...re
   return html`<${Field} name=${name} label=${label} hint=${hint} control=${control} />`;
 }
 
-const select = ({ options, value, onValue, ...rest }) => html`
+/** `options` are [value, label, whether it is disabled]. */
+export const Select = ({ options, value, onValue, ...rest }) => html`
   <select ...${rest} value=${value} onChange=${({ target }) => onValue(target.value)}>
     ${options.map(([one, label, isDisabled]) => html`<option key=${one} value=${one} disabled=${isDisabled}>${label}</option>`)}
   </select>`;
 
-/** `options` are [value, label, whether it is disabled]. */
-export const Select = (props) => select(props);
-
 export const SelectField = ({ name, label, hint, ...rest }) =>
-  html`<${Field} name=${name} label=${label} hint=${hint} control=${(tied) => select({ ...tied, ...rest })} />`;
+  html`<${Field} name=${name} label=${label} hint=${hint} control=${(tied) => Select({ ...tied, ...rest })} />`;
 
 export const Checkbox = ({ value, onValue, children }) => html`
   <label class="choice">

@@ -1,6 +1,6 @@
 // What a resume or a fork may have in place of what its run was submitted with.
 
-import { parseDollars } from "../core/format.js";
+import { parseDollars, parseNames } from "../core/format.js";
 import { about, Problem } from "../core/problem.js";
 import { html } from "../core/view.js";
 import { binder, Checkbox, TextField } from "./fields.js";
@@ -32,7 +32,7 @@ export const blankRestart = (budgets) => ({
 export function readRestart(values) {
   const given = LIMITS.filter(([name]) => values.hasLimits && values[name].trim());
   const limits = given.map(([name, , read]) => [name, about(name, () => read(values[name].trim()))]);
-  const budgets = values.budgets.trim() === values.usual ? null : values.budgets.split(",").map((one) => one.trim()).filter(Boolean);
+  const budgets = values.budgets.trim() === values.usual ? null : parseNames(values.budgets);
   return { limits: values.hasLimits ? Object.fromEntries(limits) : null, budgets };
 }
 

@@ -6,7 +6,7 @@ import { address, usePage } from "../core/route.js";
 import { html, useState } from "../core/view.js";
 import { Icon } from "../parts/icons.js";
 import { labelsOf } from "../parts/labels.js";
-import { ChoiceFilter, DayFilter, Filters, filtered, listQuery, Pager, TenantFilter, TextFilter } from "../parts/lists.js";
+import { ChoiceFilter, DayFilter, daysQuery, Filters, filtered, listQuery, Pager, TenantFilter, TextFilter } from "../parts/lists.js";
 import { gist, spelt, Value } from "../parts/values.js";
 import { Badge, Empty, Facts, Heading, RunLink, Unread } from "../parts/widgets.js";
 
@@ -43,14 +43,6 @@ const CHOICES = [
   ...["decision", "budget", "schedule", "tenant"].map((kind) => [kind, `Any ${kind === "decision" ? kind : `${kind} change`}`]),
   ...Object.entries(ACTIONS).map(([action, [label]]) => [action, label]),
 ];
-
-/** The start of a day in the reader's zone, so many days later. */
-function startOf(day, later = 0) {
-  if (!/^\d{4}-\d\d-\d\d$/.test(day ?? "")) return undefined;
-  const start = new Date(`${day}T00:00`);
-  start.setDate(start.getDate() + later);
-  return start.getFullYear() > 1000 && start.getFullYear() < 9999 ? start.toISOString() : undefined;
-}
 
 const exactly = (at) => new Date(at).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
@@ -109,9 +101,8 @@ function Entries({ page, isFiltered }) {
 }
 
 export function Audit({ query }) {
-  const span = { since: startOf(query.from), until: startOf(query.to, 1) };
   // Only the first page gains entries.
-  const list = useRead("audit", { ...listQuery(query, ...FILTERS), ...span }, { every: () => (query.cursor ? null : EVERY_MS) });
+  const list = useRead("audit", { ...listQuery(query, ...FILTERS), ...daysQuery(query) }, { every: () => (query.cursor ? null : EVERY_MS) });
   usePage("Audit", Boolean(list.data));
   const heading = html`<${Heading} title="Audit" lead="Who decided, cancelled, resumed, erased or changed what, newest first." />`;
   if (list.problem?.status === 501) {

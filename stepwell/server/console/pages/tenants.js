@@ -1,5 +1,5 @@
 import { path } from "../core/api.js";
-import { count, dollars, duration, exactDollars } from "../core/format.js";
+import { count, dollars, duration, exactDollars, parseNames } from "../core/format.js";
 import { useVisit } from "../core/identity.js";
 import { expected, Problem } from "../core/problem.js";
 import { useRead } from "../core/reading.js";
@@ -78,7 +78,7 @@ const READERS = {
   },
   max_running: readMost,
   max_queued: readMost,
-  budgets: (text) => text.split(",").map((one) => one.trim()).filter(Boolean),
+  budgets: parseNames,
 };
 
 function Entry({ tenant, onSaved, onClose }) {

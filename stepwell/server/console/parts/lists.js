@@ -7,7 +7,7 @@ import { html, useEffect, useRef, useState } from "../core/view.js";
 import { Select } from "../forms/fields.js";
 import { Icon } from "./icons.js";
 
-export const PAGE_SIZE = 50;
+const PAGE_SIZE = 50;
 const TYPING_MS = 350;
 
 /** The address of this list under other filters, from its first page. */
@@ -67,6 +67,11 @@ export function dayAfter(day, days = 1) {
   const moment = /^[1-9]\d{3}-\d\d-\d\d$/.test(day) && new Date(Date.parse(day) + days * 86_400_000);
   return moment && moment.getUTCFullYear() <= 9999 ? moment.toISOString().slice(0, 10) : undefined;
 }
+
+const startOf = (day) => day && new Date(`${day}T00:00`).toISOString();
+
+/** What to ask the API for the days `from` and `to`. They are local, as the times that lists show are. */
+export const daysQuery = ({ from, to }) => ({ since: startOf(dayAfter(from, 0)), until: startOf(dayAfter(to)) });
 
 /** It is left alone while it is typed in: a half-typed year is a day too, and a redraw would reset it. */
 export function DayFilter({ name, label, otherwise = "" }) {

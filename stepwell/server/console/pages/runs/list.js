@@ -6,7 +6,7 @@ import { address, usePage } from "../../core/route.js";
 import { html, useState } from "../../core/view.js";
 import { Awaiting } from "../../parts/awaited.js";
 import { useTenantColumn } from "../../parts/labels.js";
-import { AgentFilter, ChoiceFilter, DayFilter, dayAfter, Filters, filtered, listQuery, Pager, StatusTabs, Table, TenantFilter, TextFilter } from "../../parts/lists.js";
+import { AgentFilter, ChoiceFilter, DayFilter, daysQuery, Filters, filtered, listQuery, Pager, StatusTabs, Table, TenantFilter, TextFilter } from "../../parts/lists.js";
 import { spelt } from "../../parts/values.js";
 import { Badge, Button, Empty, Heading, RunLink, runAddress, Unread, When } from "../../parts/widgets.js";
 import { isStranded, MissingWorkers } from "../../parts/workers.js";
@@ -72,9 +72,6 @@ const Further = () => html`
   <${ChoiceFilter} name="error_code" label="Error" options=${[["", "Any error, or none"], ...ERRORS.map((code) => [code, code])]} />
   <${DayFilter} name="from" label="From" /><${DayFilter} name="to" label="To" />`;
 
-/** When a day begins here, since the times that the list shows are local too. */
-const startOf = (day) => day && new Date(`${day}T00:00`).toISOString();
-
 /** It looks through the ids of all runs, so it does that once. */
 function Found({ id }) {
   const start = START_OF_AN_ID.exec(id.toLowerCase())?.[1];
@@ -86,11 +83,10 @@ function Found({ id }) {
 }
 
 function Listed({ query }) {
-  const span = { since: startOf(dayAfter(query.from, 0)), until: startOf(dayAfter(query.to)) };
   const isHalfATag = query.tag && !/^[^=]+=./s.test(query.tag);
   // A search costs the database more than a list costs Redis.
   const every = () => (query.text ? 5 : 1) * REFRESH_MS;
-  const list = useRead(!isHalfATag && "runs", { ...listQuery(query, ...FILTERS), ...span }, { every });
+  const list = useRead(!isHalfATag && "runs", { ...listQuery(query, ...FILTERS), ...daysQuery(query) }, { every });
   usePage("Runs", Boolean(list.data));
   const advice = (title, text) => html`<div class="card"><${Empty} icon="runs" title=${title}>${text}<//></div>`;
   if (isHalfATag) return advice("Give the tag's value too", "Write it as name=value, such as plan=gold.");

@@ -1,6 +1,6 @@
 // What a run is submitted with, as New run and a schedule's form ask for it.
 
-import { parseDollars } from "../../core/format.js";
+import { parseDollars, parseNames } from "../../core/format.js";
 import { useVisit } from "../../core/identity.js";
 import { about, Problem } from "../../core/problem.js";
 import { html } from "../../core/view.js";
@@ -31,7 +31,7 @@ export function readRun(values, agents, fixed) {
     priority: values.priority,
     user_id: fixed?.user_id ?? (values.user_id.trim() || null),
     session_id: fixed?.session_id ?? ((!agent.is_workflow && values.session_id.trim()) || null),
-    budgets: values.budgets.split(",").map((one) => one.trim()).filter(Boolean),
+    budgets: parseNames(values.budgets),
     limits: cap ? { max_cost_micros: about("cap", () => parseDollars(cap)) } : null,
   };
   if (agent.session_scope === "user" && body.session_id && !body.user_id) {
