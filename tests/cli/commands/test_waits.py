@@ -32,7 +32,9 @@ clerk = agent("clerk", tools=[ship, how_many, pay, ask_user])
 
 @pytest.fixture(scope="module")
 def desk(redis_server, tmp_path_factory):
-    with Fleet(tmp_path_factory.mktemp("desk"), redis_server, "tests.cli.test_waits") as fleet:
+    with Fleet(
+        tmp_path_factory.mktemp("desk"), redis_server, "tests.cli.commands.test_waits"
+    ) as fleet:
         fleet.start_worker()
         yield fleet
 

@@ -46,7 +46,7 @@ clerk = agent("clerk", tools=[ship, pay, search, ask_user])
 
 @pytest.fixture(scope="module")
 def api(redis_server, tmp_path_factory):
-    folder, module = tmp_path_factory.mktemp("waits"), "tests.server.test_waits"
+    folder, module = tmp_path_factory.mktemp("waits"), "tests.server.routes.test_waits"
     with Fleet(folder, redis_server, module, TOKENS + MORE_TOKENS) as fleet, Api(fleet) as api:
         fleet.start_worker()
         yield api

@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field, TypeAdapter, create_model
 from stepwell_shared.definitions.models import Model, ToolSpec
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.settings import Provider
-from stepwell_workers.providers import connect
 from stepwell_workers.providers.http_model import _APIS as APIS_BY_NAME
+from stepwell_workers.providers.http_model import connect
 from stepwell_workers.providers.offer import Offer
 from tests.support.provider_formats import objects_in
 from tests.support.provider_server import Failure, Reply

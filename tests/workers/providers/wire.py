@@ -8,7 +8,7 @@ from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.definitions.models import Model, ModelError, ModelRequest, ToolSpec
 from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.settings import Provider
-from stepwell_workers.providers import connect
+from stepwell_workers.providers.http_model import connect
 from tests.support.provider_server import Raw
 
 HELLO = Message("user", "Hello")
