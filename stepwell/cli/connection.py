@@ -1,17 +1,9 @@
 """A command's hold on Redis, which lasts until the command ends."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
-
 import click
 
 from stepwell.client.blocking import Client
 from stepwell_broker.redis.store import Store
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def connect() -> Client:
@@ -24,22 +16,3 @@ def store_of(client: Client) -> Store:
 
 def is_private(store: Store) -> bool:
     return store.settings.redis_url is None
-
-
-def stop_as_on_ctrl_c() -> None:
-    """Have `kill` and a closed terminal end this command by the same tidy path."""
-    click.get_current_context().with_resource(on_stop_signals(signal.default_int_handler))
-
-
-@contextmanager
-def on_stop_signals(handler: Any) -> Iterator[None]:
-    before = {}
-    if threading.current_thread() is threading.main_thread():
-        # A signal that is ignored, as under nohup, stays so.
-        heeded = [one for one in STOP_SIGNALS if signal.getsignal(one) != signal.SIG_IGN]
-        before = {one: signal.signal(one, handler) for one in heeded}
-    try:
-        yield
-    finally:
-        for one, earlier in before.items():
-            signal.signal(one, earlier)

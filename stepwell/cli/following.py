@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 from stepwell.cli.connection import store_of
 from stepwell.cli.display.calls import Calls
 from stepwell.cli.display.narration import Narration
-from stepwell.cli.display.reports import cost, tokens
+from stepwell.cli.display.phrases import cost, tokens
 from stepwell.cli.display.terminal import (
     can_ask,
     is_one_screen,

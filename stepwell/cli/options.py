@@ -164,27 +164,29 @@ def restart_options(command: Command) -> Command:
     return with_options
 
 
-_SPAN_AND_TAGS = (
-    click.option("--since", metavar="TIME", help="From then on. A day alone is in UTC."),
-    click.option("--until", metavar="TIME", help="Before then, such as 2027-02-01."),
-    click.option("--tag", "tags", metavar="NAME=VALUE", multiple=True, help="With it. Repeatable."),
+def span_options(command: Command) -> Command:
+    """Add the filters `since` and `until`."""
+
+    @click.option("--since", metavar="TIME", help="From then on. A day alone is in UTC.")
+    @click.option("--until", metavar="TIME", help="Before then, such as 2027-02-01.")
+    @wraps(command)
+    def with_span(since: str | None, until: str | None, **given: Any) -> None:
+        command(**given, since=_day_or_time("--since", since), until=_day_or_time("--until", until))
+
+    return with_span
+
+
+tag_filter = click.option(
+    "--tag",
+    "tags",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=lambda _ctx, _option, typed: _pairs("--tag", typed),
+    help="With it. Repeatable.",
 )
 
 
-def span_and_tags(command: Command) -> Command:
-    """Add the filters `since`, `until` and `tags`."""
-
-    @wraps(command)
-    def with_filters(since: str | None, until: str | None, tags: Any, **given: Any) -> None:
-        span = {"since": day_or_time("--since", since), "until": day_or_time("--until", until)}
-        command(**given, **span, tags=_pairs("--tag", tags))
-
-    for option in reversed(_SPAN_AND_TAGS):
-        option(with_filters)
-    return with_filters
-
-
-def day_or_time(option: str, typed: str | None) -> date | None:
+def _day_or_time(option: str, typed: str | None) -> date | None:
     try:
         return date.fromisoformat(typed or "")
     except ValueError:

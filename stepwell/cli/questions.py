@@ -10,7 +10,7 @@ from typing import Any
 
 from rich.text import Text
 
-from stepwell.cli.display.reports import labels
+from stepwell.cli.display.phrases import labels
 from stepwell.cli.display.terminal import counted, err, labelled, local_time, note, report, styled
 from stepwell.cli.inputs import parse_json, sketch
 from stepwell.client.resources.approvals import Approvals

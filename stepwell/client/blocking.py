@@ -41,7 +41,10 @@ from stepwell_shared.settings import load_settings
 In = TypeVar("In")
 Out = TypeVar("Out")
 
-_OPTIONS = ("session_id", "idempotency_key", "if_busy", "files", *SubmitOptions.__annotations__)
+# Seconds for which a notification is kept if nothing waits for it.
+DEFAULT_TTL = 3600
+_OF_A_SINGLE_RUN = ("session_id", "idempotency_key", "if_busy", "files")
+_OPTIONS = (*_OF_A_SINGLE_RUN, *SubmitOptions.__annotations__)
 
 
 class Client:
@@ -183,7 +186,7 @@ class Client:
         """
         if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
             raise invalid_input("inputs", "give a list, with one input for each run.")
-        for option in options.keys() & {"session_id", "idempotency_key", "if_busy", "files"}:
+        for option in options.keys() & _OF_A_SINGLE_RUN:
             cure = "Use submit" + (", or idempotency_keys." if option == "idempotency_key" else ".")
             raise invalid_input(option, f"it belongs to a single run. {cure}")
         named = ((f"inputs[{index}]", input) for index, input in enumerate(inputs))
@@ -194,7 +197,7 @@ class Client:
         topic: str,
         data: object = None,
         idempotency_key: str | None = None,
-        ttl: float = 3600,
+        ttl: float = DEFAULT_TTL,
         *,
         tenant: str | None = None,
     ) -> Receipt:

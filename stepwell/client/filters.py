@@ -1,4 +1,4 @@
-"""Checking what a list of runs or a report of costs is asked for."""
+"""Checking what a list or a report is asked for."""
 
 import math
 from datetime import UTC, date, datetime, time
@@ -12,6 +12,12 @@ MAX_TEXT = 1000
 
 # Beyond it, a database or Python would refuse the year.
 _LATEST_MS = round(datetime(9999, 1, 1, tzinfo=UTC).timestamp() * 1000)
+
+
+def check_filters(**given: str | None) -> None:
+    for name, label in given.items():
+        if label is not None:
+            check_label(name, label)
 
 
 def checked_span(since: object, until: object) -> tuple[int | None, int | None]:

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stepwell.server.access.callers import Caller, EndUser
 from stepwell.server.access.tokens import Keyring
+from stepwell.server.chat import vercel
 from stepwell.server.errors import Refused, reply_to
 from stepwell_shared.settings import Server
 
@@ -58,7 +59,7 @@ class RequestChecks:
                 allow_origins=settings.cors_origins,
                 allow_methods=["*"],
                 allow_headers=["*"],
-                expose_headers=["Location", "Retry-After", "X-Vercel-AI-UI-Message-Stream"],
+                expose_headers=["Location", "Retry-After", *vercel.HEADERS],
             )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,14 +1,16 @@
 """What requests may hold."""
 
 from datetime import date
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import Header, Path, Query
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, field_validator
 from starlette.convertors import PathConvertor, register_url_convertor
 
+from stepwell.client.blocking import DEFAULT_TTL
 from stepwell.client.listings import MAX_PAGE_SIZE
 from stepwell.client.resources.approvals import MAX_REASON, Resolution
+from stepwell_broker.admission.money.accounts import Period
 from stepwell_broker.admission.money.budgets import WhenSpent
 from stepwell_broker.schedules.records import Overlap
 from stepwell_broker.submit.busy_sessions import IfBusy
@@ -184,7 +186,7 @@ class Notification(Body):
     topic: Label
     tenant: Label | None = Field(None, description="Whose topic. A tied token's own by default.")
     data: Any = Field(None, description="The result of the call that waits.")
-    ttl: _Seconds = Field(3600, description="Seconds for which it is kept if nothing waits.")
+    ttl: _Seconds = Field(DEFAULT_TTL, description="Seconds for which it is kept if nothing waits.")
 
 
 class Verdict(Body):
@@ -216,7 +218,7 @@ class Settlement(Verdict):
 
 class BudgetTerms(Body):
     limit_micros: _Micros
-    period: Literal["day", "month"] | None = None
+    period: Period = None
     when_spent: WhenSpent | None = Field(None, description="Null keeps it. At first it is `block`.")
 
 

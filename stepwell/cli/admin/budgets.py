@@ -1,7 +1,7 @@
 """`stepwell budgets`"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import click
 from rich.text import Text
@@ -9,7 +9,7 @@ from rich.text import Text
 from stepwell.cli.connection import connect
 from stepwell.cli.display.terminal import Piece, brief, show, show_json, show_table, styled
 from stepwell.cli.options import count_option, dollars, first, json_option
-from stepwell_broker.admission.money.budgets import Budget
+from stepwell_broker.admission.money.budgets import Budget, WhenSpent
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.money import format_usd
 
@@ -32,7 +32,7 @@ def budgets() -> None:
 )
 @click.option(
     "--when-spent",
-    type=click.Choice(["block", "wait"]),
+    type=click.Choice(get_args(WhenSpent)),
     help="Whether its runs then end or pause.  [default: as it was; block for a new budget]",
 )
 @json_option

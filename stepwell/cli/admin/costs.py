@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 
 from stepwell.cli.connection import connect
 from stepwell.cli.display.terminal import clean, show_json, show_table
-from stepwell.cli.options import json_option, span_and_tags, tenant_filter
+from stepwell.cli.options import json_option, span_options, tag_filter, tenant_filter
 from stepwell_shared.errors import invalid_input
 from stepwell_shared.money import MICROS_PER_DOLLAR, format_usd
 from stepwell_shared.records.costs import GROUPS, TAG, CostRow
@@ -28,7 +28,8 @@ _FORMULA_STARTS = (*"=+-@", *"\uff1d\uff0b\uff0d\uff20")
     multiple=True,
     help=f"{', '.join(GROUPS)} or {TAG}NAME. Repeatable.  [default: agent]",
 )
-@span_and_tags
+@span_options
+@tag_filter
 @tenant_filter
 @click.option("--agent", metavar="NAME", help="Only this agent's own calls.")
 @click.option("--user", "user_id", metavar="ID", help="Only this user's.")

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from stepwell.cli.connection import connect
-from stepwell.cli.display.reports import cost
+from stepwell.cli.display.phrases import cost
 from stepwell.cli.display.terminal import Piece, brief, duration, show, show_json, show_table
 from stepwell.cli.options import count_option, first, json_option
 from stepwell_broker.tenants.totals import Tenant

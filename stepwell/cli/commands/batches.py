@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from stepwell.cli.batches.outcomes import Outcomes, check_results_file
-from stepwell.cli.connection import connect, stop_as_on_ctrl_c, store_of
+from stepwell.cli.connection import connect, store_of
+from stepwell.cli.display.phrases import cost, with_tenants
 from stepwell.cli.display.progress import by_status
-from stepwell.cli.display.reports import cost, with_tenants
 from stepwell.cli.display.terminal import counted, local_time, note, show, show_json, show_table
 from stepwell.cli.local_worker import LocalWorker, warn_of_idle_queues
 from stepwell.cli.options import (
@@ -20,6 +20,7 @@ from stepwell.cli.options import (
     tenant_filter,
     tenant_option,
 )
+from stepwell.cli.signals import stop_as_on_ctrl_c
 from stepwell_broker.batches.changes import BatchChange
 from stepwell_broker.batches.totals import Batch
 from stepwell_shared.records.outcomes import FINAL_STATUSES

@@ -7,6 +7,7 @@ from stepwell.cli.display.terminal import show, show_json
 from stepwell.cli.inputs import parse_json, typed_text
 from stepwell.cli.local_worker import warn_of_idle_queues
 from stepwell.cli.options import json_option, tenant_option
+from stepwell.client.blocking import DEFAULT_TTL
 
 
 @click.command()
@@ -17,8 +18,8 @@ from stepwell.cli.options import json_option, tenant_option
     "--ttl",
     type=float,
     metavar="SECONDS",
-    default=3600,
-    help="How long it is kept if nothing waits.  [default: 3600]",
+    default=DEFAULT_TTL,
+    help=f"How long it is kept if nothing waits.  [default: {DEFAULT_TTL}]",
 )
 @tenant_option
 @json_option

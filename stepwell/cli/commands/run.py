@@ -4,12 +4,13 @@ from typing import Any, get_args
 
 import click
 
-from stepwell.cli.connection import connect, stop_as_on_ctrl_c, store_of
+from stepwell.cli.connection import connect, store_of
 from stepwell.cli.display.terminal import note
 from stepwell.cli.following import Follower
 from stepwell.cli.inputs import input_for, typed_text
 from stepwell.cli.local_worker import LocalWorker
 from stepwell.cli.options import json_option, submit_options
+from stepwell.cli.signals import stop_as_on_ctrl_c
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.submit.arguments import check_agent_name
 from stepwell_broker.submit.busy_sessions import IfBusy

@@ -6,8 +6,9 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from stepwell.cli.connection import connect, stop_as_on_ctrl_c, store_of
-from stepwell.cli.display.reports import awaited, cost, is_too_long, show_report, with_tenants
+from stepwell.cli.connection import connect, store_of
+from stepwell.cli.display.phrases import awaited, cost, with_tenants
+from stepwell.cli.display.reports import is_too_long, show_report
 from stepwell.cli.display.terminal import (
     Piece,
     local_time,
@@ -24,9 +25,11 @@ from stepwell.cli.options import (
     first,
     json_option,
     restart_options,
-    span_and_tags,
+    span_options,
+    tag_filter,
     tenant_filter,
 )
+from stepwell.cli.signals import stop_as_on_ctrl_c
 from stepwell.client.blocking import Client
 from stepwell.client.run import Run, check_after
 from stepwell_broker.registry.catalogue import Catalogue
@@ -49,7 +52,8 @@ def runs() -> None:
 @click.option("--session", "session_id", metavar="ID", help="Only this session's turns.")
 @click.option("--error", "error_code", metavar="CODE", help="Only those that ended with it.")
 @click.option("--text", metavar="WORDS", help="In the input or output. It needs history_url.")
-@span_and_tags
+@span_options
+@tag_filter
 @tenant_filter
 @count_option
 @json_option

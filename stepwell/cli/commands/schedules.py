@@ -5,7 +5,7 @@ from typing import Any, get_args
 import click
 
 from stepwell.cli.connection import connect, store_of
-from stepwell.cli.display.reports import field, labels, with_tenants
+from stepwell.cli.display.phrases import field, labels, show_fields, with_tenants
 from stepwell.cli.display.terminal import (
     Piece,
     brief,
@@ -150,9 +150,7 @@ def _show(client: Client, schedule: Schedule, as_json: bool) -> None:
         "budgets": ", ".join(schedule.budgets),
         "next": "\n".join(map(local_time, schedule.next_times)) or "none: it is paused",
     }
-    for label, fact in facts.items():
-        if fact:
-            show(field(label, fact))
+    show_fields(facts)
     for run in schedule.last_runs:
         status = status_text(run.status) if run.status else "past its retention"
         show(field("run", f"{run.id}  {local_time(run.at)}"), "  ", status)

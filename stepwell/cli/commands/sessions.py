@@ -7,7 +7,7 @@ from typing import TextIO
 import click
 
 from stepwell.cli.connection import connect
-from stepwell.cli.display.reports import message_lines
+from stepwell.cli.display.phrases import message_lines
 from stepwell.cli.display.terminal import local_time, show, show_json, show_table
 from stepwell.cli.options import count_option, first, json_option, tenant_option, user_option
 from stepwell_shared.errors import StepwellError, invalid_input

@@ -6,12 +6,13 @@ import click
 
 from stepwell.cli.batches.files import InputFile
 from stepwell.cli.batches.outcomes import Outcomes, check_results_file
-from stepwell.cli.connection import connect, stop_as_on_ctrl_c, store_of
+from stepwell.cli.connection import connect, store_of
 from stepwell.cli.display.terminal import note, show_json
 from stepwell.cli.inputs import input_for, typed_text
 from stepwell.cli.local_worker import LocalWorker, warn_of_idle_queues
 from stepwell.cli.options import json_option, results_option, submit_options
 from stepwell.cli.project.local_agents import publish_local_agents
+from stepwell.cli.signals import stop_as_on_ctrl_c
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.submit.arguments import check_agent_name
 from stepwell_shared.errors import invalid_input

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from stepwell.cli.display.reports import input_of
+from stepwell.cli.display.phrases import input_of
 from stepwell.cli.display.terminal import brief
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import decode_entry, read_transcript

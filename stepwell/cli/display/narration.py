@@ -10,7 +10,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from stepwell.cli.display.calls import Calls
-from stepwell.cli.display.reports import awaited, cost, tokens
+from stepwell.cli.display.phrases import awaited, cost, tokens
 from stepwell.cli.display.terminal import Piece, brief, counted, duration, err, note, styled
 from stepwell_shared import ids
 from stepwell_shared.records.approvals import PAST_TENSE

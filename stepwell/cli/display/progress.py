@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from stepwell.cli.display.reports import cost
+from stepwell.cli.display.phrases import cost
 from stepwell.cli.display.terminal import err
 from stepwell_shared.records.outcomes import Status
 

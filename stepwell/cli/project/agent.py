@@ -5,7 +5,7 @@ import json
 import click
 
 from stepwell.cli.connection import connect
-from stepwell.cli.display.reports import field
+from stepwell.cli.display.phrases import show_fields
 from stepwell.cli.display.terminal import Piece, brief, show, show_json, show_table
 from stepwell.cli.inputs import sketch
 from stepwell.cli.local_worker import no_such_agent
@@ -63,9 +63,7 @@ def show_agent(name: str, published: bool, as_json: bool) -> None:
         "limits": ", ".join(f"{limit}={value}" for limit, value in one.limits.items()),
         "grants": ", ".join(one.grants),
     }
-    for label, fact in facts.items():
-        if fact:
-            show(field(label, fact))
+    show_fields(facts)
 
 
 def _tool(tool: ToolInfo) -> str:

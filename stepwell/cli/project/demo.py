@@ -8,13 +8,15 @@ from typing import Any
 
 import click
 
-from stepwell.cli.connection import connect, stop_as_on_ctrl_c, store_of
-from stepwell.cli.display.reports import cost, show_tree
+from stepwell.cli.connection import connect, store_of
+from stepwell.cli.display.phrases import cost
+from stepwell.cli.display.reports import show_tree
 from stepwell.cli.display.terminal import counted, note, show, show_json
 from stepwell.cli.following import Follower, outcome_record
 from stepwell.cli.local_worker import LocalWorker
 from stepwell.cli.options import json_option
 from stepwell.cli.project.init import copy_template
+from stepwell.cli.signals import stop_as_on_ctrl_c
 from stepwell.client.blocking import Client
 from stepwell_shared.errors import invalid_input
 from stepwell_shared.records.approvals import Approval

@@ -9,10 +9,11 @@ from pathlib import Path
 import click
 
 from stepwell.cli.child import Child
-from stepwell.cli.connection import connect, is_private, stop_as_on_ctrl_c, store_of
+from stepwell.cli.connection import connect, is_private, store_of
 from stepwell.cli.display.terminal import brief, note, report, show
 from stepwell.cli.local_worker import LocalWorker, echo
-from stepwell.cli.services.processes import port_option
+from stepwell.cli.services.processes import FLOWER_PORT, SERVER_PORT, port_option
+from stepwell.cli.signals import stop_as_on_ctrl_c
 from stepwell_broker.redis.connections import without_password
 from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.settings import AGENTS_FOLDER, ENV_FILE, PROJECT_FILE, PYPROJECT_FILE, Settings
@@ -22,13 +23,13 @@ STOP_SECONDS = 5
 
 
 @click.command()
-@port_option(8000)
+@port_option(SERVER_PORT)
 @click.option(
     "--flower-port",
     type=click.IntRange(0, 65535),
     metavar="N",
-    default=5555,
-    help="Flower's port.  [default: 5555]",
+    default=FLOWER_PORT,
+    help=f"Flower's port.  [default: {FLOWER_PORT}]",
 )
 def dev(port: int, flower_port: int) -> None:
     """Start Redis, a worker that reloads, Flower and the console. Ctrl-C stops them all.

@@ -6,9 +6,9 @@ from contextlib import closing
 
 import click
 
-from stepwell.cli.connection import stop_as_on_ctrl_c
 from stepwell.cli.environment import FLOWER_LOGIN as LOGIN
-from stepwell.cli.services.processes import host_option, port_option
+from stepwell.cli.services.processes import FLOWER_PORT, host_option, port_option
+from stepwell.cli.signals import stop_as_on_ctrl_c
 from stepwell_broker.queue.celery_app import make_app
 from stepwell_broker.queue.flower import connect_flower
 from stepwell_broker.redis.store import Store
@@ -20,7 +20,7 @@ LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 @click.command()
 @host_option
-@port_option(5555)
+@port_option(FLOWER_PORT)
 def flower(host: str, port: int) -> None:
     """Show tasks and workers in Flower, read-only.
 

@@ -6,15 +6,14 @@ from contextlib import closing
 
 import click
 
-from stepwell.cli.connection import on_stop_signals
+from stepwell.cli.options import Command
+from stepwell.cli.signals import on_stop_signals
 from stepwell_broker.dispatcher.loop import Dispatcher
 from stepwell_broker.redis.connections import without_password
 from stepwell_broker.redis.health.rights import require_rights
 from stepwell_broker.redis.store import WORKER_RETRY_SECONDS, Store
 from stepwell_shared.settings import DEFAULT_QUEUE, load_settings
 from stepwell_workers.telemetry.logs import configure_logging
-
-Command = Callable[..., None]
 
 log = logging.getLogger("stepwell")
 
@@ -28,6 +27,9 @@ json_logs_option = click.option("--json", "as_json", is_flag=True, help="Log lin
 host_option = click.option(
     "--host", default="127.0.0.1", show_default=True, help="Where to listen."
 )
+
+
+SERVER_PORT, FLOWER_PORT = 8000, 5555
 
 
 def port_option(default: int) -> Callable[[Command], Command]:
@@ -53,7 +55,8 @@ def port_option(default: int) -> Callable[[Command], Command]:
 @json_logs_option
 def worker(concurrency: int | None, queues: tuple[str, ...], log_level: str, as_json: bool) -> None:
     """Do model calls and tool calls, until SIGTERM or Ctrl-C."""
-    from stepwell_workers.runtime.worker import DEFAULT_CONCURRENCY, run_worker
+    from stepwell_workers.runtime.tasks import DEFAULT_CONCURRENCY
+    from stepwell_workers.runtime.worker import run_worker
 
     configure_logging(log_level.upper(), as_json)
     names = tuple(dict.fromkeys(name.strip() for given in queues for name in given.split(",")))
@@ -77,7 +80,7 @@ def dispatcher(log_level: str, as_json: bool) -> None:
 
 @click.command()
 @host_option
-@port_option(8000)
+@port_option(SERVER_PORT)
 @click.option("--flower-url", metavar="URL", help="Where the console's link to Flower leads.")
 @level_option
 @json_logs_option

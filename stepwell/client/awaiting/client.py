@@ -19,7 +19,7 @@ from stepwell.client.awaiting.resources import (
 )
 from stepwell.client.awaiting.run import AsyncRun
 from stepwell.client.awaiting.threads import awaited
-from stepwell.client.blocking import Client
+from stepwell.client.blocking import DEFAULT_TTL, Client
 from stepwell_broker.erasure.reports import Erasure
 from stepwell_broker.submit.busy_sessions import IfBusy
 from stepwell_broker.submit.requests import SubmitOptions
@@ -181,7 +181,7 @@ class AsyncClient:
         topic: str,
         data: object = None,
         idempotency_key: str | None = None,
-        ttl: float = 3600,
+        ttl: float = DEFAULT_TTL,
         *,
         tenant: str | None = None,
     ) -> Receipt:

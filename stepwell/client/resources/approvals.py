@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel
 
+from stepwell.client.filters import check_filters
 from stepwell.client.listings import Listing
 from stepwell_broker.redis.indexes.pages import Page
 from stepwell_broker.redis.store import Store
@@ -67,9 +68,7 @@ class Approvals:
                 their run's id.
             tenant: Only the calls of this tenant's runs. None is those of all, and of none.
         """
-        for name, label in (("run_id", run_id), ("user_id", user_id), ("search", search)):
-            if label is not None:
-                check_label(name, label)
+        check_filters(run_id=run_id, user_id=user_id, search=search)
         if kind not in (None, *PENDING_KINDS):
             raise invalid_input("kind", 'give "approval", "doubt" or "question".')
         if agent is not None:
@@ -171,7 +170,7 @@ class Approvals:
             groups: The groups that the actor is in. The tool's `Approvers` bind a retry.
             seen: The `fingerprint` of the request as it was read. If that has changed, CONFLICT.
         """
-        if action not in ("result", "retry", "end"):
+        if action not in get_args(Resolution):
             raise invalid_input("action", 'give "result", "retry" or "end".')
         if result is not None and action != "result":
             raise invalid_input("result", 'it goes with the action "result".')

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 from datetime import UTC, date, datetime, time
 from functools import partial
 
-from stepwell.client.filters import checked_span
+from stepwell.client.filters import check_filters, checked_span
 from stepwell.client.listings import Listing
 from stepwell_broker.audit.acts import ACTIONS, KINDS, AuditAction, acting_as
 from stepwell_broker.audit.entries import AuditEntry, WantedActs
@@ -47,10 +47,9 @@ class Audit:
             since: Only from then on: a time with a zone, or a day in UTC.
             until: Only before then.
         """
-        texts = {"actor": actor, "run_id": run_id, "tool": tool, "subject": subject}
-        for name, text in (texts | {"action": action, "user_id": user_id}).items():
-            if text is not None:
-                check_label(name, text)
+        check_filters(
+            actor=actor, run_id=run_id, tool=tool, subject=subject, action=action, user_id=user_id
+        )
         checked_span(since, until)
         wanted = WantedActs(
             actions=None if action is None else _actions_named(action),

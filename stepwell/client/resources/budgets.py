@@ -1,6 +1,7 @@
 """Named budgets, which any number of runs may draw on."""
 
 from functools import partial
+from typing import get_args
 
 from stepwell.client.listings import Listing
 from stepwell_broker.admission.money import budgets
@@ -39,7 +40,7 @@ class Budgets:
         check_label("budget", name)
         check_micros(f"budget {name!r}: limit_micros", limit_micros)
         check_choice(f"budget {name!r}: period", period, (None, "day", "month"))
-        check_choice(f"budget {name!r}: when_spent", when_spent, (None, "block", "wait"))
+        check_choice(f"budget {name!r}: when_spent", when_spent, (None, *get_args(WhenSpent)))
         self._store.require_replicas()
         return budgets.set_budget(self._store.replicated(), name, limit_micros, period, when_spent)
 

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 
-from stepwell.client.filters import checked_span
+from stepwell.client.filters import check_filters, checked_span
 from stepwell_broker.history.state import database_for
 from stepwell_broker.redis.store import Store
 from stepwell_broker.submit.arguments import (
-    check_label,
     checked_labels,
     checked_tags,
     checked_tenant,
@@ -54,8 +53,7 @@ class Costs:
         given = {"agent": agent, "user_id": user_id, "batch": batch, "model": model, "tool": tool}
         given["tenant"] = checked_tenant(tenant)
         labels = {name: value for name, value in given.items() if value is not None}
-        for name, value in labels.items():
-            check_label(name, value)
+        check_filters(**labels)
         asked = CostQuestion(_groups(by), labels, checked_tags(tags), *checked_span(since, until))
         # With no history_url it says what to set, before SQLAlchemy is imported.
         database_for(self._store.settings, "a report of costs")

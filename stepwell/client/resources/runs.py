@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import date, datetime
 from functools import partial
 
-from stepwell.client.filters import check_error_code, checked_span, checked_words
+from stepwell.client.filters import check_error_code, check_filters, checked_span, checked_words
 from stepwell.client.listings import Listing
 from stepwell_broker.history.wanted import WantedRuns
 from stepwell_broker.redis.indexes.pages import Page
@@ -13,7 +13,6 @@ from stepwell_broker.runs.lists.listing import list_runs
 from stepwell_broker.runs.reports.runs import RunSummary
 from stepwell_broker.submit.arguments import (
     check_agent_name,
-    check_label,
     checked_tags,
     checked_tenant,
 )
@@ -63,9 +62,7 @@ class Runs:
         if status is not None and status not in STATUSES:
             problem = f"{status!r:.80} is not one.{suggest(str(status)[:80], STATUSES)}"
             raise invalid_input("status", problem)
-        for place, label in (("user_id", user_id), ("batch", batch), ("session_id", session_id)):
-            if label is not None:
-                check_label(place, label)
+        check_filters(user_id=user_id, batch=batch, session_id=session_id)
         check_error_code(error_code)
         start, end = checked_span(since, until)
         wanted = WantedRuns(

@@ -4,11 +4,11 @@ import asyncio
 import hashlib
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
@@ -236,6 +236,11 @@ class EndUser(Caller):
         """A delegate's run holds a call's arguments, and a fork is an operator's experiment."""
         is_theirs = (run.user_id, run.tenant) == (self.user_id, self.tenant)
         return is_theirs and run.agent in self.settings.agents and not is_derived
+
+
+def roles_from(granted: Collection[Role]) -> tuple[Role, ...]:
+    """An admin has them all."""
+    return tuple(role for role in get_args(Role) if role in granted or "admin" in granted)
 
 
 def _streamers(catalogue: Catalogue, agent: str) -> set[str]:

@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Container, Mapping
-from typing import Any, get_args
+from typing import Any
 
 import jwt
 
-from stepwell.server.access.callers import Caller, EndUser
+from stepwell.server.access.callers import Caller, EndUser, roles_from
 from stepwell.server.access.key_sets import KeySet
 from stepwell.server.errors import Refused
 from stepwell_broker.audit.acts import END_USER_PREFIX
 from stepwell_shared.errors import invalid_config
-from stepwell_shared.settings import Jwt, Role
+from stepwell_shared.settings import Jwt
 
 LONGEST_ID = 256
 # Seconds by which the issuer's clock may differ.
@@ -46,9 +46,8 @@ class Verifier:
         # Staff act under their own id, by which `allow_submitter` knows their runs.
         if user_id in taken_names or user_id.startswith(END_USER_PREFIX):
             raise _refused("its user has the name of another actor")
-        roles = tuple(role for role in get_args(Role) if {role, "admin"} & granted)
         groups = tuple(dict.fromkeys(group for one in given for group in one.groups))
-        return Caller(user_id, roles, groups, user_id, tenant)
+        return Caller(user_id, roles_from(granted), groups, user_id, tenant)
 
     async def _verified(self, token: str) -> dict[str, Any]:
         try:

@@ -3,21 +3,19 @@
 import hashlib
 import os
 import re
-from typing import get_args
 
-from stepwell.server.access.callers import Caller
+from stepwell.server.access.callers import Caller, roles_from
 from stepwell.server.access.jwts import Verifier
 from stepwell.server.errors import Refused
 from stepwell_broker.audit.acts import END_USER_PREFIX
 from stepwell_shared.errors import invalid_config
 from stepwell_shared.machine.waits.pending import ENGINE
-from stepwell_shared.settings import Role, Server
+from stepwell_shared.settings import Server
 
-ROLES: tuple[Role, ...] = get_args(Role)
 SHORTEST_SECRET = 16
 
 
-ADMIN = Caller("admin", ROLES)
+ADMIN = Caller("admin", roles_from(["admin"]))
 
 
 class Keyring:
@@ -30,8 +28,7 @@ class Keyring:
         if settings.token:
             self.add_secret(ADMIN, settings.token.get_secret_value(), "STEPWELL_SERVER__TOKEN")
         for name, token in settings.tokens.items():
-            roles = tuple(role for role in ROLES if {role, "admin"} & token.roles)
-            caller = Caller(name, roles, token.groups, tenant=token.tenant)
+            caller = Caller(name, roles_from(token.roles), token.groups, tenant=token.tenant)
             place = f"server.tokens.{name}"
             if self._jwts and name.startswith(END_USER_PREFIX):
                 raise invalid_config(place, "such names are end users'. Choose another.")

@@ -7,7 +7,9 @@ from pydantic import ConfigDict
 
 from stepwell.server.chat import following as parts
 from stepwell.server.chat.posts import (
+    FAILED,
     OUR_PREFIX,
+    Json,
     Loose,
     Post,
     Response,
@@ -23,14 +25,11 @@ from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.values import to_json
 
 VERSION = "1.0"
-FAILED = "The call failed."
 _YES_OR_NO = {
     "type": "object",
     "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
     "required": ["approved"],
 }
-
-Json = dict[str, Any]
 
 
 class _Echoed(Loose):

@@ -14,10 +14,13 @@ from stepwell_shared.records.labels import MAX_LABEL
 
 # It begins each id that the server gives to a message, which is thus known not to be new.
 OUR_PREFIX = "stepwell-"
+# What a browser is shown of an error that has no words, or none for this caller.
+FAILED = "The call failed."
 # A thread's id is one part of an address, after an agent's name that may have several.
 THREAD_ID = "^[^/]+$"
 
 ThreadId = Annotated[str, Field(max_length=MAX_LABEL, pattern=THREAD_ID)]
+Json = dict[str, Any]
 
 
 class Loose(BaseModel):

@@ -9,15 +9,22 @@ from typing import Any, Literal
 from pydantic import Field
 
 from stepwell.server.chat import following as parts
-from stepwell.server.chat.posts import OUR_PREFIX, Loose, Post, Response, Said, ThreadId, file_at
+from stepwell.server.chat.posts import (
+    FAILED,
+    OUR_PREFIX,
+    Json,
+    Loose,
+    Post,
+    Response,
+    Said,
+    ThreadId,
+    file_at,
+)
 from stepwell.server.chat.threads import History, Position, Thread
 from stepwell_shared.records.approvals import Approval
 from stepwell_shared.records.messages import Message
 
 HEADERS = {"X-Vercel-AI-UI-Message-Stream": "v1"}
-FAILED = "The call failed."
-
-Json = dict[str, Any]
 
 
 class UiApproval(Loose):

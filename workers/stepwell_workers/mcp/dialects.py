@@ -9,9 +9,8 @@ from typing import Any
 from jsonschema import Draft202012Validator
 
 from stepwell_shared.values import to_json
+from stepwell_workers.providers.parts import Json
 from stepwell_workers.providers.schemas import rewritten, target
-
-Json = dict[str, Any]
 
 _META = Draft202012Validator(Draft202012Validator.META_SCHEMA)
 # Each of these would refuse more, once something within its reach is left out.

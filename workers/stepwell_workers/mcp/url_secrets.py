@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextvars import Context
 from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
+from stepwell_workers.telemetry.logs import scrub_record
 from stepwell_workers.telemetry.secrets import BLANK, hide_headers
 
 _SECRET_NAME = re.compile(r"auth|key|token|secret|passw|credential|sig|code", re.IGNORECASE)
@@ -43,12 +44,7 @@ class UrlSecrets(logging.Filter):
         return self.without_tokens(self._address.sub(r"\1/...", text))
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.exc_info:
-            trace = logging.Formatter().formatException(record.exc_info)
-            if (clean := self.without_address(trace)) != trace:
-                record.exc_info, record.exc_text = None, clean
-        if (clean := self.without_address(message := record.getMessage())) != message:
-            record.msg, record.args = clean, ()
+        scrub_record(record, self.without_address)
         return True
 
 

@@ -33,12 +33,12 @@ from stepwell_shared.records.usage import Usage
 from stepwell_shared.settings import PROJECT_FILE, Provider, Settings
 from stepwell_shared.values import check_json
 from stepwell_workers.models.prices import most_prompt_tokens, pricing
-from stepwell_workers.providers import connect
 from stepwell_workers.providers.failures.errors import (
     names_an_empty_account,
     names_an_unknown_model,
 )
 from stepwell_workers.providers.failures.overflow import says_too_large
+from stepwell_workers.providers.http_model import connect
 from stepwell_workers.user_code import threads
 
 log = logging.getLogger(__name__)

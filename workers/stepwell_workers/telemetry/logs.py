@@ -4,6 +4,7 @@ import logging
 import re
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -71,24 +72,24 @@ def _scrub_records() -> None:
         record = make(*arguments, **options)
         # An argument's own __repr__ may raise, which is the handler's to report.
         with suppress(Exception):
-            _scrub(record)
+            scrub_record(record, scrub_telemetry)
         return record
 
     logging.setLogRecordFactory(make_scrubbed)
 
 
-def _scrub(record: logging.LogRecord) -> None:
+def scrub_record(record: logging.LogRecord, scrub: Callable[[str], str]) -> None:
     # A record with no secret keeps its arguments and its exception, which handlers may group by.
     if record.exc_info:
         trace = logging.Formatter().formatException(record.exc_info)
-        if (clean := scrub_telemetry(trace)) != trace:
+        if (clean := scrub(trace)) != trace:
             record.exc_info, record.exc_text = None, clean
     try:
         message = record.getMessage()
     except Exception:
         # The handler will fail too, and print both as they are.
         message = f"{record.msg} {record.args}"
-    if (clean := scrub_telemetry(message)) != message:
+    if (clean := scrub(message)) != message:
         record.msg, record.args = clean, ()
 
 
