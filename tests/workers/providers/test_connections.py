@@ -1,15 +1,26 @@
+import json
+import select
+import socket
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Event
+from time import monotonic
 
+import httpx2
 import pytest
 
 from stepwell_shared.cancellation import Cancellation
+from stepwell_shared.definitions.models import ModelError
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.records.messages import Message
-from stepwell_workers.providers import connections
+from stepwell_workers.providers.transport.endpoints import Endpoint
+from stepwell_workers.providers.transport.routes import tls_context
+from tests.support.background import in_background
 from tests.support.provider_server import Failure, ProviderServer, Raw, Reply
+from tests.support.waiting import wait_for
 from tests.workers.providers.wire import call, failure, model, request
 
 
@@ -22,14 +33,18 @@ def certificate(tmp_path_factory):
     return f"{path}.crt", path
 
 
-@pytest.fixture
-def secure(certificate):
+def serving_context(certificate):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*certificate)
-    connections._tls.cache_clear()
-    with ProviderServer(context) as running:
+    return context
+
+
+@pytest.fixture
+def secure(certificate):
+    tls_context.cache_clear()
+    with ProviderServer(serving_context(certificate)) as running:
         yield running
-    connections._tls.cache_clear()
+    tls_context.cache_clear()
 
 
 def cancelled_midway(server, reply, streamed):
@@ -132,3 +147,75 @@ def test_a_proxy_that_cannot_be_used_is_named_without_its_password(server, monke
     with pytest.raises(StepwellError, match="HTTP_PROXY") as caught:
         model(server, "openai-chat")
     assert "hunter2" not in str(caught.value)
+
+
+class Tunnel(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_CONNECT(self):
+        self.server.seen.append((self.path, self.headers["proxy-authorization"]))
+        if not self.headers["proxy-authorization"]:
+            self.send_error(407)
+            return
+        with socket.create_connection(self.server.target) as target, suppress(OSError):
+            self.send_response(200)
+            self.end_headers()
+            others = {self.connection: target, target: self.connection}
+            while ready := select.select([*others], [], [], 5)[0]:
+                if not (data := ready[0].recv(65536)):
+                    break
+                others[ready[0]].sendall(data)
+
+
+@contextmanager
+def tunnel_to(secure, certificate, monkeypatch, scheme="http", login=""):
+    proxy = ThreadingHTTPServer(("127.0.0.1", 0), Tunnel)
+    proxy.seen, proxy.target, proxy.block_on_close = [], secure.server_address, False
+    if scheme == "https":
+        proxy.socket = serving_context(certificate).wrap_socket(proxy.socket, server_side=True)
+    monkeypatch.setenv("SSL_CERT_FILE", certificate[0])
+    monkeypatch.setenv("https_proxy", f"{scheme}://{login}127.0.0.1:{proxy.server_port}")
+    monkeypatch.setenv("no_proxy", "")
+    with in_background(proxy):
+        yield proxy.seen
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_tls_goes_through_one_tunnel_and_only_the_proxy_gets_its_password(
+    secure, certificate, monkeypatch, scheme
+):
+    with tunnel_to(secure, certificate, monkeypatch, scheme, "me:pw@") as tunnels:
+        adapter = model(secure, "openai-chat", Reply("One"), Reply("Two"))
+        assert [call(adapter).text, call(adapter, streamed=True).text] == ["One", "Two"]
+    assert tunnels == [(f"127.0.0.1:{secure.server_port}", "Basic bWU6cHc=")]
+    for seen in secure.requests("m"):
+        assert seen.path == "/v1/chat/completions"
+        assert "proxy-authorization" not in seen.headers
+
+
+def test_a_tunnel_that_is_refused_costs_nothing(secure, certificate, monkeypatch):
+    with tunnel_to(secure, certificate, monkeypatch):
+        error = failure(model(secure, "openai-chat", Reply("Hi")))
+    assert "through the proxy" in error.message and "407" in error.message
+    assert not error.billed
+
+
+def test_a_connection_that_the_server_closed_while_idle_gets_no_request(server):
+    reply = json.dumps({"choices": [{"message": {"content": "One"}, "finish_reason": "stop"}]})
+    head = f"HTTP/1.1 200 OK\r\ncontent-length: {len(reply)}\r\n\r\n"
+    adapter = model(server, "openai-chat", Raw([(head + reply).encode()], None), Reply("Two"))
+    assert call(adapter).text == "One"
+    wait_for(lambda: adapter._endpoint._idle[0].was_hung_up_on)
+    assert call(adapter).text == "Two"
+
+
+@pytest.mark.parametrize("token", ["secret\r\nx-added: 1", "secret\n", "secrét"])
+def test_a_token_that_no_header_can_hold_is_neither_sent_nor_quoted(server, token):
+    url = httpx2.URL(server.url)
+    with pytest.raises(ModelError, match="'authorization'") as caught:
+        Endpoint(url, {}, 5).post(
+            url, {"authorization": token}, b"{}", monotonic() + 5, Cancellation(), pytest.fail
+        )
+    assert "secr" not in caught.value.message
+    assert not caught.value.billed

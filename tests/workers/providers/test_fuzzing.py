@@ -4,7 +4,6 @@ import copy
 import json
 from itertools import pairwise
 
-import httpcore2
 import msgspec
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -46,7 +45,7 @@ def test_where_a_stream_is_split_changes_nothing(api, pieces, argument, newline,
     heard = []
 
     turn = _APIS[api](Model("m", auth="a"), Provider(api=api)).read_stream(
-        Body(httpcore2.Response(200, content=iter(chunks))).events(100),
+        Body({}, iter(chunks)).events(100),
         heard.append,
         lambda *_: None,
     )

@@ -1,10 +1,9 @@
 """A reply's bytes, read within a size limit as JSON or as server-sent events."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
-import httpcore2
 import httpx2
 import msgspec
 
@@ -24,9 +23,10 @@ _ANY_REQUEST = httpx2.Request("POST", "/")
 
 
 class Body:
-    def __init__(self, response: httpcore2.Response) -> None:
-        self.headers = {name.lower(): value for name, value in response.headers}
-        self._raw = response.iter_stream()
+    """`headers` are by their names in lower case."""
+
+    def __init__(self, headers: Mapping[bytes, bytes], raw: Iterator[bytes]) -> None:
+        self.headers, self._raw = headers, raw
 
     @property
     def is_stream(self) -> bool:

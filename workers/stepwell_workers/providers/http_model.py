@@ -4,10 +4,10 @@ import copy
 import os
 import re
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
+from functools import partial
 from time import monotonic
 
-import httpcore2
 import msgspec
 from msgspec.structs import replace
 
@@ -31,12 +31,13 @@ from stepwell_workers.providers.apis.openai_chat import OpenAIChat
 from stepwell_workers.providers.apis.openai_responses import OpenAIResponses
 from stepwell_workers.providers.bodies import Body, unexpected
 from stepwell_workers.providers.clouds.credentials import CloudCredentials
-from stepwell_workers.providers.connections import BROKEN, Connection, Endpoint
 from stepwell_workers.providers.failures.errors import MAX_ERROR_BYTES, scrubbed, status_failure
 from stepwell_workers.providers.model_settings import check_settings, check_thinking_budget
 from stepwell_workers.providers.offer import AnswerStream, Offer
 from stepwell_workers.providers.parts import Call, Completion, Json, Part, Text, layout
 from stepwell_workers.providers.reasoning import Reasoning
+from stepwell_workers.providers.transport.connections import BROKEN, Connection
+from stepwell_workers.providers.transport.endpoints import Endpoint
 
 _APIS: dict[str, type[Api]] = {
     "openai-chat": OpenAIChat,
@@ -143,9 +144,12 @@ class HttpModel:
                     url, payload, deadline, request.cancellation
                 )
                 secrets.add(secret)
-            sending = self._endpoint.post(url, headers, payload, deadline, request.cancellation)
+            read, cancellation = partial(self._read, request, offer, answer), request.cancellation
             try:
-                return request, self._exchange(sending, request, offer, answer)
+                completion = self._endpoint.post(
+                    url, headers, payload, deadline, cancellation, read
+                )
+                return request, completion
             except ModelError as error:
                 if fewer := attachments.after_refusal(request, error):
                     request = fewer
@@ -157,28 +161,28 @@ class HttpModel:
                         raise
                     request = bare
 
-    def _exchange(
+    def _read(
         self,
-        sending: AbstractContextManager[tuple[httpcore2.Response, Connection]],
         request: ModelRequest,
         offer: Offer,
         answer: AnswerStream | None,
+        connection: Connection,
     ) -> Completion:
-        with sending as (response, connection):
-            body = Body(response)
-            if not 200 <= response.status < 300:
-                raise _refusal(response, body)
-            if not body.is_stream:
-                return self._api.read(body.read())
-            # Some gateways stream unasked.
-            answer = answer or AnswerStream(offer, lambda _: None)
-            events = body.events(request.max_output_tokens)
-            completion = self._api.read_stream(events, answer.text, answer.arguments)
-            connection.linger()
-            with suppress(ModelError, *BROKEN):
-                for _ in events:
-                    pass
-            return completion
+        response = connection.response
+        body = Body(response.headers, response.body())
+        if response.status >= 300:
+            raise _refusal(response.status, body)
+        if not body.is_stream:
+            return self._api.read(body.read())
+        # Some gateways stream unasked.
+        answer = answer or AnswerStream(offer, lambda _: None)
+        events = body.events(request.max_output_tokens)
+        completion = self._api.read_stream(events, answer.text, answer.arguments)
+        connection.linger()
+        with suppress(ModelError, *BROKEN):
+            for _ in events:
+                pass
+        return completion
 
     def _reply(self, completion: Completion, offer: Offer, sent: ModelRequest) -> ModelReply:
         parts = (
@@ -236,12 +240,12 @@ def _read_key(model: Model, provider: Provider) -> str:
     return key
 
 
-def _refusal(response: httpcore2.Response, body: Body) -> ModelError:
+def _refusal(status: int, body: Body) -> ModelError:
     text = ""
     # The status has said what matters, whatever becomes of the body.
     with suppress(ModelError, *BROKEN):
         text = body.read(MAX_ERROR_BYTES)
-    return status_failure(response.status, body.headers, text)
+    return status_failure(status, body.headers, text)
 
 
 def _with_answer(parts: list[Part], answer_tool: str) -> list[Part]:

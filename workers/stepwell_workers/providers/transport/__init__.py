@@ -1,0 +1,1 @@
+"""HTTP/1.1 to a provider, over the sockets of `httpcore2` and with the parser of `httptools`."""
