@@ -1,8 +1,8 @@
 """A flag that one thread raises and another is woken by."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 
 class Cancellation:
@@ -21,15 +21,21 @@ class Cancellation:
                 for callback in self._callbacks:
                     callback()
 
-    @contextmanager
-    def calling(self, callback: Callable[[], object]) -> Iterator[None]:
+    def calling(self, callback: Callable[[], object]) -> AbstractContextManager[None]:
         """Have `callback`, which must not block, called on a cancel. Never after the block ends."""
-        with self._lock:
-            self._callbacks.append(callback)
-            if self.cancelled:
-                callback()
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._callbacks.remove(callback)
+        return _Calling(self, callback)
+
+
+class _Calling:
+    def __init__(self, cancellation: Cancellation, callback: Callable[[], object]) -> None:
+        self._of, self._callback = cancellation, callback
+
+    def __enter__(self) -> None:
+        with self._of._lock:
+            self._of._callbacks.append(self._callback)
+            if self._of.cancelled:
+                self._callback()
+
+    def __exit__(self, *exception: object) -> None:
+        with self._of._lock:
+            self._of._callbacks.remove(self._callback)

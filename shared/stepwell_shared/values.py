@@ -78,7 +78,10 @@ def least_size(value: object, enough: int, depth: int = 0) -> int:
 
 
 def check_json(value: object, depth: int = 0) -> None:
-    if isinstance(value, dict | list):
+    if isinstance(value, str):
+        if not value.isascii() and printable(value) != value:
+            raise BadValue("it holds a lone surrogate, which is not valid Unicode.")
+    elif isinstance(value, (dict, list)):
         if depth >= MAX_NESTING:
             raise BadValue(_TOO_DEEP)
         for member in (*value, *value.values()) if isinstance(value, dict) else value:
@@ -87,8 +90,6 @@ def check_json(value: object, depth: int = 0) -> None:
         raise BadValue("it holds NaN or an infinity, which JSON can't carry.")
     elif isinstance(value, int) and value.bit_length() > 4096:
         raise BadValue("it holds a number of more than 4096 bits.")
-    elif isinstance(value, str) and not value.isascii() and printable(value) != value:
-        raise BadValue("it holds a lone surrogate, which is not valid Unicode.")
 
 
 def printable(text: str) -> str:
@@ -107,8 +108,9 @@ def as_text(value: object) -> str:
 
 def size_of(value: object) -> int:
     """Return the bytes that a plain value counts as against a limit."""
-    text = as_text(value)
-    return len(text) if text.isascii() else len(text.encode())
+    if not isinstance(value, str):
+        return len(msgspec.json.encode(value))
+    return len(value) if value.isascii() else len(value.encode())
 
 
 def explain(error: ValidationError) -> str:

@@ -100,7 +100,7 @@ def permits(space):
     bulk.send(space, commands)
     yield
     permit = bulk.permit(space, max_concurrency=10_000, requests_per_minute=100_000)
-    with permit.in_flight():
+    with permit:
         assert not permit.is_rate_limited()
 
 

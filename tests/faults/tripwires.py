@@ -13,6 +13,8 @@ from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
+from msgspec.structs import replace
+
 from stepwell_broker import faults
 from stepwell_broker.queue.celery_app import STEP_TASK, make_app
 from stepwell_broker.redis.store import Store
@@ -36,7 +38,7 @@ def install():
 def _offer_whatever_the_load(slot, step_id, queue):
     if (_spec(current_step.get().partition(":")[0]).user_id or "").endswith(QUEUED):
         return None
-    return _offer(slot, step_id, queue)._replace(free_slots=10_000)
+    return replace(_offer(slot, step_id, queue), free_slots=10_000)
 
 
 def _trip(point, subject):

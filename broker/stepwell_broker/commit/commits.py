@@ -4,9 +4,9 @@ import os
 import random
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from stepwell_broker.commit.script import (
     NO_FENCE,
@@ -46,7 +46,7 @@ _revisions = random.Random()
 os.register_at_fork(after_in_child=_revisions.seed)
 
 
-class Planned(NamedTuple):
+class Planned(Struct, frozen=True):
     """A commit, what it comes of, and the signals to deliver once it is written."""
 
     commit: Commit
@@ -68,15 +68,15 @@ def try_commit(
 
     Signals that come of it are delivered, or added to `signals` for the caller to deliver.
     """
-    commit, _, _, sent_signals = plan_commit(store, snapshot, facts, fence, checks, writes)
-    result = write_run(store, commit)
+    planned = plan_commit(store, snapshot, facts, fence, checks, writes)
+    result = write_run(store, commit := planned.commit)
     if not isinstance(result, Written):
         return result
     fault_point("committed", facts)
     if signals is None:
-        deliver(store, sent_signals)
+        deliver(store, planned.signals)
     else:
-        signals += sent_signals
+        signals += planned.signals
     return Snapshot(commit.new_revision, commit.run)
 
 
@@ -88,8 +88,10 @@ def plan_commit(
     checks: Sequence[Check],
     writes: Sequence[Write],
 ) -> Planned:
+    now = store.now()
     # The clock is an estimate that can slip back, and no step may end before it began.
-    now = max([store.now(), *(step.began for step in snapshot.run.steps.values())])
+    for step in snapshot.run.steps.values():
+        now = max(now, step.began)
     run, effects = transition(snapshot.run, facts, now)
     batch = WriteBatch(store, snapshot.run, run, now)
     batch.add(effects)

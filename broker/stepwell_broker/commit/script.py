@@ -1,10 +1,11 @@
 """The one script that changes a run's state, and each thing that it can reply."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from stepwell_broker.admission.money.accounts import over_budget
 from stepwell_broker.admission.refusals import MustWait, OverBudget
@@ -19,7 +20,7 @@ from stepwell_shared.machine.state import Run
 COMMIT = Script("commit/commit")
 
 
-class Fence(NamedTuple):
+class Fence(Struct, frozen=True):
     """A field of the run, and the value that it must still have."""
 
     field: str = ""
@@ -79,7 +80,7 @@ Refusal = MustWait | OverBudget | TooManyDescendants | Overtaken
 NotWritten = Stale | Fenced | Repeated | Refusal
 
 
-class Commit(NamedTuple):
+class Commit(Struct, frozen=True):
     """Store `run` and make the writes, if it is still at `revision` and no check refuses."""
 
     run: Run
@@ -105,11 +106,11 @@ def write_runs(store: Store, commits: Sequence[Commit]) -> list[bool]:
 
 
 def arguments_of(commit: Commit) -> Command:
-    run, revision, new_revision, fence, checks, writes, next_claim = commit
+    run, revision, new_revision, fence, checks, writes, next_claim = astuple(commit)
     state = msgspec.json.encode(run)
     batch = msgspec.json.encode((checks, writes, next_claim or False))
     branch = run.branch and f":{run.branch}"
-    return run.spec.id, revision, *fence, state, batch, new_revision, branch
+    return run.spec.id, revision, fence.field, fence.value, state, batch, new_revision, branch
 
 
 def result_of(store: Store, commit: Commit, reply: Any) -> Written | NotWritten:

@@ -74,6 +74,7 @@ class WriteBatch:
 
     def _writes(self, effect: e.Effect) -> Iterable[Write]:
         keys, run = self._keys, self._run
+        # Cases are tried in turn, so those of a plain step come first.
         match effect:
             case e.Emit(run_id, type, data):
                 entry = event_entry(type, data, self._now)
@@ -82,6 +83,8 @@ class WriteBatch:
                     yield count
                 if type == "approval.voted" and run_id == run.spec.id:
                     yield note_vote(self._store, run, data)
+            case e.Drop(name):
+                yield w.DropStep(name)
             case e.Append(message):
                 yield w.AppendMessage(to_json(message))
             case e.Enqueue(name, step, delay, waitlist, need):
@@ -89,10 +92,14 @@ class WriteBatch:
                 yield w.EnqueueStep(name, step_record(run, name, step), delay, key, str(need))
                 if isinstance(waitlist, SpentBudget) and waitlist.name not in run.spec.budgets:
                     yield CheckStillNamed(self._tenant, keys.budget(waitlist.name))
+            case e.Keep(what, step, value):
+                yield w.SetField(f"{what}:{step}", to_json(value))
+                if self._before.ended:
+                    yield w.CopyAgain(run.spec.root_id)
+            case e.Discard(what, step):
+                yield w.DeleteFields([f"{what}:{step}"])
             case e.Sleep(name, step, moves):
                 yield flows.SleepStep(name, step_record(run, name, step), moves)
-            case e.Wake():
-                yield flows.WakeFlow()
             case e.OpenBranch(branch, activity):
                 if branch.steps or not branch.ended:
                     yield flows.OpenBranch(branch.branch, to_json(branch), _score(activity))
@@ -102,24 +109,19 @@ class WriteBatch:
                 self.checks.append(flows.LacksField(self._lineage(), "ending"))
                 if writes:
                     yield flows.AddToRuns(self._lineage(), "writes", "1")
-            case e.RequireNoWrites():
-                self.checks.append(flows.LacksField([run.spec.id], "writes"))
-            case e.Inherit(cost, descendants):
-                yield w.SetField("spent", str(cost))
-                if descendants:
-                    yield w.SetField("descendants", str(descendants))
-            case e.Drop(name):
-                yield w.DropStep(name)
-            case e.Keep(what, step, value):
-                yield w.SetField(f"{what}:{step}", to_json(value))
-                if self._before.ended:
-                    yield w.CopyAgain(run.spec.root_id)
-            case e.Discard(what, step):
-                yield w.DeleteFields([f"{what}:{step}"])
-            case e.DropFiles(file_ids):
-                yield w.DropFiles(file_ids)
-            case e.Move(what, to, step):
-                yield w.MoveField(f"{what}:{step}", f"{to}:{step}")
+            case e.Retire() if run.branch:
+                yield w.DeleteFields([f"state:{run.branch}"])
+            case e.Retire(retention):
+                yield w.SetField("retired", "1")
+                if not run.spec.ancestors:
+                    due = self._now + round((retention or self._store.settings.retention) * 1000)
+                    yield w.RetainUntil(str(due))
+            case e.Reserve(step, amount):
+                accounts = accounts_of(keys, run)
+                self.checks.append(Afford(amount, accounts, self._tenant))
+                yield Reserve(step, str(amount), accounts, self._tenant)
+            case e.Settle(step, cost):
+                self._costs[step] = self._costs.get(step, 0) + cost
             case e.SendSignal(run_id, name, signal, due):
                 if due is None:
                     # The committer delivers it. The timer is there in case the committer dies.
@@ -128,12 +130,21 @@ class WriteBatch:
                 yield w.SendSignal(run_id, name, to_json(signal), str(due))
             case e.CancelSignal(name):
                 yield w.CancelSignal(name)
-            case e.Reserve(step, amount):
-                accounts = accounts_of(keys, run)
-                self.checks.append(Afford(amount, accounts, self._tenant))
-                yield Reserve(step, str(amount), accounts, self._tenant)
-            case e.Settle(step, cost):
-                self._costs[step] = self._costs.get(step, 0) + cost
+            case e.Finish(outcome):
+                yield w.AppendEntry(run.spec.id, OUTCOME_ENTRY, ENTRY_FIELD, to_json(outcome))
+                yield w.DeleteFields(["headers", "ending", "emitted", "asleep"])
+            case e.Wake():
+                yield flows.WakeFlow()
+            case e.RequireNoWrites():
+                self.checks.append(flows.LacksField([run.spec.id], "writes"))
+            case e.Inherit(cost, descendants):
+                yield w.SetField("spent", str(cost))
+                if descendants:
+                    yield w.SetField("descendants", str(descendants))
+            case e.DropFiles(file_ids):
+                yield w.DropFiles(file_ids)
+            case e.Move(what, to, step):
+                yield w.MoveField(f"{what}:{step}", f"{to}:{step}")
             case e.Spawn(child, input):
                 yield self._create_child(child, input)
                 yield from self._label(child)
@@ -169,19 +180,9 @@ class WriteBatch:
                 yield EndTurn(keys.schedule(run.spec.schedule, run.spec.tenant), "", False, 0, 0)
             case e.Interrupt():
                 yield w.SetField("ending", "1")
-            case e.Finish(outcome):
-                yield w.AppendEntry(run.spec.id, OUTCOME_ENTRY, ENTRY_FIELD, to_json(outcome))
-                yield w.DeleteFields(["headers", "ending", "emitted", "asleep"])
             case e.EndTurn(copy):
                 assert run.spec.session
                 yield end_turn(keys, run.spec.session, copy, run.replaced_messages)
-            case e.Retire() if run.branch:
-                yield w.DeleteFields([f"state:{run.branch}"])
-            case e.Retire(retention):
-                yield w.SetField("retired", "1")
-                if not run.spec.ancestors:
-                    due = self._now + round((retention or self._store.settings.retention) * 1000)
-                    yield w.RetainUntil(str(due))
             case _:
                 assert_never(effect)
 

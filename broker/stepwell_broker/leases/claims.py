@@ -20,6 +20,14 @@ _CLAIM = Script("leases/claim")
 _RENEW = Script("leases/renew")
 
 
+class Tail(Struct, frozen=True):
+    """The end of the history of a workflow that has no call open, and its count of moves."""
+
+    moves: int
+    start: int
+    entries: Sequence[bytes]
+
+
 class Claim(Struct, frozen=True):
     """What doing a step needs. The bytes are JSON, as it was stored.
 
@@ -32,6 +40,7 @@ class Claim(Struct, frozen=True):
     result: bytes | None = None
     sleeping: str = ""
     transcript: Sequence[bytes] | None = None
+    tail: Tail | None = None
 
 
 class Renewal(NamedTuple):
@@ -75,12 +84,13 @@ class Claims:
 
 
 def claim_from(store: Store, step_id: str, reply: Any) -> Claim:
-    revision, state, headers, input, result, sleeping, transcript, has_more = reply
+    revision, state, headers, input, result, sleeping, transcript, has_more, tail = reply
     if has_more:
         transcript += stored_transcript(store, step_id.partition(":")[0], len(transcript))
     snapshot = Snapshot(int(revision), decode_run(state))
     headers = msgspec.json.decode(headers or "{}")
-    return Claim(snapshot, headers, input, result, (sleeping or b"").decode(), transcript)
+    sleeping = (sleeping or b"").decode()
+    return Claim(snapshot, headers, input, result, sleeping, transcript, tail and Tail(*tail))
 
 
 def renew_leases(store: Store, renewals: Iterable[Renewal]) -> list[LeaseStatus]:

@@ -4,9 +4,11 @@ A last commit may be held back. The lease that it would claim is then only *fore
 ahead of its own first.
 """
 
-import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stepwell_broker.commit.commits import Planned, deliver, plan_commit
 from stepwell_broker.commit.script import (
@@ -34,7 +36,9 @@ from stepwell_broker.redis.unsent import unsent
 from stepwell_broker.runs.records import Snapshot
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.machine.facts import Fact
-from stepwell_shared.machine.state import Run, Step
+from stepwell_shared.machine.state import Step
+
+L = TypeVar("L", contravariant=True)
 
 
 class LeaseLost(Exception):
@@ -48,26 +52,26 @@ class NotKept(BaseException):
     `before` is the lease whose last commit that was.
     """
 
-    def __init__(self, before: Any) -> None:
+    def __init__(self, before: "Committer") -> None:
         self.before = before
 
 
-class Offer(NamedTuple):
+class Offer(Struct, frozen=True):
     token: str
     queues: Sequence[str]
     free_slots: int
 
 
-class Slot(Protocol):
+class Slot(Protocol[L]):
     """The place in a worker where one step after another is done."""
 
     def offer(self, step_id: str, queue: str) -> Offer | None:
         """Return on what terms the worker would keep this step, if it would."""
 
-    def hold(self, lease: Any) -> None:
+    def hold(self, lease: L) -> None:
         """Take note of a lease that Redis has granted."""
 
-    def release(self, lease: Any) -> None: ...
+    def release(self, lease: L) -> None: ...
 
 
 class Worker(NamedTuple):
@@ -78,10 +82,10 @@ class Worker(NamedTuple):
     transcripts: TranscriptCache
 
 
-class _Unsent(NamedTuple):
+class _Unsent(Struct, frozen=True):
     """A lease's last commit, which claims the next step. `redo` makes it anew, and claims none."""
 
-    lease: Any
+    lease: "Committer"
     planned: Planned
     redo: Callable[[], object]
 
@@ -99,15 +103,18 @@ class Committer:
         token: str,
         claim: Claim,
         known: Transcript | None = None,
-        slot: Slot | None = None,
+        slot: Slot[Self] | None = None,
     ) -> None:
-        self._worker, self._slot = worker, slot
+        self._worker = worker
+        self._slot: Slot[Any] | None = slot
         self.store, self.id, self.token = worker.store, step_id, token
         self.name = step_id.partition(":")[2]
         self.headers = claim.headers
-        self._claim, self._snapshot = claim, claim.snapshot
+        self._claim, self._fence = claim, Fence(f"lease:{self.name}", token)
+        self._snapshot, self.run = claim.snapshot, claim.snapshot.run
         self.step: Step = self.run.steps[self.name]
-        self.claimed_at = time.monotonic()
+        # Set by whoever holds it, once Redis has granted it.
+        self.claimed_at = 0.0
         # `lost` implies `interrupted`. A started write is only interrupted, and still commits.
         self.interrupted = Cancellation()
         self.lost = Cancellation()
@@ -125,20 +132,19 @@ class Committer:
     def is_foreseen(self) -> bool:
         return self._claiming is not None
 
-    @property
-    def run(self) -> Run:
-        return self._snapshot.run
-
     def mark_lost(self) -> None:
         self.interrupted.cancel()
         self.lost.cancel()
 
+    def _follow(self, snapshot: Snapshot, known: Transcript | None) -> None:
+        self._snapshot, self.run, self._known = snapshot, snapshot.run, known
+
     def _claiming_too(
-        self, planned: Planned, slot: Slot, ready: Sequence[Ready], may_be_lost: bool
+        self, planned: Planned, slot: Slot[Self], ready: Sequence[Ready], may_be_lost: bool
     ) -> tuple[Planned, Self | None]:
         """Have the commit claim a step if the slot will take one. Return its lease, if foreseen."""
-        for step_id, queue in ready:
-            if offer := slot.offer(step_id, queue):
+        for one in ready:
+            if offer := slot.offer(step_id := one.step_id, one.queue):
                 break
         else:
             return planned, None
@@ -147,12 +153,12 @@ class Committer:
             claim = foreseen_claim(planned, step_id, self.headers, self._known is not None)
         known = str(planned.commit.new_revision) if self._known else ""
         terms = (self.store.lease_ms, offer.queues, offer.free_slots, claim is None, known)
-        commit = planned.commit._replace(next_claim=NextClaim(step_id, offer.token, *terms))
-        planned = planned._replace(commit=commit)
+        commit = replace(planned.commit, next_claim=NextClaim(step_id, offer.token, *terms))
+        planned = replace(planned, commit=commit)
         if claim is None:
             return planned, None
         after = self._after(commit)
-        return planned, type(self)(self._worker, step_id, offer.token, claim, after, slot)
+        return planned, type(self)(self._worker, step_id, offer.token, claim, after, self._slot)
 
     def _hold_back(self, planned: Planned, foreseen: Self, redo: Callable[[], object]) -> None:
         foreseen._claiming = _Unsent(self, planned, redo)
@@ -161,8 +167,7 @@ class Committer:
     def _plan(
         self, facts: Sequence[Fact], checks: Sequence[Check], writes: Sequence[Write]
     ) -> Planned:
-        fence = Fence(f"lease:{self.name}", self.token)
-        return plan_commit(self.store, self._snapshot, facts, fence, checks, writes)
+        return plan_commit(self.store, self._snapshot, facts, self._fence, checks, writes)
 
     def _try(self, store: Store, planned: Planned) -> Stale | Refusal | None:
         if self._claiming:
@@ -172,8 +177,12 @@ class Committer:
         return self._take_reply(planned, reply)
 
     def _send(self, store: Store, *planned: Planned) -> list[Any]:
-        fault_point("committing", [fact for one in planned for fact in one.facts])
-        calls = [arguments_of(one.commit) for one in planned]
+        facts: list[Fact] = []
+        calls = []
+        for one in planned:
+            facts += one.facts
+            calls.append(arguments_of(one.commit))
+        fault_point("committing", facts)
         if store is self.store:
             return self._worker.commits.run(*calls)
         # One that waits for replicas goes alone, so that it holds up no other.
@@ -183,12 +192,13 @@ class Committer:
     def _confirm(self, *own: Planned) -> list[Any]:
         """Send the commit that claims this lease, and then its own. Raise unless it is claimed."""
         assert self._claiming and self._slot
-        (before, planned, redo), self._claiming, unsent.send = self._claiming, None, None
+        claiming, self._claiming, unsent.send = self._claiming, None, None
+        before, planned = claiming.lease, claiming.planned
         before.next = None
         try:
             first, *replies = self._send(self.store, planned, *own)
             if isinstance(before._take_reply(planned, first, foreseen=self), Stale):
-                redo()
+                claiming.redo()
         except Exception as error:
             raise NotKept(before) from error
         finally:
@@ -205,21 +215,20 @@ class Committer:
         commit, transcripts = planned.commit, self._worker.transcripts
         match result := result_of(self.store, commit, reply):
             case Written(claimed) | Repeated(claimed):
-                self._snapshot = Snapshot(commit.new_revision, commit.run)
-                self._known = foreseen._known if foreseen else self._after(commit)
-                transcripts.put(commit.run.spec.id, self._known)
+                known = foreseen._known if foreseen else self._after(commit)
+                self._follow(Snapshot(commit.new_revision, commit.run), known)
                 if claimed:
                     assert commit.next_claim and self._slot
                     self.next = foreseen or self._lease_from(commit.next_claim, claimed)
                     self._slot.hold(self.next)
                 if not foreseen:
+                    transcripts.put(commit.run.spec.id, known)
                     fault_point("committed", planned.facts)
                     deliver(self.store, planned.signals)
                 return None
             case Stale(fresh):
                 known = transcripts.get(commit.run.spec.id)
-                self._known = known if known and known.revision == fresh.revision else None
-                self._snapshot = fresh
+                self._follow(fresh, known if known and known.revision == fresh.revision else None)
                 return result
             case Fenced():
                 self.mark_lost()

@@ -7,6 +7,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
+from itertools import chain
+from operator import length_hint
 from typing import Any
 
 from stepwell_broker.redis.connections import Command
@@ -20,8 +22,9 @@ MOST_REQUESTS, MOST_BYTES = 32, 256 * 1024
 class _Request:
     def __init__(self, calls: Sequence[Command]) -> None:
         self.count, self.made_at = len(calls), time.monotonic()
-        self.arguments = [argument for call in calls for argument in call]
-        self.size = sum([len(one) for one in self.arguments if type(one) is bytes])
+        self.arguments = [*chain.from_iterable(calls)]
+        # The length of what has one: a number counts as nothing.
+        self.size = sum(map(length_hint, self.arguments))
         self.outcome: list[Any] | BaseException | None = None
         # Released when it has its outcome, or when it is its thread's turn to send.
         self.wait = threading.Lock()
@@ -64,7 +67,7 @@ class GroupedScript:
 
     def _send(self, group: list[_Request]) -> None:
         try:
-            arguments = [argument for one in group for argument in one.arguments]
+            arguments = chain.from_iterable([one.arguments for one in group])
             # Waiting behind another group counts, or an outage's waits would add up.
             waited = time.monotonic() - group[-1].made_at
             retry_for = max(0, self._store.connections.retry_for - waited)

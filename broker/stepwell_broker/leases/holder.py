@@ -37,11 +37,11 @@ class Leases:
         return f"{self._mark}{next(self._tokens):x}"
 
     def claim(
-        self, step_id: str, token: str, lane: str, sent_at: int, slot: Slot | None = None
+        self, step_id: str, token: str, lane: str, sent_at: int, slot: Slot[Lease] | None = None
     ) -> Lease | None:
         """Return the step's lease, or None if this message is a duplicate."""
         known = self._worker.transcripts.get(step_id.partition(":")[0])
-        claim = self._claims.claim(step_id, token, lane, sent_at, known and known.revision)
+        claim = self._claims.claim(step_id, token, lane, sent_at, known.revision if known else None)
         if claim is None:
             return None
         lease = Lease(self._worker, step_id, token, claim, known, slot)

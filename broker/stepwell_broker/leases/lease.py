@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import msgspec
 
@@ -22,8 +22,16 @@ from stepwell_broker.redis.outages import Complaint
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.redis.unsent import send_unsent_commit
+from stepwell_broker.runs.branches import News, read_news
 from stepwell_broker.runs.events import event_entry
-from stepwell_shared.machine.facts import Deferred, Fact, ModelStarted, NotStarted, ToolStarted
+from stepwell_shared.machine.facts import (
+    Branches,
+    Deferred,
+    Fact,
+    ModelStarted,
+    NotStarted,
+    ToolStarted,
+)
 from stepwell_shared.records.waitlists import Breaker, RateLimit
 from stepwell_shared.settings import Provider
 
@@ -67,6 +75,13 @@ class Lease(Committer):
     def result(self) -> Any:
         """Return what was kept for a collect step to check."""
         return msgspec.json.decode(self._claim.result or "null")
+
+    def news(self, start: int) -> News:
+        """Return how a workflow's calls stand, and its history from `start` on."""
+        tail = self._claim.tail
+        if tail and tail.start <= start <= tail.start + len(tail.entries):
+            return News(Branches(tail.moves), (), tail.entries[start - tail.start :])
+        return read_news(self.store, self.run.spec.id, start)
 
     def require_permit(
         self, alias: str, model: str, provider: Provider, key_digest: str = ""
@@ -153,9 +168,8 @@ class Lease(Committer):
         """Give up a step whose call was never made, whether or not its start was written."""
         _complain(outage.message)
         if self.permit and self._start_matters:
-            # Leaving this block is what gives a permit back.
-            with self.permit.in_flight():
-                pass
+            self.permit.hold()
+            self.permit.give_back()
         delay = random.uniform(1, 2)
         undone = NotStarted(self.name, _REPLICAS, delay)
         deferred = Deferred(self.name, delay, waits_for=_REPLICAS)
@@ -163,7 +177,10 @@ class Lease(Committer):
         raise PutBack
 
     def _end(
-        self, facts: Callable[[], Sequence[Fact]], writes: Sequence[Write], slot: Slot | None = None
+        self,
+        facts: Callable[[], Sequence[Fact]],
+        writes: Sequence[Write],
+        slot: Slot[Self] | None = None,
     ) -> Refusal | None:
         """Make the lease's last commit. The run goes on at once, while the replicas catch up."""
         send_unsent_commit()
@@ -180,7 +197,8 @@ class Lease(Committer):
             # A new master that had the start and not its end would put the call in doubt.
             with suppress(Outage):
                 if result is None and self._start_matters and self._end_was_lost():
-                    self._snapshot, self._known, slot = before, None, None
+                    self._follow(before, None)
+                    slot = None
                     continue
             return result
 

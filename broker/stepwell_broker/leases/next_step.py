@@ -1,6 +1,6 @@
 """The step that a lease's last commit makes ready, which the same worker may keep."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from stepwell_broker.commit.commits import Planned
 from stepwell_broker.leases.claims import Claim
@@ -12,7 +12,7 @@ from stepwell_shared.settings import DEFAULT_QUEUE
 from stepwell_shared.values import to_json
 
 
-class Ready(NamedTuple):
+class Ready(Struct, frozen=True):
     step_id: str
     queue: str
 

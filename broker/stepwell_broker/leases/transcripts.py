@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from stepwell_broker.runs.records import decode_message
 from stepwell_shared.records.messages import Message
@@ -12,7 +13,7 @@ MOST_BYTES = 32 * 1024 * 1024
 _BYTES_OF_AN_OBJECT = 500
 
 
-class Transcript(NamedTuple):
+class Transcript(Struct, frozen=True):
     """A run's messages at one revision, which no failover can give to other messages."""
 
     revision: int

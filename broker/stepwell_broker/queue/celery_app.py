@@ -36,6 +36,8 @@ def make_app(url: str, settings: Settings, **options: Any) -> Celery:
         accept_content=["json"],
         task_default_queue=DEFAULT_QUEUE,
         task_ignore_result=True,
+        # There is none, but each slot would build its own stand-in for one.
+        result_backend_thread_safe=True,
         # So that a worker holds no more messages than it has slots.
         task_acks_late=True,
         worker_prefetch_multiplier=1,

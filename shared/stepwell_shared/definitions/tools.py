@@ -1,8 +1,8 @@
 """`define_tool`: a typed function that a model may call."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import _GeneratorContextManagerBase, contextmanager
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import _GeneratorContextManagerBase
 from dataclasses import dataclass, field
 from itertools import islice
 from types import UnionType
@@ -56,15 +56,6 @@ NeedsApproval = bool | Callable[[Any], bool | Awaitable[bool]]
 ApproversOption = Approvers | Callable[[Any], Approvers | Awaitable[Approvers]] | None
 
 _RETURN_NOT_YIELD = "a tool returns one result. Use return, not yield."
-
-
-@contextmanager
-def _in_context(ctx: Context | None) -> Iterator[None]:
-    token = current_context.set(ctx)
-    try:
-        yield
-    finally:
-        current_context.reset(token)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -169,19 +160,25 @@ class Tool(Generic[P, R]):
 
         if self.is_async:
             return self._awaited(call, ctx)
-        with _in_context(ctx):
+        before = current_context.set(ctx)
+        try:
             result = call()
             # A decorator that is not async itself may hand on the coroutine of one that is.
             if inspect.isawaitable(result):
                 return self._awaited(lambda: result, ctx)
             return self._carried_out(result)
+        finally:
+            current_context.reset(before)
 
     async def _awaited(self, call: Callable[[], Any], ctx: Context | None) -> Any:
-        with _in_context(ctx):
+        before = current_context.set(ctx)
+        try:
             result = call()
             while inspect.isawaitable(result):
                 result = await result
             return self._carried_out(result)
+        finally:
+            current_context.reset(before)
 
     def _carried_out(self, result: Any) -> Any:
         """Behind a decorator there may be a generator, whose code has not run yet."""

@@ -159,15 +159,16 @@ def no_such_file(file_id: object) -> StepwellError:
     )
 
 
-@contextmanager
-def noting_files() -> Iterator[dict[str, File]]:
-    """Give the files, by id, that are validated or written as JSON meanwhile."""
-    noted = dict(noted_files.get() or {})
-    before = noted_files.set(noted)
-    try:
-        yield noted
-    finally:
-        noted_files.reset(before)
+class noting_files:
+    """Give the files, by id, that are validated or written as JSON in a `with` block."""
+
+    def __enter__(self) -> dict[str, File]:
+        noted = dict(noted_files.get() or {})
+        self._before = noted_files.set(noted)
+        return noted
+
+    def __exit__(self, *exception: object) -> None:
+        noted_files.reset(self._before)
 
 
 @contextmanager

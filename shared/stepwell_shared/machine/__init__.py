@@ -51,9 +51,26 @@ def _take_over(draft: Draft, fact: f.TakenOver) -> None:
 
 
 def _record(draft: Draft, fact: f.Fact) -> None:
+    # Cases are tried in turn, so those of a plain step come first.
     match fact:
+        case f.ToolStarted():
+            calls.start(draft, fact)
+        case f.CallReturned():
+            calls.finish(draft, fact)
+        case f.ModelStarted():
+            model_calls.start_model(draft, fact)
+        case f.ModelReplied():
+            model_calls.finish_model(draft, fact)
+        case f.BatchVetted():
+            agent_loop.accept_batch(draft, fact)
+        case f.FlowAdvanced():
+            workflow.go_on(draft, fact)
+        case f.Answered():
+            agent_loop.accept_answer(draft, fact)
         case f.Opened():
             agent_loop.open_run(draft, fact)
+        case f.InputAccepted():
+            agent_loop.accept_input(draft, fact)
         case f.HandedOver():
             agent_loop.change_rules(draft, fact.rules)
         case f.Instructed():
@@ -68,38 +85,22 @@ def _record(draft: Draft, fact: f.Fact) -> None:
             summaries.end(draft, fact)
         case f.FilesRefused():
             agent_loop.drop_files(draft, fact)
-        case f.InputAccepted():
-            agent_loop.accept_input(draft, fact)
-        case f.ModelStarted():
-            model_calls.start_model(draft, fact)
-        case f.ModelReplied():
-            model_calls.finish_model(draft, fact)
         case f.ModelFailed():
             model_calls.fail_model(draft, fact)
         case f.ModelSkipped():
             model_calls.fall_back(draft, fact.step)
-        case f.Answered():
-            agent_loop.accept_answer(draft, fact)
         case f.AnswerInvalid():
             agent_loop.refuse_answer(draft, fact)
-        case f.BatchVetted():
-            agent_loop.accept_batch(draft, fact)
         case f.ReplyKept():
             agent_loop.keep_reply(draft, fact.message)
         case f.TakenOver():
             _take_over(draft, fact)
-        case f.FlowAdvanced():
-            workflow.go_on(draft, fact)
         case f.TimerDue():
             workflow.fire_timer(draft)
         case f.Withdrawn() if draft.run.branch:
             branch.withdraw(draft)
         case f.Withdrawn():
             delegation.withdraw_run(draft)
-        case f.ToolStarted():
-            calls.start(draft, fact)
-        case f.CallReturned():
-            calls.finish(draft, fact)
         case f.ToolBroke():
             calls.fail_try(draft, fact)
         case f.LateResult():

@@ -52,11 +52,14 @@ def enqueue(draft: Draft, name: str) -> None:
 
 
 def start(draft: Draft, fact: f.ToolStarted) -> None:
-    tries = draft.run.calls[fact.step].tries + 1
-    draft.set_call(
-        fact.step, retry_safety=fact.retry_safety, version=fact.version, approvers=fact.approvers
+    call = draft.set_call(
+        fact.step,
+        phase=Phase.STARTED,
+        tries=draft.run.calls[fact.step].tries + 1,
+        retry_safety=fact.retry_safety,
+        version=fact.version,
+        approvers=fact.approvers,
     )
-    call = draft.set_call(fact.step, phase=Phase.STARTED, tries=tries)
     draft.begin(fact.step, fact.ceiling)
     draft.require_live(writes=fact.retry_safety != "harmless")
     call_id = draft.run.spec.call_id(fact.step)

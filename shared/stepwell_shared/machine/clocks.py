@@ -25,7 +25,7 @@ def keep(draft: Draft) -> None:
     if draft.run.branch:
         return
     _keep_run_clock(draft)
-    if (is_parked := draft.run.is_parked) != draft.before.is_parked:
+    if draft.run.spec.ancestors and (is_parked := draft.run.is_parked) != draft.before.is_parked:
         draft.tell_parent(f.ChildWaits(draft.run.spec.parent_step, is_parked))
 
 
@@ -47,13 +47,13 @@ def _keep_run_clock(draft: Draft) -> None:
     """
     run = draft.run
     is_paused = run.is_parked or run.waits_for_its_first_permit
-    time_left = run.time_left
-    if time_left is None:
-        time_left = round(draft.rules.bounds.max_duration * 1000)
     if is_paused and run.deadline is not None:
         draft.set(deadline=None, time_left=max(0, run.deadline - draft.now))
         draft.do(e.CancelSignal(DEADLINE))
     elif not is_paused and run.deadline is None:
+        time_left = run.time_left
+        if time_left is None:
+            time_left = round(draft.rules.bounds.max_duration * 1000)
         draft.set(deadline=draft.now + time_left, time_left=None)
         draft.do(e.SendSignal(draft.id, DEADLINE, f.DeadlineDue(), draft.run.deadline))
 
@@ -79,7 +79,10 @@ def _budget_signal(draft: Draft) -> str:
 
 
 def _spent_budget(draft: Draft) -> str:
-    return next((step.spent_budget for step in draft.run.steps.values() if step.spent_budget), "")
+    for step in draft.run.steps.values():
+        if step.spent_budget:
+            return step.spent_budget
+    return ""
 
 
 def check_deadline(draft: Draft) -> None:

@@ -1,7 +1,7 @@
 """A transition in the making, and the operations that all the rules are written in."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -23,6 +23,8 @@ from stepwell_shared.machine.unfinished import took_effect
 from stepwell_shared.money import MAX_MICROS, format_usd
 from stepwell_shared.records.outcomes import RunError, status_for
 from stepwell_shared.records.waitlists import RateLimit, SpentBudget, Waitlist
+
+T = TypeVar("T")
 
 _RULES_BEFORE_THE_FIRST_STEP = Rules()
 
@@ -125,10 +127,11 @@ class Draft:
         self.set(steps={**self.run.steps, name: replace(self.run.steps[name], **fields)})
 
     def drop(self, name: str) -> None:
-        if name in self.run.steps:
-            # Whoever drops a step in mid-call will never learn what it cost.
-            self.charge(name, Bill(None) if self.run.steps[name].held else Bill())
-            self.set(steps={key: step for key, step in self.run.steps.items() if key != name})
+        if step := self.run.steps.get(name):
+            if step.held:
+                # Whoever drops a step in mid-call will never learn what it cost.
+                self.charge(name, Bill(None))
+            self.set(steps=_without(self.run.steps, name))
             self.do(e.Drop(name))
 
     def begin(self, name: str, ceiling: int, **fields: Any) -> None:
@@ -187,7 +190,7 @@ class Draft:
         name = result.step
         call = self.run.calls[name]
         self.drop(name)
-        self.set(calls={key: other for key, other in self.run.calls.items() if key != name})
+        self.set(calls=_without(self.run.calls, name))
         self.driver.take_result(self, call, result)
         if self.run.is_under_a_workflow and took_effect(call, result):
             self.set(has_written=True)
@@ -202,6 +205,12 @@ class Draft:
     def fail_call(self, name: str, why: str, status: CallStatus = "unfinished") -> None:
         """Close a call that has no result of its own."""
         self.close_call(CallReturned(name, why, is_error=True, status=status))
+
+
+def _without(by_name: dict[str, T], name: str) -> dict[str, T]:
+    others = by_name.copy()
+    del others[name]
+    return others
 
 
 def capped_runs(run: Run) -> tuple[Ancestor, ...]:

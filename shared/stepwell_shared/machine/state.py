@@ -382,9 +382,10 @@ class Run(Record, frozen=True):
         """Whether it, or a descendant, is in a wait that has a deadline of its own."""
         if flow := self.workflow:
             return flow.is_parked or (flow.timer_due is not None and not flow.open_branches)
-        return self.budget_deadline is not None or any(
-            call.wait or call.child_waits for call in self.calls.values()
-        )
+        for call in self.calls.values():
+            if call.wait or call.child_waits:
+                return True
+        return self.budget_deadline is not None
 
     @property
     def current_agent(self) -> str:

@@ -105,5 +105,5 @@ def test_a_released_permit_goes_to_the_oldest_waiter(space):
     )
     changes = {"gate:openai:slots": GONE, "gate:openai:waiting": {WAITER: GONE}, **enqueued(WAITER)}
     changes |= place_kept("gate:openai", WAITER, 1)
-    with space.changing(changes), permit(space).in_flight():
+    with space.changing(changes), permit(space):
         pass

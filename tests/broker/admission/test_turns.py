@@ -150,7 +150,7 @@ def test_a_provider_s_permits_go_in_the_same_turns(desk):
 
     served = []
     for _ in range(40):
-        with holder.permit.in_flight():
+        with holder.permit:
             pass
         answer(holder)
         [holder] = filter(begin_or_wait, desk.claims())

@@ -59,7 +59,7 @@ class Line:
 
     def answer(self, lease):
         """End a call at no cost. A breaker is not told, so it allows one more trial."""
-        with lease.permit.in_flight():
+        with lease.permit:
             pass
         lease.finish(f.ModelReplied("m1", f.Bill()), f.Answered(Message("assistant"), "ok"))
         self.sweep()

@@ -10,7 +10,7 @@ from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 
 from stepwell_broker.redis.outages import Complaint, words_of
-from stepwell_workers.telemetry.task_events import TaskEvents
+from stepwell_workers.telemetry.task_events import Sender, TaskEvents
 
 _complain = Complaint(logging.getLogger(__name__), "No steps can be taken from Redis for now")
 # Celery logs a traceback if it reconnects more than five times a second.
@@ -37,12 +37,11 @@ class StepConsumer(Consumer):  # type: ignore[misc]
             return
         steps: TaskEvents = self.controller.step_events
         # Remote control can switch them on and off.
-        steps.is_wanted = dispatcher.enabled and "task" in (dispatcher.groups or ["task"])
-        sender = {"hostname": self.hostname, "utcoffset": utcoffset(), "pid": dispatcher.pid}
-        events = steps.take()
-        for event in events:
-            event.update(sender, clock=dispatcher.clock.forward())
-        dispatcher._group_buffer["task"] += events
+        is_wanted = dispatcher.enabled and "task" in (dispatcher.groups or ["task"])
+        sender = Sender(self.hostname, utcoffset(), dispatcher.pid, dispatcher.clock.forward())
+        steps.sender = sender if is_wanted else None
+        if events := steps.take():
+            _publish(dispatcher, events)
         dispatcher.flush()
         # Celery would keep all that Redis refuses, and send it all again at each flush.
         dispatcher._outbound_buffer.clear()
@@ -69,3 +68,18 @@ class StepConsumer(Consumer):  # type: ignore[misc]
     def shutdown(self) -> None:
         self._flush_events()
         super().shutdown()
+
+
+def _publish(dispatcher: Any, events: bytes) -> None:
+    """As Celery does with its own, which it encodes far more slowly. A failure only loses them."""
+    with dispatcher.mutex, suppress(Exception):
+        dispatcher.producer.publish(
+            events,
+            content_type="application/json",
+            content_encoding="utf-8",
+            routing_key="task.multi",
+            exchange=dispatcher.exchange.name,
+            declare=[dispatcher.exchange],
+            headers=dispatcher.headers,
+            delivery_mode=dispatcher.delivery_mode,
+        )

@@ -1,7 +1,7 @@
 """The files in a step's values: new ones are stored, and any other must be the run's own."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 from stepwell_broker.files import uploads
@@ -29,8 +29,10 @@ def loaded(work: Work, shape: Shape[T], stored: Any) -> tuple[T, list[File]]:
     return value, list(noted.values())
 
 
-def keep_files(work: Work, files: Iterable[File]) -> None:
+def keep_files(work: Work, files: Collection[File]) -> None:
     """Store those that the run lacks. Raise BadValue, or UNAVAILABLE if the store is away."""
+    if not files:
+        return
     by_id = {file.id: file for file in files}
     owned = work.files.find(by_id)
     new = [file for file in by_id.values() if file.id not in owned]

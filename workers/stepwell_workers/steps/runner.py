@@ -65,6 +65,7 @@ class StepRunner:
                     if lease.is_foreseen:
                         send_unsent_commit()
                 except NotKept as not_kept:
+                    assert isinstance(not_kept.before, Lease)
                     lease = not_kept.before
                     if isinstance(cause := not_kept.__cause__, Exception):
                         _as_the_step(lease, partial(_report, error=cause))

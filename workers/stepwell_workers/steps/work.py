@@ -83,7 +83,8 @@ class Work:
 
     def files_in(self, text: str, attached: Iterable[str] = ()) -> tuple[FileInfo, ...]:
         """Return the files for a message: those that it names, if they are the run's."""
-        named = dict.fromkeys([*attached, *file_ids_in(text)[:_MOST_IDS]])
+        if not (named := dict.fromkeys([*attached, *file_ids_in(text)[:_MOST_IDS]])):
+            return ()
         return (*self.files.find(named).values(),)[: self.store.settings.files.max_per_message]
 
     def _with_files(self, fact: Fact) -> Fact:

@@ -2,7 +2,10 @@
 
 import time
 from collections import deque
-from typing import Any
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
 
 from stepwell_broker.leases.lease import Lease
 from stepwell_broker.queue.records import flower_names
@@ -10,44 +13,63 @@ from stepwell_broker.queue.records import flower_names
 # While Redis is away nothing takes them, and the oldest are dropped.
 _MOST_UNSENT = 30_000
 
-Event = dict[str, Any]
+
+class Sender(NamedTuple):
+    """`clock` is the worker's logical one. Events that have the same are in order of time."""
+
+    hostname: str
+    utcoffset: int
+    pid: int
+    clock: int
+
+
+class _Event(Struct, tag_field="type", gc=False):
+    hostname: str
+    utcoffset: int
+    pid: int
+    clock: int
+    timestamp: float
+    uuid: str
+
+
+class _Received(_Event, tag="task-received"):
+    name: str
+    args: str
+    root_id: str
+    parent_id: str | None
+    kwargs: str = "{}"
+    retries: int = 0
+
+
+class _Started(_Event, tag="task-started"):
+    pass
+
+
+class _Succeeded(_Event, tag="task-succeeded"):
+    runtime: float
+    result: str = "None"
 
 
 class TaskEvents:
-    """Notes nothing until `is_wanted`. Whoever sends the events adds the worker's own fields."""
+    """Notes nothing while it has no `sender`."""
 
     def __init__(self) -> None:
-        self.is_wanted = False
-        self._unsent: deque[Event] = deque(maxlen=_MOST_UNSENT)
+        self.sender: Sender | None = None
+        self._unsent: deque[_Event] = deque(maxlen=_MOST_UNSENT)
 
     def started(self, lease: Lease) -> None:
-        if not self.is_wanted:
-            return
-        (parent, root, name), id, now = flower_names(lease.run, lease.step), lease.id, time.time()
-        received = {
-            "type": "task-received",
-            "uuid": id,
-            "timestamp": now,
-            "name": name,
-            "args": f"({id})",
-            "kwargs": "{}",
-            "root_id": root,
-            "parent_id": parent or None,
-            "retries": 0,
-        }
-        self._unsent += received, {"type": "task-started", "uuid": id, "timestamp": now}
+        if sender := self.sender:
+            parent, root, name = flower_names(lease.run, lease.step)
+            common = (*sender, time.time(), lease.id)
+            received = _Received(*common, name, f"({lease.id})", root, parent or None)
+            self._unsent += received, _Started(*common)
 
     def succeeded(self, lease: Lease) -> None:
-        if self.is_wanted:
-            self._unsent.append(
-                {
-                    "type": "task-succeeded",
-                    "uuid": lease.id,
-                    "timestamp": time.time(),
-                    "result": "None",
-                    "runtime": time.monotonic() - lease.claimed_at,
-                }
-            )
+        if sender := self.sender:
+            runtime = time.monotonic() - lease.claimed_at
+            self._unsent.append(_Succeeded(*sender, time.time(), lease.id, runtime))
 
-    def take(self) -> list[Event]:
-        return [self._unsent.popleft() for _ in range(len(self._unsent))]
+    def take(self) -> bytes | None:
+        """Return those that are unsent, if any, as JSON."""
+        events = [self._unsent.popleft() for _ in range(len(self._unsent))]
+        return msgspec.json.encode(events) if events else None

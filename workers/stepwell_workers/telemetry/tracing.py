@@ -6,8 +6,8 @@ run's, which lets steps on any worker name it as their parent beforehand.
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from stepwell_broker.redis.store import Store
@@ -59,16 +59,16 @@ def is_on() -> bool:
     return _spans is not None
 
 
-@contextmanager
 def model_call(
-    spec: RunSpec, provider: str, model: str
-) -> Iterator[Callable[[ModelReply], object]]:
+    spec: RunSpec, provider: str, model: str, call: Callable[[], ModelReply]
+) -> ModelReply:
     if _spans is None:
-        yield lambda reply: None
-        return
+        return call()
     attributes = {"gen_ai.provider.name": provider, "gen_ai.request.model": model}
     with _spans.step(spec, "chat", model, attributes) as span:
-        yield lambda reply: _spans and reply.usage and _spans.add_usage(span, reply.usage)
+        if (reply := call()).usage:
+            _spans.add_usage(span, reply.usage)
+        return reply
 
 
 def tool_call(spec: RunSpec, tool: str, call_id: str) -> AbstractContextManager[object]:

@@ -9,8 +9,8 @@ import random
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 import psutil
 
@@ -37,12 +37,11 @@ def keep_to_one_core() -> None:
             threading.Thread(target=_watch, name="stepwell-core", daemon=True).start()
 
 
-@contextmanager
-def on_every_core() -> Iterator[None]:
-    """Unpin this thread for a while. Pinned again, it is woken on the core that holds the GIL."""
+def on_every_core(job: Callable[[], object]) -> None:
+    """Unpin this thread for a job. Pinned again, it is woken on the core that holds the GIL."""
     _confine(_allowed)
     try:
-        yield
+        job()
     finally:
         _confine({_core})
 

@@ -75,11 +75,10 @@ def _start() -> SharedLoop:
 
 
 def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
-    with on_every_core():
-        # These stop a loop if any task raises one, and no async function would ever run again.
-        while True:
-            with suppress(SystemExit, KeyboardInterrupt):
-                loop.run_forever()
+    # These stop a loop if any task raises one, and no async function would ever run again.
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):
+            on_every_core(loop.run_forever)
 
 
 @types.coroutine

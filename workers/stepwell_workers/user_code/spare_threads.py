@@ -33,7 +33,6 @@ def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
                 _spare_threads.remove(inbox)
                 return
             continue
-        with on_every_core():
-            job()
+        on_every_core(job)
         del job
         _spare_threads.append(inbox)

@@ -136,7 +136,7 @@ class _Runtime:
 
 
 def _declared(option: str, callee: object, known: Mapping[str, object]) -> str:
-    name = callee if isinstance(callee, str) else getattr(callee, "name", repr(callee)[:80])
+    name = callee if isinstance(callee, str) else getattr(callee, "name", "") or repr(callee)[:80]
     if name not in known:
         cure = f"Add it to define_workflow({option}=[...]).{suggest(name, known)}"
         raise invalid_config(f"flow: {name!r}", f"it is not among the workflow's {option}. {cure}")

@@ -1,7 +1,5 @@
 """Leave to make one call under a rate limit: a tool's, or a provider's with a model's breaker."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from stepwell_broker.redis.batch import Check, Write
@@ -148,14 +146,12 @@ class Permit:
             self.held_under = ""
             self._store.set_clock(self._store.run(_RELEASE_PERMIT, self._rate_limit, self._name))
 
-    @contextmanager
-    def in_flight(self) -> Iterator[None]:
-        """Hold the permit, and give it back even if the lease is lost."""
+    def __enter__(self) -> None:
+        """Hold the permit for its call, and give it back even if the lease is lost."""
         self.hold()
-        try:
-            yield
-        finally:
-            self.give_back()
+
+    def __exit__(self, *exception: object) -> None:
+        self.give_back()
 
     def report(self, model_is_up: bool, usage: Usage | None) -> None:
         """Have the breaker told how the call went. With no `usage`, its reservation stands."""

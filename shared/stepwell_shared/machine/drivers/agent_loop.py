@@ -129,10 +129,11 @@ def refuse_answer(draft: Draft, fact: f.AnswerInvalid) -> None:
 
 
 def advance(draft: Draft) -> None:
-    if any(not call.handoff for call in draft.run.calls.values()):
-        _start_next_calls(draft)
+    if own := [(name, call) for name, call in draft.run.calls.items() if not call.handoff]:
+        _start_next_calls(draft, own)
         return
-    _hand_over(draft)
+    if draft.run.calls:
+        _hand_over(draft)
     if draft.run.ending is None:
         _ask_the_model(draft)
 
@@ -160,7 +161,8 @@ def abandon(draft: Draft) -> None:
 
 
 def _own_steps(draft: Draft) -> list[str]:
-    names = (step(draft.run.iterations + 1) for step in (ids.model_step, ids.summary_step))
+    iteration = draft.run.iterations + 1
+    names = ids.model_step(iteration), ids.summary_step(iteration)
     return [name for name in names if name in draft.run.steps]
 
 
@@ -186,9 +188,8 @@ def bytes_to_copy(message: Message) -> int:
     return size_of(message) + _BYTES_FOR_A_MESSAGE
 
 
-def _start_next_calls(draft: Draft) -> None:
+def _start_next_calls(draft: Draft, own: list[tuple[str, Call]]) -> None:
     """Enqueue the first unfinished call, with its neighbours if they may all run side by side."""
-    own = [(name, call) for name, call in draft.run.calls.items() if not call.handoff]
     for position, (name, call) in enumerate(own):
         if position and not call.side_by_side:
             return
@@ -216,8 +217,7 @@ def _hand_over(draft: Draft) -> None:
 
 def _ask_the_model(draft: Draft) -> None:
     run = draft.run
-    step = ids.model_step(run.iterations + 1)
-    if _own_steps(draft):
+    if run.steps and _own_steps(draft):
         return
     if _should_stop(draft) and not run.steering:
         draft.set(ending=Ending("stopped"))
@@ -225,7 +225,7 @@ def _ask_the_model(draft: Draft) -> None:
         problem = f"no answer after {run.iterations} model calls. Raise Limits.max_iterations."
         draft.halt(RunError("LIMIT_EXCEEDED", problem))
     else:
-        draft.enqueue(step, Step(StepKind.MODEL))
+        draft.enqueue(ids.model_step(run.iterations + 1), Step(StepKind.MODEL))
 
 
 def _should_stop(draft: Draft) -> bool:

@@ -15,10 +15,14 @@ _WINDOW_FULL = re.compile(r"context_window|model_length")
 _CAP_REACHED = re.compile(r"length|max_(output_)?tokens")
 # After any other reason, a reply with nothing in it has lost something.
 _ENDED = re.compile(r"|stop|stop_sequence|end_turn|eos|eos_token|completed?")
+# In these no word need be looked for.
+_USUAL = frozenset({"", "stop", "tool_calls", "end_turn", "tool_use", "completed"})
 
 
 def completion(parts: list[Part], spent: Spent, reason: str, explanation: str = "") -> Completion:
     """Return the reply, or raise ModelError if `reason` marks it as failed or filtered."""
+    if reason in _USUAL and any(map(_says_something, parts)):
+        return Completion(parts, spent)
     why = reason.lower()
     if _BROKEN_CALL.search(why):
         raise spoilt("invalid reply", f"the provider dropped a broken tool call ({reason}).", spent)
@@ -39,7 +43,8 @@ def completion(parts: list[Part], spent: Spent, reason: str, explanation: str = 
 
 
 def is_a_failure(reason: str) -> bool:
-    return any(kind.search(reason.lower()) for kind in (_BROKEN_CALL, _FILTERED, _GAVE_UP))
+    kinds = (_BROKEN_CALL, _FILTERED, _GAVE_UP)
+    return reason not in _USUAL and any(kind.search(reason.lower()) for kind in kinds)
 
 
 def _says_something(part: Part) -> bool:

@@ -226,8 +226,7 @@ class InAProcess(_Attempt):
     def make(self, process: ToolProcess, files: Sequence[File]) -> None:
         work = self._work
         span = tracing.tool_call(work.spec, self._tool.name, self._ctx.call_id)
-        in_flight = work.lease.permit.in_flight() if work.lease.permit else nullcontext()
-        with suppress(IsolatedCallFailed), in_flight, span:
+        with suppress(IsolatedCallFailed), work.lease.permit or nullcontext(), span:
             ending = self._call(process, files) if self._may_start() else protocol.TooLate()
             if isinstance(ending, Raised | Ended):
                 raise IsolatedCallFailed

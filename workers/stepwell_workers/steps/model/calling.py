@@ -3,6 +3,7 @@
 import logging
 import random
 from contextlib import nullcontext
+from functools import partial
 
 from stepwell_broker.admission.providers.permits import Permit
 from stepwell_broker.faults import fault_point
@@ -43,10 +44,9 @@ def call(work: Work, backend: Backend, request: ModelRequest, stream: Stream | N
     permit = work.lease.permit
     try:
         with Streamer(work, stream) if stream else nullcontext() as streamer:
-            in_flight = permit.in_flight() if permit else nullcontext()
-            with in_flight, tracing.model_call(work.spec, backend.alias, backend.id) as record:
-                reply = backend.call(request, streamer.feed if streamer else None)
-                record(reply)
+            ask = partial(backend.call, request, streamer.feed if streamer else None)
+            with permit or nullcontext():
+                reply = tracing.model_call(work.spec, backend.alias, backend.id, ask)
             if streamer:
                 streamer.finish(reply)
     except ModelError as error:

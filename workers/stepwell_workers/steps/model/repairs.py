@@ -1,21 +1,26 @@
 """Lists and objects that a model wrote as JSON text, read where the schema leaves no doubt."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from stepwell_shared.values import BadValue, check_json
+from stepwell_shared.values import BadValue, check_json, to_json
 from stepwell_workers.providers.parts import Json
 from stepwell_workers.providers.schemas import target
 
 _ANYTHING: Json = {}
+# In JSON: a quote, any white space, escaped or not, and a bracket. Most values have none.
+_TEXT_LIKE_JSON = re.compile(r'"(?:\s|\\[nrtf]|\\u....)*[\[{]')
 
 
 def with_text_parsed(value: Any, schema: Json) -> Any:
     """Return `value` with each such text parsed. Where text is allowed, it stays text."""
     try:
+        if not _TEXT_LIKE_JSON.search(to_json(value)):
+            return value
         parsed = _parsed(value, [schema], schema)
         check_json(parsed)
     except (BadValue, RecursionError):

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stepwell_broker.leases.lease import LeaseLost
-from stepwell_broker.runs.branches import News, read_news
+from stepwell_broker.runs.branches import News
 from stepwell_broker.runs.records import decode_entry, stored_transcript
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.files.file import noting_files
@@ -43,7 +43,7 @@ def do_flow_step(work: Work, cache: WorkflowCache) -> None:
     flow, cached = run.workflow or Workflow(), cache.take(run_id)
     start = min(flow.read, cached.replay.position - 1) if cached else flow.read
     if run.has_input:
-        news = read_news(work.store, run_id, start)
+        news = work.lease.news(start)
     elif work.spec.session:
         raise Halted("INVALID_INPUT", "a workflow has no sessions. Submit it with no session_id.")
     else:
