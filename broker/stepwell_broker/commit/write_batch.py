@@ -21,7 +21,7 @@ from stepwell_broker.registry.counters import count_for
 from stepwell_broker.runs.events import event_entry
 from stepwell_broker.runs.lists.labels import label_indexes, labels_of
 from stepwell_broker.runs.records import first_records
-from stepwell_broker.sessions.turns import EndTurn, TakeTurn, end_turn, turn_of
+from stepwell_broker.sessions.turns import PassTurn, TakeTurn, end_turn, turn_of
 from stepwell_shared import ids
 from stepwell_shared.machine import effects as e
 from stepwell_shared.machine.state import Activity, OpenWait, Run, RunSpec
@@ -45,9 +45,9 @@ class WriteBatch:
         self._store, self._keys = store, store.keys
         self._before, self._run, self._now = before, run, now
         self._tenant = "" if run.spec.tenant is None else store.keys.tenant(run.spec.tenant)
-        if not run.branch and (status := run.status) != before.status:
-            self.writes.append(w.SetStatus(run.spec.agent, before.status, status))
-            if before.status == "queued":
+        if not run.branch and (status := run.status) != (earlier := before.status):
+            self.writes.append(w.SetStatus(run.spec.agent, earlier, status))
+            if earlier == "queued":
                 # During an upgrade, a producer of format 1 may have stored it without its labels.
                 self.writes += self._label(run.spec)
         limit = run.rules and run.rules.bounds.max_cost_micros
@@ -65,9 +65,7 @@ class WriteBatch:
             if spent and self._run.spec.batch:
                 self.writes.append(w.AddBatchCost(self._run.spec.root_id, str(spent)))
             if workflows := self._workflows():
-                self.writes.append(
-                    flows.AddToRuns(workflows, "cost", str(sum(self._costs.values())))
-                )
+                self.writes.append(flows.AddToRuns(workflows, "cost", str(spent)))
         for name, step in self._before.steps.items():
             if step.waiting and name in self._run.steps and self._run.steps[name].started:
                 self.writes.append(w.UsePlace(name))
@@ -89,7 +87,7 @@ class WriteBatch:
                 yield w.AppendMessage(to_json(message))
             case e.Enqueue(name, step, delay, waitlist, need):
                 key = keys.waitlist(waitlist) if waitlist else ""
-                yield w.EnqueueStep(name, step_record(run, name, step), delay, key, str(need))
+                yield w.EnqueueStep(name, step_record(run, step), delay, key, str(need))
                 if isinstance(waitlist, SpentBudget) and waitlist.name not in run.spec.budgets:
                     yield CheckStillNamed(self._tenant, keys.budget(waitlist.name))
             case e.Keep(what, step, value):
@@ -99,7 +97,7 @@ class WriteBatch:
             case e.Discard(what, step):
                 yield w.DeleteFields([f"{what}:{step}"])
             case e.Sleep(name, step, moves):
-                yield flows.SleepStep(name, step_record(run, name, step), moves)
+                yield flows.SleepStep(name, step_record(run, step), moves)
             case e.OpenBranch(branch, activity):
                 if branch.steps or not branch.ended:
                     yield flows.OpenBranch(branch.branch, to_json(branch), _score(activity))
@@ -170,14 +168,14 @@ class WriteBatch:
                 topic = keys.topic(wait.topic_id, run.spec.tenant)
                 yield w.LeaveTopic(topic, self._waiter(step, wait))
             case e.TakeTurn(step):
-                record = step_record(run, ids.FIRST_STEP, step)
+                record = step_record(run, step)
                 if run.spec.session:
                     yield TakeTurn(record, turn_of(keys, run.spec.session))
                 else:
                     yield w.EnqueueStep(ids.FIRST_STEP, record, 0, "", "0")
             case e.LeaveScheduleLine():
                 assert run.spec.schedule
-                yield EndTurn(keys.schedule(run.spec.schedule, run.spec.tenant), "", False, 0, 0)
+                yield PassTurn(keys.schedule(run.spec.schedule, run.spec.tenant))
             case e.Interrupt():
                 yield w.SetField("ending", "1")
             case e.EndTurn(copy):

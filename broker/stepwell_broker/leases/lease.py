@@ -13,6 +13,7 @@ import msgspec
 from stepwell_broker.admission.providers.permits import Permit, ToolLimits
 from stepwell_broker.commit.script import Refusal, Stale
 from stepwell_broker.commit.writes import SetField
+from stepwell_broker.history.records import in_groups
 from stepwell_broker.leases.committer import Committer, LeaseLost, Slot
 from stepwell_broker.leases.next_step import made_ready
 from stepwell_broker.redis.batch import Write
@@ -22,7 +23,7 @@ from stepwell_broker.redis.outages import Complaint
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.redis.unsent import send_unsent_commit
-from stepwell_broker.runs.branches import News, read_news
+from stepwell_broker.runs.branches import FlowNews, read_flow_news
 from stepwell_broker.runs.events import event_entry
 from stepwell_shared.machine.facts import (
     Branches,
@@ -76,12 +77,12 @@ class Lease(Committer):
         """Return what was kept for a collect step to check."""
         return msgspec.json.decode(self._claim.result or "null")
 
-    def news(self, start: int) -> News:
+    def news(self, start: int) -> FlowNews:
         """Return how a workflow's calls stand, and its history from `start` on."""
         tail = self._claim.tail
         if tail and tail.start <= start <= tail.start + len(tail.entries):
-            return News(Branches(tail.moves), (), tail.entries[start - tail.start :])
-        return read_news(self.store, self.run.spec.id, start)
+            return FlowNews(Branches(tail.moves), (), tail.entries[start - tail.start :])
+        return read_flow_news(self.store, self.run.spec.id, start)
 
     def require_permit(
         self, alias: str, model: str, provider: Provider, key_digest: str = ""
@@ -232,16 +233,13 @@ class Lease(Committer):
 
     def copy_history(self, messages: Sequence[bytes]) -> None:
         """Make these the transcript of a run that has not been opened."""
-        self._known, start, size = None, 0, 0
+        self._known, start = None, 0
         self._worker.transcripts.put(self.run.spec.id, None)
-        for end, message in enumerate(messages, 1):
-            size += len(message)
-            if end == len(messages) or end - start == _MESSAGES_AT_ONCE or size > _BYTES_AT_ONCE:
-                some = messages[start:end]
-                if not self.store.run(_COPY_HISTORY, self.id, self.token, start, *some):
-                    self.mark_lost()
-                    raise LeaseLost
-                start, size = end, 0
+        for some in in_groups(messages, _BYTES_AT_ONCE, _MESSAGES_AT_ONCE):
+            if not self.store.run(_COPY_HISTORY, self.id, self.token, start, *some):
+                self.mark_lost()
+                raise LeaseLost
+            start += len(some)
 
     @property
     def permit_held_under(self) -> str:

@@ -1,8 +1,8 @@
 """A step's record: all that the scripts need to give it its turn, and to publish it."""
 
 import hashlib
-from urllib.parse import quote
 
+from stepwell_broker.redis.keys import Keys
 from stepwell_shared import ids
 from stepwell_shared.machine.state import FOLLOW_UPS, Run, Step, StepKind
 from stepwell_shared.records.labels import PRIORITIES
@@ -11,7 +11,7 @@ from stepwell_shared.records.labels import PRIORITIES
 _YOUNG = 16
 
 
-def step_record(run: Run, name: str, step: Step) -> str:
+def step_record(run: Run, step: Step) -> str:
     """Return "queue:stage parent root label", and after a tab "tenant:priority:group".
 
     The parent, root and label are for Flower. What is at its default is left out.
@@ -50,8 +50,7 @@ def _place(run: Run) -> str:
     spec, group = run.spec, _group(run)
     if not (spec.tenant or group or spec.priority != "normal"):
         return ""
-    # As it is spelt in the tenant's key.
-    tenant = quote(spec.tenant or "", safe="")
+    tenant = Keys.part(spec.tenant or "")
     return f"\t{tenant}:{PRIORITIES.index(spec.priority)}:{group}"
 
 

@@ -16,7 +16,7 @@ _STATES_AT_ONCE = 200
 _READ = Script("runs/read_branches")
 
 
-class News(NamedTuple):
+class FlowNews(NamedTuple):
     """`entries` are JSON. `not_ending` are some of the open branches, if they were asked for."""
 
     branches: Branches
@@ -24,10 +24,10 @@ class News(NamedTuple):
     entries: Sequence[bytes]
 
 
-def read_news(store: Store, run_id: str, start: int, most_named: int = 0) -> News:
+def read_flow_news(store: Store, run_id: str, start: int, most_named: int = 0) -> FlowNews:
     *counts, names, length, entries = store.run(_READ, run_id, start, most_named)
     entries += read_list(store, store.keys.transcript(run_id), start + len(entries), length)
-    return News(Branches(*counts), tuple(name.decode() for name in names), entries)
+    return FlowNews(Branches(*counts), tuple(name.decode() for name in names), entries)
 
 
 def open_branches(store: Store, run_id: str, most: int | None = None) -> list[Run]:

@@ -39,7 +39,7 @@ def first_records(spec: RunSpec) -> tuple[str, str]:
     run = new_run(spec)
     if run.awaits_its_start:
         return to_json(run), ""
-    return to_json(run), step_record(run, ids.FIRST_STEP, run.steps[ids.FIRST_STEP])
+    return to_json(run), step_record(run, run.steps[ids.FIRST_STEP])
 
 
 def read_run(store: Store, run_id: str, step: str = "") -> Run:

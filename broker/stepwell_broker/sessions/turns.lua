@@ -3,7 +3,6 @@
 -- @include files/owners
 -- @include queue/steps
 -- @include sessions/recent
--- @include tenants/owners
 
 local function open_session(session, seq)
   if redis.call('HSETNX', session.key, 'v', FORMAT) == 1 then
@@ -43,16 +42,23 @@ function writes.take_turn(run, record, session)
   if join_turns(run, session) then enqueue(run .. ':' .. FIRST_STEP, record) end
 end
 
--- A schedule's runs take turns too, under the schedule's key.
-local function is_a_session(key)
-  local tenant = tenant_owning(key)
-  return string.find(key, '^session:', (tenant and #tenant + 1 or #prefix) + 1) ~= nil
+-- A schedule's runs take turns too, so `owner` may be one. It returns whether any turn is left.
+local function pass_turn(run, owner)
+  local turns = keys.session_turns(owner)
+  local was_first = redis.call('LINDEX', turns, 0) == run
+  if was_first then redis.call('HDEL', owner, 'copying_at') end
+  redis.call('LREM', turns, 1, run)
+  local next_turn = redis.call('LINDEX', turns, 0)
+  if next_turn and was_first then enqueue_stored(next_turn .. ':' .. FIRST_STEP) end
+  return next_turn
 end
+
+writes.pass_turn = pass_turn
 
 -- A run must end, so this goes on in a session that a newer Stepwell has since written to. There it
 -- only adds messages and passes the turn on. Only a short turn is copied here: see copy_turn.lua.
 function writes.end_turn(run, session, index, copy, ttl, replaced)
-  local turns, messages = keys.session_turns(session), keys.session_messages(session)
+  local messages = keys.session_messages(session)
   if copy then
     if replaced > 0 then redis.call('RPOP', messages, replaced) end
     for _, message in ipairs(redis.call('LRANGE', keys.transcript(run), 0, -1)) do
@@ -61,18 +67,12 @@ function writes.end_turn(run, session, index, copy, ttl, replaced)
     raise_format(session)
     redis.call('HSET', session, 'updated', whole(now))
   end
-  local was_saved = index == '' and is_a_session(session)
-    and redis.call('EXISTS', keys.transcript(run)) == 1
+  local was_saved = index == '' and redis.call('EXISTS', keys.transcript(run)) == 1
   if copy or was_saved or redis.call('HGET', session, 'copying_at') then
     give_files_to_session(run, session)
   end
-  local was_first = redis.call('LINDEX', turns, 0) == run
-  if was_first then redis.call('HDEL', session, 'copying_at') end
-  redis.call('LREM', turns, 1, run)
-  local next_turn = redis.call('LINDEX', turns, 0)
-  if next_turn then
-    if was_first then enqueue_stored(next_turn .. ':' .. FIRST_STEP) end
-  elseif index ~= '' and redis.call('EXISTS', messages) == 0
+  if pass_turn(run, session) then return end
+  if index ~= '' and redis.call('EXISTS', messages) == 0
     and not is_newer(redis.call('HGET', session, 'v')) then
     release_session_files(session, now)
     redis.call('DEL', session)

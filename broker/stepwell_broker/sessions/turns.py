@@ -43,6 +43,12 @@ class EndTurn(Write, frozen=True, tag="end_turn"):
     replaced: int = 0
 
 
+class PassTurn(Write, frozen=True, tag="pass_turn"):
+    """Let the next run of the schedule with this key begin."""
+
+    schedule: str
+
+
 def turn_of(keys: Keys, session: Session) -> Turn:
     index = (
         None if session.external else keys.sessions(session.agent, session.owner, session.tenant)

@@ -10,12 +10,11 @@ from stepwell_shared.machine.state import MAX_TRIES, Call, Phase, RetrySafety, S
 from stepwell_shared.machine.waits import approvals, results
 from stepwell_shared.records.outcomes import RunError
 
-Failure = Literal["raised", "timed out", "lost its worker"]
 Recovery = Literal["tool error", "run again", "in doubt"]
 
 WITHDRAWN = "The workflow withdrew this call, so it was not carried out."
 
-FAILURE_TABLE: dict[RetrySafety, dict[Failure, Recovery]] = {
+FAILURE_TABLE: dict[RetrySafety, dict[f.Failure, Recovery]] = {
     "harmless": {"raised": "tool error", "timed out": "tool error", "lost its worker": "run again"},
     "idempotent": {"raised": "run again", "timed out": "run again", "lost its worker": "run again"},
     "undeclared": {"raised": "tool error", "timed out": "in doubt", "lost its worker": "in doubt"},
@@ -98,7 +97,7 @@ def fail_try(draft: Draft, fact: f.ToolBroke) -> None:
 
 
 def follow_failure_table(
-    draft: Draft, name: str, failure_kind: Failure, message: str, bill: f.Bill
+    draft: Draft, name: str, failure_kind: f.Failure, message: str, bill: f.Bill
 ) -> None:
     """Do what the failure table says for a started call that gave no result."""
     call, step = draft.run.calls[name], draft.run.steps[name]

@@ -48,7 +48,7 @@ class Driver(Protocol):
 class Draft:
     def __init__(self, run: Run, now: int, driver_of: Callable[[Run], Driver]) -> None:
         self.driver_of = driver_of
-        self.before = run
+        self.id, self.before = run.spec.id, run
         self.run = run
         self.now = now
         self.effects: list[e.Effect] = []
@@ -62,10 +62,6 @@ class Draft:
         return self.driver_of(self.run)
 
     @property
-    def id(self) -> str:
-        return self.run.spec.id
-
-    @property
     def rules(self) -> Rules:
         return self.run.rules or _RULES_BEFORE_THE_FIRST_STEP
 
@@ -76,7 +72,7 @@ class Draft:
         self.effects.append(effect)
 
     def emit(self, type: str, **data: Any) -> None:
-        self.do(e.Emit(self.id, type, data))
+        self.effects.append(e.Emit(self.id, type, data))
 
     def tell_parent(self, signal: ChildWaits | ChildEnded) -> None:
         if parent := self.run.spec.parent_id:

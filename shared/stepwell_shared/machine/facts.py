@@ -264,11 +264,14 @@ class WaitResultRefused(Struct, frozen=True):
     problem: str
 
 
+Failure = Literal["raised", "timed out", "lost its worker"]
+
+
 class ToolBroke(Struct, frozen=True):
     """A tool raised something other than ToolError, timed out, or ended its own process."""
 
     step: str
-    how: Literal["raised", "timed out", "lost its worker"]
+    how: Failure
     message: str
     bill: Bill
     trace: str | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from operator import attrgetter
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -83,9 +84,9 @@ def window(history: Sequence[Message], cap: int) -> Sequence[Message]:
 def in_call_order(history: Iterable[Message]) -> list[Message]:
     """Put tool results, which are stored as they finish, in the order of their calls."""
     ordered: list[Message] = []
-    for are_results, group in groupby(history, lambda message: message.role == "tool"):
+    for role, group in groupby(history, attrgetter("role")):
         messages = list(group)
-        if are_results and ordered:
+        if role == "tool" and len(messages) > 1 and ordered:
             place = {call.id: index for index, call in enumerate(ordered[-1].calls)}
             messages.sort(key=lambda result: place.get(result.call_id, 0))
         ordered += messages

@@ -2,7 +2,7 @@
 
 from stepwell_broker.commit.commits import commit
 from stepwell_broker.dispatcher.steps.enqueue_delayed import enqueue_delayed
-from stepwell_broker.runs.branches import read_news
+from stepwell_broker.runs.branches import read_flow_news
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Activity
 from tests.support.desk import answer, go_on, opening
@@ -84,4 +84,4 @@ def test_seats_go_by_priority(desk):
 
 def test_a_workflow_that_only_waits_for_its_calls_to_end_is_not_running(desk):
     desk.space.seed({f"run:{RUN}:branches": Scores({"t0_1": Activity.ENDING.value})})
-    assert read_news(desk.store, RUN, 0).branches == f.Branches(open=1, busy=0)
+    assert read_flow_news(desk.store, RUN, 0).branches == f.Branches(open=1, busy=0)

@@ -122,7 +122,7 @@ def test_whatever_is_cancelled_leaves_the_line_and_the_rest_all_start(desk):
 
 def test_a_workflow_with_all_below_it_is_a_group_unless_it_is_in_a_batch():
     def group(run):
-        return step_record(run, "t0_1", Step(StepKind.TOOL)).partition("\t")[2]
+        return step_record(run, Step(StepKind.TOOL)).partition("\t")[2]
 
     above = (Ancestor(RUN, "payroll", is_workflow=True), Ancestor(OTHER, "inner", is_workflow=True))
     branch = Run(RunSpec(RUN, "payroll"), Rules(), branch="t0_1")

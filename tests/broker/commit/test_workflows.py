@@ -7,7 +7,7 @@ from stepwell import StepwellError
 from stepwell_broker.commit import workflows as flows
 from stepwell_broker.commit.script import NO_FENCE, Commit, Overtaken, Stale, write_run
 from stepwell_broker.redis.formats import FORMAT
-from stepwell_broker.runs.branches import News, read_news
+from stepwell_broker.runs.branches import FlowNews, read_flow_news
 from stepwell_broker.runs.records import Snapshot, decode_run
 from stepwell_broker.submit import restarts
 from stepwell_shared.machine.facts import Branches
@@ -69,8 +69,8 @@ def test_the_history_and_the_branches_are_read_at_one_instant(space):
     doing = Scores(t0_1=0, t0_2=1, t0_3=2, t0_4=3)
     space.seed({KEY: {"moves": 4}, BRANCHES: doing, f"{KEY}:messages": ["a", "b", "c"]})
     with space.changing():
-        news = read_news(space.store, RUN, 1, most_named=9)
-    assert news == News(Branches(4, 4, 1, 1), ("t0_1", "t0_2", "t0_3"), [b"b", b"c"])
+        news = read_flow_news(space.store, RUN, 1, most_named=9)
+    assert news == FlowNews(Branches(4, 4, 1, 1), ("t0_1", "t0_2", "t0_3"), [b"b", b"c"])
 
 
 def test_a_run_is_resumed_once_and_only_while_it_is_its_sessions_last_turn(space):

@@ -6,6 +6,9 @@ from stepwell import StepwellError
 from stepwell_broker.leases.claims import Claims, LeaseStatus, Renewal, renew_leases
 from stepwell_broker.leases.holder import Leases
 from stepwell_broker.redis.formats import FORMAT
+from stepwell_broker.runs.branches import read_flow_news
+from stepwell_shared.machine.state import Run, RunSpec, Step, StepKind
+from stepwell_shared.values import to_json
 from tests.support.keyspace import GONE, LEASE, OTHER, RUN, THIRD, Now, Scores, record, state
 
 STEP = f"{RUN}:m1"
@@ -110,3 +113,37 @@ def test_an_event_is_added_under_the_lease_and_not_after_it_is_lost(queued, monk
     with queued.changing():
         lease.emit("output.delta", text="too late")
     assert lease.lost.cancelled
+
+
+@pytest.mark.parametrize(
+    ("sizes", "open_calls", "first_had"),
+    [
+        ([1] * 5, {}, 2),
+        ([1], {}, 0),
+        ([1] * 5, {"t0_3": 0}, None),
+        ([1, 1, 600_000, 1, 1], {}, None),
+    ],
+)
+def test_a_workflows_claim_brings_the_end_of_its_history_if_that_is_all_its_news(
+    space, monkeypatch, sizes, open_calls, first_had
+):
+    step_id, entries = f"{RUN}:f2", [str(at) * size for at, size in enumerate(sizes)]
+    flow = to_json(Run(RunSpec(RUN, "clerk"), steps={"f2": Step(StepKind.FLOW)}))
+    space.seed(
+        {
+            f"run:{RUN}": {"v": FORMAT, "rev": 4, "state": flow, "step:f2": record(), "moves": 7},
+            f"run:{RUN}:messages": entries,
+            "lane:stepwell": Scores({step_id: 700}),
+        }
+        | ({f"run:{RUN}:branches": Scores(open_calls)} if open_calls else {})
+    )
+    lease = Leases(space.store).claim(step_id, "token", "stepwell", 700)
+    starts, read_at = range(len(entries) + 2), []
+    monkeypatch.setattr(
+        "stepwell_broker.leases.lease.read_flow_news",
+        lambda *asked: read_at.append(asked[-1]) or read_flow_news(*asked),
+    )
+
+    assert [*map(lease.news, starts)] == [read_flow_news(space.store, RUN, one) for one in starts]
+    had = () if first_had is None else range(first_had, len(entries) + 1)
+    assert read_at == [start for start in starts if start not in had]

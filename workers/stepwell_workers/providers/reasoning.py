@@ -62,8 +62,11 @@ class Reasoning:
         return _keeping(sent, [])
 
     def _made_here(self, messages: Sequence[Message]) -> list[int]:
-        origins = (message.opaque and message.opaque.origin for message in messages)
-        return [index for index, origin in enumerate(origins) if origin == self._origin]
+        return [
+            index
+            for index, message in enumerate(messages)
+            if message.opaque and message.opaque.origin == self._origin
+        ]
 
 
 class _Prefix:

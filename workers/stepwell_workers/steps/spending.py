@@ -12,10 +12,12 @@ from stepwell_workers.steps.work import Halted, Work, overtaken
 
 
 def require_a_cap(work: Work, what: str, ceiling: int) -> None:
+    if not ceiling:
+        return
     spec = work.spec
     caps = (work.bounds.max_cost_micros, *(one.max_cost_micros for one in spec.ancestors))
     is_capped = spec.budgets or any(cap is not None for cap in caps)
-    if ceiling and not (is_capped or budgets_of(work.store, spec.tenant)):
+    if not (is_capped or budgets_of(work.store, spec.tenant)):
         cure = work.store.settings.reword(
             "Set Limits.max_cost_micros on the agent, in [limits] or at submit, or name a budget."
         )

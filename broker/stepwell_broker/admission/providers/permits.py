@@ -1,8 +1,10 @@
 """Leave to make one call under a rate limit: a tool's, or a provider's with a model's breaker."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from stepwell_broker.redis.batch import Check, Write
+from stepwell_broker.redis.keys import Keys
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_shared.records.usage import Usage
@@ -76,6 +78,15 @@ class ToolLimits(NamedTuple):
     tokens_per_minute: None = None
 
 
+@lru_cache(maxsize=1024)
+def _guarding(keys: Keys, callee: Breaker | RateLimit) -> tuple[str, RateLimit, str]:
+    """Return the key of its breaker, if it has one, its rate limit, and that one's key."""
+    if isinstance(callee, RateLimit):
+        return "", callee, keys.waitlist(callee)
+    rate_limit = RateLimit(callee.provider, callee.key_digest)
+    return keys.waitlist(callee), rate_limit, keys.waitlist(rate_limit)
+
+
 class Permit:
     """It is taken in the commit that starts the call: together with the money, or not at all.
 
@@ -92,12 +103,7 @@ class Permit:
         limits: Provider | ToolLimits,
     ) -> None:
         self._store, self._step_id, self._name = store, step_id, f"{step_id} {token}"
-        self._breaker = ""
-        if isinstance(callee, Breaker):
-            self._breaker = store.keys.waitlist(callee)
-            callee = RateLimit(callee.provider, callee.key_digest)
-        self.waitlist = callee
-        self._rate_limit = store.keys.waitlist(callee)
+        self._breaker, self.waitlist, self._rate_limit = _guarding(store.keys, callee)
         self._limits = (limits.max_concurrency or 0, limits.requests_per_minute or 0)
         self._token_limit = limits.tokens_per_minute or 0
         self._is_limited = any(self._limits) or self._token_limit > 0

@@ -84,7 +84,7 @@ def test_a_doubtful_answer_is_left_as_it_is(text):
 @pytest.mark.parametrize(
     ("kind", "given", "read"),
     [
-        (list[int] | None, " [1]", [1]),
+        *[(list[int] | None, f"{space}[1]", [1]) for space in (" ", "\n\t ", "\r\n")],
         (dict[str, list[int]], {"a": "[1]"}, {"a": [1]}),
         (tuple[str, list[int]], ["[1]", "[1]"], ["[1]", [1]]),
         (Tree, {"children": json.dumps(['{"children": "[]"}'])}, {"children": [{"children": []}]}),

@@ -58,7 +58,8 @@ class OpenAIChat(Api):
         files: list[Json] = []
         for message, following in pairwise([*request.messages, None]):
             assert message
-            files += attachments.blocks(request, message, "text", _file)
+            if message.files:
+                files += attachments.blocks(request, message, "text", _file)
             if message.role == "assistant":
                 messages.append(self._assistant(message, names))
             elif message.role == "tool":

@@ -69,7 +69,7 @@ class History:
             trimmed = note_on(messages[max(self._covered.start, input_at + 1) : start])
             turn = [replace(turn[0], content=turn[0].content + trimmed), *turn[start - input_at :]]
         cap = work.memory.max_session_messages
-        if len(kept) > cap or not self._covered.text:
+        if len(kept) > cap or not (self._covered.text or kept[0].opens_turn):
             kept = [*window(kept, cap)]
         sent = with_newest_files(work, in_call_order([*kept[: input_at - len(messages)], *turn]))
         self._earlier, self._own = sent[: -len(turn)], sent[-len(turn) :]
@@ -116,6 +116,8 @@ class History:
         turn, room = self._turn, self._room(most_bytes)
         if room is not None and size_of(turn) > room:
             return shortened(turn, room)
+        if not self._earlier:
+            return turn
         room = min(self._allowed, room or self._allowed)
 
         def after(before: Sequence[Message]) -> Sequence[Message]:
@@ -154,8 +156,8 @@ class History:
         fitted = self._fitted
         # An image or a PDF takes many tokens and few bytes. The size that fitted beside one would
         # keep the session's text far below the model's limit, for good.
-        has_files = any(message.files for message in (*self._earlier, *self._own))
-        if (tried := self._work.lease.run.window_bytes) is not None and not has_files:
+        tried = self._work.lease.run.window_bytes
+        if tried is not None and not any(one.files for one in (*self._earlier, *self._own)):
             fitted = fitted | {self._model: max(tried, size_of(sent))}
         fields = {"fitted": fitted, "summary": self._new_summary}
         return {name: value for name, value in fields.items() if value}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from stepwell_broker.leases.lease import Lease
-from stepwell_broker.runs.branches import News, read_news
+from stepwell_broker.runs.branches import FlowNews, read_flow_news
 from stepwell_broker.runs.records import decode_entry, read_kept
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.history import Entry
@@ -15,7 +15,7 @@ from stepwell_shared.machine.state import Spending, Workflow
 BRANCHES_AT_ONCE = 100
 
 
-def taken_in(lease: Lease, news: News, unread: Sequence[Entry]) -> f.FlowAdvanced:
+def taken_in(lease: Lease, news: FlowNews, unread: Sequence[Entry]) -> f.FlowAdvanced:
     """Return the fact of a step that counts what is new, and gives its code nothing."""
     flow = lease.run.workflow or Workflow()
     return f.FlowAdvanced(
@@ -43,7 +43,7 @@ def wind_down(lease: Lease) -> None:
     """Do the step of a workflow that is ending. Any worker may, since it needs none of the code."""
     store, run = lease.store, lease.run
     assert run.workflow
-    news = read_news(store, run.spec.id, run.workflow.read, BRANCHES_AT_ONCE)
+    news = read_flow_news(store, run.spec.id, run.workflow.read, BRANCHES_AT_ONCE)
     unread = [decode_entry(entry) for entry in news.entries]
     fact = taken_in(lease, news, unread)
     if not news.branches.open:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stepwell_broker.leases.lease import LeaseLost
-from stepwell_broker.runs.branches import News
+from stepwell_broker.runs.branches import FlowNews
 from stepwell_broker.runs.records import decode_entry, stored_transcript
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.files.file import noting_files
@@ -47,7 +47,7 @@ def do_flow_step(work: Work, cache: WorkflowCache) -> None:
     elif work.spec.session:
         raise Halted("INVALID_INPUT", "a workflow has no sessions. Submit it with no session_id.")
     else:
-        news = News(f.Branches(), (), [msgspec.json.encode(open_run(work))])
+        news = FlowNews(f.Branches(), (), [msgspec.json.encode(open_run(work))])
     unread = [decode_entry(entry) for entry in news.entries[flow.read - start :]]
     fact, halts = taken_in(work.lease, news, unread), halts_in(unread)
     if halts or not (flow.has_more or any(entry.issue is None for entry in unread)):
