@@ -54,3 +54,7 @@ def check_redis_url(url: str) -> None:
         raise ValueError(
             "give a redis://, rediss://, unix:// or redis+sentinel:// URL: redis://localhost:6379/0"
         )
+
+
+def without_password(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@", "", re.split(r"[?#]", url)[0], count=1)

@@ -15,6 +15,7 @@ from stepwell_shared.definitions.models import (
     OnText,
 )
 from stepwell_shared.errors import invalid_config
+from stepwell_shared.machine.history import unanswered_as
 from stepwell_shared.money import check_micros
 from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.values import as_text, plain
@@ -77,7 +78,7 @@ class _Scripted:
             is_a_handoff = message.name.startswith(TRANSFER) and not message.is_error
             if is_a_handoff or (message.opens_turn and place >= len(self.script)):
                 place = 0
-            elif message.role == "assistant" and not message.content.startswith("[No answer:"):
+            elif message.role == "assistant" and not unanswered_as(message):
                 place += 1
         return place
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from stepwell import AsyncClient, Client, StepwellError
-from stepwell_broker.redis.connections import PerProcess
+from stepwell_broker.per_process import PerProcess
 from stepwell_broker.runs import events
 from stepwell_broker.runs.following import readers
 from tests.faults.links import Link

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from stepwell_broker.redis.connections import PerProcess
+from stepwell_broker.per_process import PerProcess
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError, invalid_config
 from stepwell_shared.settings import Settings

@@ -1,19 +1,18 @@
 """Commands to Redis, resent through an outage. Everything sent here must be safe to repeat."""
 
-import os
-import re
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import hiredis
 import redis
 from redis.connection import AbstractConnection
 from redis.exceptions import AuthenticationError, NoScriptError, OutOfMemoryError, ResponseError
 
+from stepwell_broker.per_process import PerProcess
 from stepwell_broker.redis.endpoint import SOCKET_TIMEOUT, endpoint_of
 from stepwell_broker.redis.failover.replication import Replication
 from stepwell_broker.redis.outages import (
@@ -27,9 +26,9 @@ from stepwell_broker.redis.outages import (
 )
 from stepwell_broker.redis.scripts import Script
 from stepwell_shared.errors import NoRoom, StepwellError
+from stepwell_shared.redis_urls import without_password
 
 Command = Sequence[str | bytes | int | float]
-T = TypeVar("T")
 
 MOST_CONNECTIONS = 32
 # Seconds that replicas are waited for on one connection. A new one may lead to a new master.
@@ -48,26 +47,6 @@ class ScriptFailed(StepwellError):
 
 class NotReplicated(Outage):
     """The master answers, but a failover could take back what it says."""
-
-
-def without_password(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@", "", re.split(r"[?#]", url)[0], count=1)
-
-
-class PerProcess(Generic[T]):
-    """A value that each process makes for itself, since threads and held locks don't cross a fork.
-
-    It goes by the pid: a server that forks in C, such as uWSGI, may run none of Python's hooks.
-    """
-
-    def __init__(self, make: Callable[[], T]) -> None:
-        self._make = make
-        self._values: dict[int, T] = {}
-
-    def get(self) -> T:
-        if (value := self._values.get(pid := os.getpid())) is None:
-            value = self._values.setdefault(pid, self._make())
-        return value
 
 
 class _Pool:

@@ -51,6 +51,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 Effects = Literal["none", "read", "write", "host"]
+HARMLESS_EFFECTS = ("none", "read")
 Isolation = Literal["thread", "process"]
 NeedsApproval = bool | Callable[[Any], bool | Awaitable[bool]]
 ApproversOption = Approvers | Callable[[Any], Approvers | Awaitable[Approvers]] | None

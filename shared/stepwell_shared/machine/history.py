@@ -87,6 +87,16 @@ def marked(message: Message, session: Session | None, user_id: str | None) -> Me
     return message
 
 
+_NO_ANSWER = "[No answer: the run ended as "
+
+
 def no_answer(ending: Ending, now: int) -> Entry:
     """Return the last entry of a run that did not succeed. Format 1 gave it no time."""
-    return Entry("assistant", f"[No answer: the run ended as {ending.status}.]", at=now)
+    return Entry("assistant", f"{_NO_ANSWER}{ending.status}.]", at=now)
+
+
+def unanswered_as(message: Message) -> str | None:
+    """Return the status of the run, if this is the message that `no_answer` gave it."""
+    if message.role != "assistant" or not message.content.startswith(_NO_ANSWER):
+        return None
+    return message.content.removeprefix(_NO_ANSWER).removesuffix(".]")

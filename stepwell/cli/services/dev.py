@@ -14,8 +14,8 @@ from stepwell.cli.display.terminal import brief, note, report, show
 from stepwell.cli.local_worker import LocalWorker, echo
 from stepwell.cli.services.processes import FLOWER_PORT, SERVER_PORT, port_option
 from stepwell.cli.signals import stop_as_on_ctrl_c
-from stepwell_broker.redis.connections import without_password
 from stepwell_shared.errors import StepwellError, invalid_config
+from stepwell_shared.redis_urls import without_password
 from stepwell_shared.settings import AGENTS_FOLDER, ENV_FILE, PROJECT_FILE, PYPROJECT_FILE, Settings
 
 TOKEN = "STEPWELL_SERVER__TOKEN"

@@ -9,9 +9,9 @@ import click
 from stepwell.cli.options import Command
 from stepwell.cli.signals import on_stop_signals
 from stepwell_broker.dispatcher.loop import Dispatcher
-from stepwell_broker.redis.connections import without_password
 from stepwell_broker.redis.health.rights import require_rights
 from stepwell_broker.redis.store import WORKER_RETRY_SECONDS, Store
+from stepwell_shared.redis_urls import without_password
 from stepwell_shared.settings import DEFAULT_QUEUE, load_settings
 from stepwell_workers.telemetry.logs import configure_logging
 

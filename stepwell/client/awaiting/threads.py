@@ -7,7 +7,8 @@ from contextvars import copy_context
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
-from stepwell_broker.redis.connections import MOST_CONNECTIONS, PerProcess
+from stepwell_broker.per_process import PerProcess
+from stepwell_broker.redis.connections import MOST_CONNECTIONS
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stepwell.client.listings import Listing
 from stepwell_broker.files.reading import OwnedFiles, read_file
-from stepwell_broker.redis.connections import PerProcess
+from stepwell_broker.per_process import PerProcess
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.sessions.imports import checked_history

@@ -11,10 +11,11 @@ from typing import Any, Literal
 from starlette.concurrency import run_in_threadpool
 
 from stepwell.server.access.views import without_corrections
-from stepwell.server.chat.threads import Position, Thread, is_a_closing_note, is_the_user_s
+from stepwell.server.chat.threads import Position, Thread, is_the_user_s
 from stepwell_broker.runs.following.news import News, read_news
 from stepwell_broker.waits.approvals import read_approvals
 from stepwell_shared.errors import StepwellError
+from stepwell_shared.machine.history import unanswered_as
 from stepwell_shared.records.approvals import Approval
 from stepwell_shared.records.messages import Message, ToolCall
 from stepwell_shared.records.outcomes import Event, FinalStatus, RunError
@@ -153,7 +154,7 @@ class Reply:
                 yield End("steered")
             elif place >= self._start:
                 self._unread -= 1
-        elif not is_a_closing_note(message):
+        elif not unanswered_as(message):
             self._calls |= {call.id: call for call in message.calls}
             if is_shown:
                 yield from self._show(place, message.content)

@@ -17,6 +17,7 @@ from stepwell_broker.sessions.turns import live_turns
 from stepwell_broker.submit.requests import keyed_by_user
 from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError, invalid_input
+from stepwell_shared.machine.history import unanswered_as
 from stepwell_shared.machine.state import Run
 from stepwell_shared.records.approvals import Approval
 from stepwell_shared.records.files import FileInfo
@@ -105,7 +106,7 @@ class Thread:
             (message, run_id)
             for messages, run_id in parts
             for message in self.view.messages(in_call_order(messages))
-            if not is_a_closing_note(message)
+            if not unanswered_as(message)
         ]
         return History(shown, position)
 
@@ -264,10 +265,6 @@ def _verdict(response: Response) -> tuple[bool, str]:
 
 def is_the_user_s(message: Message) -> bool:
     return message.role == "user" and not message.is_error
-
-
-def is_a_closing_note(message: Message) -> bool:
-    return message.role == "assistant" and message.content.startswith("[No answer: the run ended")
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from threading import Event
 
 import pytest
 
-from stepwell_workers.providers.bodies import MAX_REPLY_BYTES
+from stepwell_workers.providers.transport.bodies import MAX_REPLY_BYTES
 from tests.support.provider_server import Failure, Raw, Reply
 from tests.workers.providers.wire import call, failure, model
 

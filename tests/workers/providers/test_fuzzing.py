@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from stepwell_shared.definitions.models import Model, ModelError
 from stepwell_shared.settings import Provider
-from stepwell_workers.providers.bodies import Body
 from stepwell_workers.providers.http_model import _APIS
+from stepwell_workers.providers.transport.bodies import Body
 from tests.support.provider_formats import FORMATS
 from tests.support.provider_server import Raw, Reply
 from tests.workers.providers.wire import HELLO, call, model, request, stored

@@ -15,7 +15,7 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 from referencing import Registry
 
 from stepwell_shared.definitions.context import Context
-from stepwell_shared.definitions.tools import Tool, define_tool
+from stepwell_shared.definitions.tools import HARMLESS_EFFECTS, Tool, define_tool
 from stepwell_shared.errors import StepwellError, ToolError, invalid_config, suggest
 from stepwell_shared.values import BadValue, to_json
 from stepwell_workers.mcp.dialects import translated
@@ -73,7 +73,7 @@ def _joined(
         problem = f"{session.label} has no tool {remote_name!r}.{suggest(remote_name, offered)}"
         raise invalid_config(f"tool {declared.name!r}", problem)
     remote = offered[remote_name]
-    is_read = declared.effects in ("none", "read")
+    is_read = declared.effects in HARMLESS_EFFECTS
     # Servers report a crash halfway through just as they report a refusal.
     reported = ToolError if is_read or errors_change_nothing else McpCallFailed
 

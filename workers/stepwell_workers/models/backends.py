@@ -44,7 +44,7 @@ from stepwell_workers.user_code import threads
 log = logging.getLogger(__name__)
 
 _TOO_MANY_TOKENS = 10**12
-_USUAL_BYTES_IN_A_TOKEN = 4
+BYTES_IN_A_TOKEN = 4
 _UNFIT = (TypeError, ValueError, RecursionError, msgspec.MsgspecError, StepwellError)
 _decode_mutable = msgspec.json.Decoder(tuple[tuple[ToolCall, ...], Opaque | None]).decode
 
@@ -149,7 +149,7 @@ class _Hosted:
     def bytes_in_a_minute(self, empty: ModelRequest) -> int | None:
         if not (self.provider and (limit := self.provider.tokens_per_minute)):
             return None
-        for_the_prompt = (limit - empty.max_output_tokens) * _USUAL_BYTES_IN_A_TOKEN
+        for_the_prompt = (limit - empty.max_output_tokens) * BYTES_IN_A_TOKEN
         return for_the_prompt - most_prompt_tokens(self._model, empty)
 
     def call(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:

@@ -29,13 +29,13 @@ from stepwell_workers.providers.api import Api
 from stepwell_workers.providers.apis.anthropic import Anthropic
 from stepwell_workers.providers.apis.openai_chat import OpenAIChat
 from stepwell_workers.providers.apis.openai_responses import OpenAIResponses
-from stepwell_workers.providers.bodies import Body, unexpected
 from stepwell_workers.providers.clouds.credentials import CloudCredentials
 from stepwell_workers.providers.failures.errors import MAX_ERROR_BYTES, scrubbed, status_failure
 from stepwell_workers.providers.model_settings import check_settings, check_thinking_budget
 from stepwell_workers.providers.offer import AnswerStream, Offer
 from stepwell_workers.providers.parts import Call, Completion, Json, Part, Text, layout
 from stepwell_workers.providers.reasoning import Reasoning
+from stepwell_workers.providers.transport.bodies import Body, unexpected
 from stepwell_workers.providers.transport.connections import BROKEN, Connection
 from stepwell_workers.providers.transport.endpoints import Endpoint
 

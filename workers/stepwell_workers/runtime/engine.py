@@ -10,12 +10,12 @@ from collections.abc import Collection
 from stepwell_broker.dispatcher.loop import Dispatcher
 from stepwell_broker.leases.holder import Leases
 from stepwell_broker.queue.coexistence import lend_current_app_to_threads
-from stepwell_broker.redis.connections import without_password
 from stepwell_broker.redis.health.rights import require_rights
 from stepwell_broker.redis.store import WORKER_RETRY_SECONDS, Store
 from stepwell_broker.registry import fleet
 from stepwell_broker.registry.catalogue import Catalogue, publish_agents
 from stepwell_shared.errors import StepwellError
+from stepwell_shared.redis_urls import without_password
 from stepwell_shared.settings import Settings
 from stepwell_workers.isolation.pool import ProcessPool
 from stepwell_workers.project.loading import Project, load_project

@@ -16,8 +16,6 @@ from stepwell_workers.runtime.engine import Engine
 from stepwell_workers.runtime.tasks import DEFAULT_CONCURRENCY, worker_app
 from stepwell_workers.supervisor.process import supervise
 
-__all__ = ["DEFAULT_CONCURRENCY", "run_worker"]
-
 
 def run_worker(
     settings: Settings,

@@ -18,14 +18,13 @@ from stepwell_shared.values import printable, size_of
 from stepwell_workers.models.backends import Backend
 from stepwell_workers.project.loading import LoadedAgent
 from stepwell_workers.project.offers import Ready
+from stepwell_workers.steps.screening import MAX_REASON
 from stepwell_workers.steps.work import Halted, Work
 from stepwell_workers.telemetry.secrets import hide_key, scrub
 from stepwell_workers.user_code import threads
 from stepwell_workers.user_code.tool_calls import trace_without_message
 
 log = logging.getLogger(__name__)
-
-_MAX_REASON = 2000
 
 
 class _Failed(Exception):
@@ -41,7 +40,7 @@ def _call(work: Work, what: str, function: Callable[[], Any]) -> Any:
         raise _Failed(f"{what} took over {GUARD_TIMEOUT:g} s. Speed it up.") from None
     except Exception as error:
         if isinstance(error, StepwellError) and error.code == "INVALID_CONFIG":
-            why = printable(scrub(error.message))[:_MAX_REASON]
+            why = printable(scrub(error.message))[:MAX_REASON]
             raise _Failed(f"{what} failed: {why}") from None
         log.error("An exception ended %s:\n%s", what, trace_without_message(error))
         raise _Failed(f"{what} raised {type(error).__name__}. See the worker's log.") from None
@@ -108,7 +107,7 @@ def _ready(
     except StepwellError as error:
         if error.code != "INVALID_CONFIG":
             raise
-        problem = work.store.settings.reword(printable(error.message)[:_MAX_REASON])
+        problem = work.store.settings.reword(printable(error.message)[:MAX_REASON])
         raise Halted(error.code, f"{what} chose a model that can't be used: {problem}") from None
     return ready
 

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_TEXT: Shape[str] = Shape(str)
+TEXT: Shape[str] = Shape(str)
 
 
 def loaded(work: Work, shape: Shape[T], stored: Any) -> tuple[T, list[File]]:
@@ -77,7 +77,7 @@ def screened(
     if file.info.kind != "text":
         return file
     text = file.data.decode()
-    left = guard(work, guards, text, _TEXT, side)
+    left = guard(work, guards, text, TEXT, side)
     left = scrub(left) if side == "output" else left
     try:
         return file if left == text else File(left.encode() or b"\n", file.name)

@@ -29,7 +29,7 @@ from stepwell_workers.steps.model.opening import rules_for
 from stepwell_workers.steps.model.step import do_model_step
 from stepwell_workers.steps.model.summary import do_summary_step
 from stepwell_workers.steps.requeue import Requeuer
-from stepwell_workers.steps.restarts import other_kind, take_over
+from stepwell_workers.steps.restarts.taking_over import other_kind, take_over
 from stepwell_workers.steps.slots import Slot, Slots
 from stepwell_workers.steps.work import Halted, MissingCode, Work
 from stepwell_workers.steps.workflow.news import wind_down

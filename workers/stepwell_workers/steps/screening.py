@@ -21,7 +21,7 @@ from stepwell_workers.user_code.tool_calls import trace_without_message
 
 log = logging.getLogger(__name__)
 
-_MAX_REASON = 2000
+MAX_REASON = 2000
 
 
 def guard(
@@ -91,7 +91,7 @@ def consult(
         problem = f"{name} raised {type(error).__name__}. See the worker's log."
         raise Halted("GUARD_UNAVAILABLE", problem) from None
     if isinstance(verdict, Block):
-        reason = printable(scrub(str(verdict.reason)))[:_MAX_REASON].rstrip(".")
+        reason = printable(scrub(str(verdict.reason)))[:MAX_REASON].rstrip(".")
         raise Halted("GUARD_BLOCKED", f"blocked by {name}: {reason}.")
     return verdict
 

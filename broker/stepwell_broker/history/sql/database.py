@@ -10,10 +10,10 @@ from sqlalchemy.engine import make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError, SQLAlchemyError
 
 from stepwell_broker.history.sql import tables
-from stepwell_broker.redis.connections import without_password
 from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.private.server import DATA_FOLDER, make_data_folder
 from stepwell_shared.errors import StepwellError, invalid_config
+from stepwell_shared.redis_urls import without_password
 
 _VERSION_TABLE = "stepwell_version"
 _SECONDS_FOR_A_LOCK = 30

@@ -3,11 +3,12 @@
 import logging
 import time
 
-from stepwell_broker.redis.connections import Outage, without_password
+from stepwell_broker.redis.connections import Outage
 from stepwell_broker.redis.outages import Complaint
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import invalid_config
+from stepwell_shared.redis_urls import without_password
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from weakref import WeakValueDictionary
 
-from stepwell_broker.redis.connections import PerProcess
+from stepwell_broker.per_process import PerProcess
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs import events
 from stepwell_broker.runs.events import Entries

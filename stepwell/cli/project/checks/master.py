@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from stepwell.cli.connection import is_private
 from stepwell.cli.project.checks.failover import examine_failover
 from stepwell.cli.project.checks.findings import Finding
-from stepwell_broker.redis.connections import without_password
 from stepwell_broker.redis.health.rights import lacking, missing_rights
 from stepwell_broker.redis.health.servers import ServerInfo, server_info
 from stepwell_broker.redis.private.server import OLDEST_VERSION
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError
+from stepwell_shared.redis_urls import without_password
 
 NEARLY_FULL = 0.9
 

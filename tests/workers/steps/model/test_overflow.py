@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from stepwell import Limits, Model, ModelError, Usage, usd
 from stepwell_shared.records.messages import Message, Opaque, ToolCall
 from stepwell_shared.values import size_of
-from stepwell_workers.steps.model.shortening import least_with_its_input, shortened
+from stepwell_workers.steps.model.window.shortening import least_with_its_input, shortened
 from tests.support.agents import agent
 from tests.support.conversations import fill
 from tests.support.fleet import results_in

@@ -18,7 +18,6 @@ from stepwell_workers.providers import attachments, schemas
 from stepwell_workers.providers.api import Api, OnArguments
 from stepwell_workers.providers.apis import stops
 from stepwell_workers.providers.apis.usage import Counts
-from stepwell_workers.providers.bodies import convert, decode, unexpected
 from stepwell_workers.providers.failures.errors import cut_off, reported_failure
 from stepwell_workers.providers.names import ToolNames
 from stepwell_workers.providers.parts import (
@@ -32,6 +31,7 @@ from stepwell_workers.providers.parts import (
     filled,
     replay,
 )
+from stepwell_workers.providers.transport.bodies import convert, decode, unexpected
 
 API_VERSION = "2026-10-21"
 # That version has none of these. The one before it does, for the models that still take them.

@@ -10,9 +10,9 @@ from stepwell_workers.providers.api import OnArguments
 from stepwell_workers.providers.apis import stops
 from stepwell_workers.providers.apis.chat_calls import CallPiece, ChatCalls
 from stepwell_workers.providers.apis.usage import Counts
-from stepwell_workers.providers.bodies import decode, unexpected
 from stepwell_workers.providers.failures.errors import refusal, reported_failure
 from stepwell_workers.providers.parts import Completion, Json, Kept, Part, Spent, Text
+from stepwell_workers.providers.transport.bodies import decode, unexpected
 
 
 class _ContentPart(Struct):

@@ -14,7 +14,6 @@ from stepwell_workers.providers import attachments
 from stepwell_workers.providers.api import Api, OnArguments
 from stepwell_workers.providers.apis.openai_chat import function, named_schema
 from stepwell_workers.providers.apis.usage import Counts
-from stepwell_workers.providers.bodies import convert, decode, unexpected
 from stepwell_workers.providers.failures.errors import cut_off, refusal, reported_failure, spoilt
 from stepwell_workers.providers.names import ToolNames
 from stepwell_workers.providers.parts import (
@@ -29,6 +28,7 @@ from stepwell_workers.providers.parts import (
     filled,
     replay,
 )
+from stepwell_workers.providers.transport.bodies import convert, decode, unexpected
 
 
 class _Content(Struct):

@@ -7,7 +7,7 @@ from typing import Any
 from stepwell_broker.admission.providers.permits import ToolLimits
 from stepwell_broker.admission.refusals import MustWait
 from stepwell_broker.redis.unsent import send_unsent_commit
-from stepwell_shared.definitions.tools import Tool
+from stepwell_shared.definitions.tools import HARMLESS_EFFECTS, Tool
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.state import Call, RetrySafety
 from stepwell_shared.machine.waits import votes
@@ -158,7 +158,7 @@ def _deployed(work: Work, call: Call) -> AnyTool:
 
 
 def _retry_safety(tool: AnyTool) -> RetrySafety:
-    if tool.effects in ("none", "read"):
+    if tool.effects in HARMLESS_EFFECTS:
         return "harmless"
     if tool.idempotent:
         return "idempotent"

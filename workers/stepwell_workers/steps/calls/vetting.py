@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stepwell_broker.runs.records import read_kept
-from stepwell_shared.definitions.tools import Tool
+from stepwell_shared.definitions.tools import HARMLESS_EFFECTS, Tool
 from stepwell_shared.errors import suggest
 from stepwell_shared.files.file import noting_files
 from stepwell_shared.machine import facts as f
@@ -55,7 +55,7 @@ def vet(work: Work, asked: ToolCall) -> f.VettedCall:
         rule = approval_rule(tool, value)
     except NoRule as problem:
         return f.VettedCall(Call(asked.name), error=RunError("TOOL_FAILED", str(problem)))
-    side_by_side = parallel and tool.effects in ("none", "read")
+    side_by_side = parallel and tool.effects in HARMLESS_EFFECTS
     call = Call(
         tool.name, tool.version, None, tool.queue or DEFAULT_QUEUE, side_by_side, approvers=rule
     )
@@ -64,7 +64,7 @@ def vet(work: Work, asked: ToolCall) -> f.VettedCall:
 
 def is_a_forks_write(work: Work, tool: Tool[..., Any]) -> bool:
     """The original may have made the same call, so a person must see it."""
-    return work.spec.in_a_fork and tool.effects not in ("none", "read")
+    return work.spec.in_a_fork and tool.effects not in HARMLESS_EFFECTS
 
 
 def vet_unfinished(work: Work, step: str, asked: ToolCall, left: Unfinished) -> f.VettedCall:

@@ -5,8 +5,8 @@ from msgspec.structs import asdict, replace
 from stepwell_broker.sessions.stores import SessionStore
 from stepwell_shared.definitions.limits import Bounds, lowest
 from stepwell_shared.machine.facts import HandedOver
-from stepwell_workers.steps.model.history import session_tail
 from stepwell_workers.steps.model.opening import rules_for
+from stepwell_workers.steps.model.window.history import session_tail
 from stepwell_workers.steps.work import Work
 
 

@@ -17,15 +17,13 @@ from stepwell_shared.machine.state import Rules, RunSpec
 from stepwell_shared.records.files import FileInfo
 from stepwell_shared.records.messages import Message
 from stepwell_shared.settings import Settings
-from stepwell_shared.values import MAX_VALUE_BYTES, BadValue, Shape, as_text, size_of, to_json
+from stepwell_shared.values import MAX_VALUE_BYTES, BadValue, as_text, size_of, to_json
 from stepwell_workers.project.loading import LoadedAgent
 from stepwell_workers.steps import files
-from stepwell_workers.steps.model.history import check_storable
+from stepwell_workers.steps.model.window.history import check_storable
 from stepwell_workers.steps.screening import guard, run_hook
 from stepwell_workers.steps.work import Halted, Work
 from stepwell_workers.telemetry import tracing
-
-_TEXT: Shape[str] = Shape(str)
 
 
 def rules_for(loaded: LoadedAgent, spec: RunSpec, settings: Settings, *more: SetLimits) -> Rules:
@@ -90,7 +88,7 @@ def take_steering(work: Work, opening: Sequence[Message]) -> list[Message]:
         given = read_kept(work.store, work.spec.id, "steering", id)
         try:
             _check_size(work, given)
-            text = guard(work, work.agent.input_guards, given, _TEXT, "input")
+            text = guard(work, work.agent.input_guards, given, files.TEXT, "input")
             text, attached = _screened(work, text, work.files_in(text))
             messages.append(Message("user", text, is_steering=True, files=attached))
             check_storable(work, messages[-1])

@@ -17,8 +17,8 @@ from stepwell_workers.providers.wrappings import bare_answer
 from stepwell_workers.steps import spending
 from stepwell_workers.steps.calls.vetting import vet
 from stepwell_workers.steps.files import keep_files
-from stepwell_workers.steps.model.history import check_storable
 from stepwell_workers.steps.model.repairs import with_text_parsed
+from stepwell_workers.steps.model.window.history import check_storable
 from stepwell_workers.steps.screening import (
     guard,
     run_hook,

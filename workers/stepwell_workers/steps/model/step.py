@@ -15,10 +15,10 @@ from stepwell_shared.values import size_of
 from stepwell_workers.models.backends import Backend
 from stepwell_workers.steps import by_run, spending
 from stepwell_workers.steps.model import calling
-from stepwell_workers.steps.model.attachments import untaken_input, with_bytes
-from stepwell_workers.steps.model.history import History
 from stepwell_workers.steps.model.opening import open_run, take_steering
 from stepwell_workers.steps.model.replies import judge
+from stepwell_workers.steps.model.window.attachments import untaken_input, with_bytes
+from stepwell_workers.steps.model.window.history import History
 from stepwell_workers.steps.screening import run_hook
 from stepwell_workers.steps.work import Halted, Work
 

@@ -10,12 +10,11 @@ from stepwell_shared.machine.state import NewSummary
 from stepwell_shared.records.messages import Message
 from stepwell_shared.records.waitlists import Account, RateLimit, SpentBudget
 from stepwell_shared.values import size_of, to_json
-from stepwell_workers.models.backends import Backend
+from stepwell_workers.models.backends import BYTES_IN_A_TOKEN, Backend
 from stepwell_workers.steps import by_run, spending
 from stepwell_workers.steps.model import calling
-from stepwell_workers.steps.model.compaction import BYTES_IN_A_TOKEN
-from stepwell_workers.steps.model.history import History
-from stepwell_workers.steps.model.shortening import middle_cut
+from stepwell_workers.steps.model.window.history import History
+from stepwell_workers.steps.model.window.shortening import middle_cut
 from stepwell_workers.steps.screening import run_hook
 from stepwell_workers.steps.work import Work
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stepwell_broker.runs.lineage import fork_index, replies_in
 from stepwell_broker.runs.records import decode_entry, decode_message, read_kept
-from stepwell_broker.sessions.managed import RedisSessions
+from stepwell_broker.sessions.opening import store_of
 from stepwell_broker.sessions.stores import SessionStore
 from stepwell_shared import ids
 from stepwell_shared.machine import facts as f
@@ -15,8 +15,8 @@ from stepwell_shared.machine.drivers.agent_loop import bytes_to_copy
 from stepwell_shared.machine.state import NewSummary, Run
 from stepwell_shared.records.messages import Message, window
 from stepwell_workers.steps.calls.vetting import vet, vet_unfinished
-from stepwell_workers.steps.model.history import session_tail
 from stepwell_workers.steps.model.replies import vet_batch
+from stepwell_workers.steps.model.window.history import session_tail
 from stepwell_workers.steps.work import Work
 
 Beginning = tuple[list[bytes], list[f.Fact]]
@@ -99,7 +99,7 @@ def _earlier_turns(
     """Return the turns of its session that the model had been sent before this one."""
     if (session := source.spec.session) is None:
         return []
-    kept = sessions if session.external else RedisSessions(work.store)
+    kept = store_of(work.store, session, sessions)
     page = kept.page(session, None, _MESSAGES_AT_ONCE)
     messages = list(page.items)
     while page.next:

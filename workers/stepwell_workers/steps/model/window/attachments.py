@@ -1,12 +1,12 @@
 """Which of a conversation's files a model is sent. It is told of each that is left out."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from stepwell_shared.definitions.models import ModelRequest
 from stepwell_shared.errors import StepwellError
+from stepwell_shared.machine.history import unanswered_as
 from stepwell_shared.records.files import FileInfo
 from stepwell_shared.records.messages import Message
 from stepwell_workers.models.backends import Backend
@@ -14,7 +14,6 @@ from stepwell_workers.providers.attachments import NOT_TAKEN, input_files, label
 from stepwell_workers.steps.work import Halted, Work
 
 _NO_ROOM = "to make room for newer files"
-_FAILED = re.compile(r"\[No answer: (?!the run ended as cancelled)")
 
 
 def with_newest_files(work: Work, messages: Sequence[Message]) -> Sequence[Message]:
@@ -28,7 +27,7 @@ def with_newest_files(work: Work, messages: Sequence[Message]) -> Sequence[Messa
     for index, message in reversed([*enumerate(messages)]):
         if message.role == "assistant":
             # A cancel, such as an interrupt's, says nothing against a file.
-            is_new, is_unanswered = False, bool(_FAILED.match(message.content))
+            is_new, is_unanswered = False, unanswered_as(message) not in (None, "cancelled")
         notes, kept = [], []
         for file in (owned.get(one.id, one) for one in message.files):
             if file.id not in owned:

@@ -13,8 +13,8 @@ from stepwell_shared.definitions.agent_options import Compact
 from stepwell_shared.records.files import FileInfo
 from stepwell_shared.records.messages import Message
 from stepwell_shared.values import size_of
+from stepwell_workers.models.backends import BYTES_IN_A_TOKEN
 
-BYTES_IN_A_TOKEN = 4
 # What is usual, and not a ceiling: too high a figure would have files summarized away early.
 _PIXELS_IN_A_TOKEN, _TOKENS_IN_A_PICTURE = 750, 1600
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from stepwell_broker.redis.unsent import send_unsent_commit
 from stepwell_broker.runs.records import read_kept
-from stepwell_broker.sessions.managed import RedisSessions
+from stepwell_broker.sessions.opening import store_of
 from stepwell_broker.sessions.stores import MAX_EXTERNAL_MESSAGE, SessionStore
 from stepwell_shared.definitions.agent_options import Compact
 from stepwell_shared.definitions.models import ModelError
@@ -21,9 +21,14 @@ from stepwell_shared.machine.state import NewSummary, Session
 from stepwell_shared.records.messages import Message, Summary, in_call_order, window
 from stepwell_shared.values import size_of
 from stepwell_workers.providers.failures.overflow import share_that_fits
-from stepwell_workers.steps.model.attachments import with_newest_files
-from stepwell_workers.steps.model.compaction import Covered, last_summary, next_start, with_summary
-from stepwell_workers.steps.model.shortening import (
+from stepwell_workers.steps.model.window.attachments import with_newest_files
+from stepwell_workers.steps.model.window.compaction import (
+    Covered,
+    last_summary,
+    next_start,
+    with_summary,
+)
+from stepwell_workers.steps.model.window.shortening import (
     Fits,
     least_with_its_input,
     newest_turns,
@@ -190,8 +195,7 @@ def session_tail(
     work: Work, sessions: SessionStore, session: Session, count: int
 ) -> Sequence[Message]:
     send_unsent_commit()
-    # A turn stays with the store that it was submitted to, whatever was deployed since.
-    kept = sessions if session.external else RedisSessions(work.store)
+    kept = store_of(work.store, session, sessions)
     try:
         return kept.tail(session, count, work.spec.id)
     except StepwellError as error:

@@ -1,0 +1,1 @@
+"""Which of a conversation's messages and files a model is sent."""
