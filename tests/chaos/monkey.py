@@ -43,6 +43,8 @@ class Monkey:
                     self.done[fault] += 1
                 elif getattr(self, f"_{fault.replace(' ', '_')}")() is not False:
                     self.done[fault] += 1
+            if self._options.once and self.has_done_all():
+                return
 
     def stop(self):
         self._stopped.set()

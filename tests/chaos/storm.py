@@ -46,7 +46,10 @@ prices.b = {{ input = 1, output = 1 }}
 
 @dataclass(frozen=True)
 class Options:
-    """`calm` is the mean pause between faults. `window` caps live runs, `burst` a tick's."""
+    """`calm` is the mean pause between faults. `window` caps live runs, `burst` a tick's.
+
+    The faults are repeated to the end, unless `once` is set.
+    """
 
     runs: int = 10_000
     seed: int = 1
@@ -57,6 +60,7 @@ class Options:
     lease: float = 3
     calm: float = 1.5
     faults: tuple[str, ...] = FAULTS
+    once: bool = False
     fenced: bool = True
     limited: bool = True
     replicated: bool = False
@@ -108,15 +112,16 @@ def weather(folder, options, progress=lambda submitted: None, tamper=lambda *fou
         with ThreadPoolExecutor(2) as threads:
             harming, counting = threads.submit(monkey.run), threads.submit(census.run)
             try:
-                producer.run(harming, progress)
+                is_drained = producer.run(harming, progress)
             finally:
                 monkey.stop()
                 census.stop()
         harming.result()
         counting.result()
-        with suppress(AssertionError):
-            fleet.wait_until_at_rest()
-            wait_until_moved(fleet)
+        if is_drained:
+            with suppress(AssertionError):
+                fleet.wait_until_at_rest()
+                wait_until_moved(fleet)
         seconds = time.monotonic() - began
         tamper(fleet, database, [*producer.jobs.values()])
 
@@ -148,11 +153,16 @@ class _Producer:
         self._unnotified, self._pausing, self._workflows = deque(), [], []
         # The runs that the schedule was seen to start, by their tick.
         self.ticks = defaultdict(set)
+        self._harming, self._faults_met = None, 0
 
     def run(self, harming, progress):
+        """Return whether every run ended. If the monkey fails, so does this."""
+        self._harming = harming
         news, heard_at, schedules = None, time.monotonic(), self._fleet.client.schedules
         self._retrying(self._set_the_schedule)
-        while not harming.done():
+        while True:
+            is_calm = harming.done()
+            self._repeat_what_may_be_lost()
             counts = self._retrying(count_runs, self._fleet.store)
             live = counts["queued"] + counts["running"] + counts["waiting"]
             live = live or len(self._workflows)
@@ -162,13 +172,16 @@ class _Producer:
                 self._retrying(schedules.pause, SCHEDULE)
                 continue
             if not live and not wanted:
-                return
+                if is_calm:
+                    return True
+                # A fault that is under way may yet bring runs back, which then need this loop.
+                self._monkey.stop()
             # The schedule's runs change the counts even if all others are stuck.
             if (latest := len(self.jobs) if wanted else counts) != news:
                 news, heard_at = latest, time.monotonic()
             # Only on fresh counts: in a string of outages, one turn of this loop can take as long.
-            elif time.monotonic() - heard_at > STUCK_AFTER:
-                return
+            elif live and time.monotonic() - heard_at > STUCK_AFTER:
+                return False
             room = min(wanted, self._options.window - live, self._options.burst)
             self._submit_all([next(self._unsubmitted) for _ in range(room)])
             while self._monkey.hostile_jobs:
@@ -181,9 +194,18 @@ class _Producer:
             progress(len(self.jobs))
             time.sleep(0.1)
 
+    def _repeat_what_may_be_lost(self):
+        """With no waits, a failover can undo a notification or a raise, and its run waits on."""
+        earlier, self._faults_met = self._faults_met, self._monkey.done.total()
+        if self._faults_met != earlier and not self._options.waits_for_replicas:
+            self._unnotified = deque(job for job in self.jobs.values() if job.kind == "wait")
+            self._pausing = [job for job in self.jobs.values() if job.limit == PAUSING]
+
     def _retrying(self, action, *arguments):
         give_up_at = time.monotonic() + STUCK_AFTER
         while True:
+            if self._harming.done():
+                self._harming.result()
             try:
                 return action(*arguments)
             except StepwellError as error:

@@ -1,7 +1,5 @@
 from dataclasses import replace
 
-import pytest
-
 from tests.chaos.monkey import FAULTS
 from tests.chaos.storm import Options, weather
 
@@ -78,10 +76,8 @@ def test_the_promises_hold_through_failovers(tmp_path):
     assert set(found.faults) == set(FAILOVERS.faults)
 
 
-# The wait for the servers to be a whole set again can be long.
-@pytest.mark.timeout(600)
 def test_without_replication_waits_the_audit_finds_what_a_failover_lost(tmp_path):
-    options = replace(FAILOVERS, faults=("master cut off",), waits_for_replicas=False)
+    options = replace(FAILOVERS, faults=("master cut off",), once=True, waits_for_replicas=False)
 
     found = weather(tmp_path, options)
 

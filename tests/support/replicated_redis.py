@@ -136,7 +136,11 @@ class ReplicatedRedis:
                 node.raw.client_kill_filter(_id=client["id"])
 
     def wait_until_whole(self):
-        wait_for(self._is_whole, "a master, two replicas and Sentinels that know them", 120)
+        try:
+            wait_for(self._is_whole, "a master, two replicas and Sentinels that know them", 120)
+        except AssertionError as error:
+            error.add_note(f"The servers' and the Sentinels' logs are in {self._folder}")
+            raise
 
     def _is_whole(self):
         with suppress(redis.ConnectionError):
