@@ -1,4 +1,6 @@
+import gc
 import signal
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,6 +17,53 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Files that have few tests and take long. Left to the end, they keep one process busy alone.
+SLOWEST = (
+    "tests/chaos/test_short_storm.py",
+    "tests/test_docs.py",
+    "tests/workers/supervisor/test_runaway_tools.py",
+    "tests/test_chat_example.py",
+    "tests/faults/test_seams.py",
+    "tests/install/test_install.py",
+    "tests/faults/test_recovery.py",
+    "tests/server/console/test_questions.py",
+    "tests/server/test_connections.py",
+    "tests/server/console/test_waits.py",
+    "tests/faults/test_deploys.py",
+    "tests/server/console/test_tenants.py",
+    "tests/server/test_fuzzing.py",
+    "tests/cli/test_dev.py",
+    "tests/test_django_shop.py",
+    "tests/faults/test_workflow_seams.py",
+    "tests/faults/test_load.py",
+    "tests/broker/admission/test_budget_stress.py",
+)
+
+
+def pytest_configure(config):
+    # Or xdist would sort the files again, by their number of tests alone.
+    config.option.loadscopereorder = False
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Among several processes, the slowest files go first, and then those with the most tests."""
+    if hasattr(config, "workerinput"):
+        places = {REPOSITORY / name: place for place, name in enumerate(SLOWEST)}
+        sizes = Counter(item.path for item in items)
+        items.sort(key=lambda item: (places.get(item.path, len(places)), -sizes[item.path]))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported and collected lives to the end, so the collector need never go over it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _module_of(request):
