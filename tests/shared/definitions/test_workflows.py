@@ -99,7 +99,8 @@ define_agent(instructions=lambda ctx: ctx.tennant)  # wrong
 def test_mypy_checks_a_calls_arguments_and_result(tmp_path):
     (file := tmp_path / "typed.py").write_text(TYPED)
 
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", str(file)]
+    # With the options of `make lint`, and so with its cache.
+    command = [sys.executable, "-m", "mypy", str(file)]
     done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
 
     faulted = {int(line.split(":")[1]) for line in done.stdout.splitlines() if ": error:" in line}
