@@ -32,6 +32,16 @@ FIREFOX_OFFLINE = {
     "media.gmp-manager.updateEnabled": False,
 }
 CHROMIUM_OFFLINE = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+CHROMIUM_FEATURES_OFF = [
+    # Every window would load these two pages for its address bar, at thrice the cost of its own.
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup"),
+    # Playwright's own list, which this one replaces.
+    *("AvoidUnnecessaryBeforeUnloadCheckSync", "DestroyProfileOnBrowserClose", "HttpsUpgrades"),
+    *("HttpsFirstBalancedModeAutoEnable", "LensOverlay", "MediaRouter", "PaintHolding"),
+    *("SuppressFullscreenFromUnfocusedView", "ThirdPartyStoragePartitioning", "OptimizationHints"),
+    *("AvoidCorsURLLoaderRestartOnRedirect", "NetworkTimeServiceQuerying", "AimEnabled"),
+    "PreconnectToSearch",
+]
 
 # Each is a function of one argument. A dialog that is open is all that can be worked.
 _TEXTS = "css => [...document.querySelectorAll(css)].map(one => one.innerText).join('\\n')"
@@ -163,7 +173,8 @@ def launch_chromium():
     program = shutil.which("chromium")
     assert program, "the console's tests need chromium on PATH: `make test` installs it"
     with sync_playwright() as playwright:
-        arguments = ["--disable-gpu", *CHROMIUM_OFFLINE]
+        features = f"--disable-features={','.join(CHROMIUM_FEATURES_OFF)}"
+        arguments = ["--disable-gpu", features, *CHROMIUM_OFFLINE]
         yield playwright.chromium.launch(executable_path=program, args=arguments)
 
 
