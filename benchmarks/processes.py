@@ -45,12 +45,16 @@ class Process:
 
     @contextmanager
     def watching_memory(self) -> Iterator[list[int]]:
-        """Yield a list that gains the resident bytes of the process ten times a second."""
-        family, done = self._family(), threading.Event()
+        """Yield a list that gains the resident bytes of the process ten times a second.
+
+        A page that a supervisor still shares with the worker that it forked counts once.
+        """
+        (*parents, worker), done = self._family(), threading.Event()
         samples: list[int] = []
 
         def sample() -> None:
-            samples.append(sum(member.memory_info().rss for member in family))
+            unshared = sum(parent.memory_full_info().uss for parent in parents)
+            samples.append(worker.memory_info().rss + unshared)
 
         def watch() -> None:
             with suppress(psutil.NoSuchProcess):
