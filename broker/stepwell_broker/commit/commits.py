@@ -47,12 +47,13 @@ os.register_at_fork(after_in_child=_revisions.seed)
 
 
 class Planned(Struct, frozen=True):
-    """A commit, what it comes of, and the signals to deliver once it is written."""
+    """A commit, what it comes of, the signals to deliver once it is written, and its messages."""
 
     commit: Commit
     facts: Sequence[Fact]
     effects: Sequence[Effect]
     signals: list[SignalId]
+    appended: Sequence[bytes]
 
 
 def try_commit(
@@ -98,7 +99,7 @@ def plan_commit(
     checks, writes = [*checks, *batch.checks], [*writes, *batch.writes]
     revision = _revisions.getrandbits(62)
     commit = Commit(run, snapshot.revision, revision, fence, checks, writes)
-    return Planned(commit, facts, effects, batch.signals)
+    return Planned(commit, facts, effects, batch.signals, batch.appended)
 
 
 def commit(store: Store, run_id: str, fact: Fact) -> Run:

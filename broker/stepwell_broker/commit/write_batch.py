@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple, assert_never
 
+import msgspec
+
 from stepwell_broker.admission.money.accounts import (
     Afford,
     CheckStillNamed,
@@ -35,12 +37,13 @@ class SignalId(NamedTuple):
 
 
 class WriteBatch:
-    """`signals` are those to deliver right after the commit."""
+    """`signals` are those to deliver right after the commit, and `appended` its messages."""
 
     def __init__(self, store: Store, before: Run, run: Run, now: int) -> None:
         self.checks: list[Check] = []
         self.writes: list[Write] = []
         self.signals: list[SignalId] = []
+        self.appended: list[bytes] = []
         self._costs: dict[str, int] = {}
         self._store, self._keys = store, store.keys
         self._before, self._run, self._now = before, run, now
@@ -84,7 +87,8 @@ class WriteBatch:
             case e.Drop(name):
                 yield w.DropStep(name)
             case e.Append(message):
-                yield w.AppendMessage(to_json(message))
+                self.appended.append(stored := msgspec.json.encode(message))
+                yield w.AppendMessage(stored.decode())
             case e.Enqueue(name, step, delay, waitlist, need):
                 key = keys.waitlist(waitlist) if waitlist else ""
                 yield w.EnqueueStep(name, step_record(run, step), delay, key, str(need))

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from stepwell_broker.commit.commits import Planned, deliver, plan_commit
 from stepwell_broker.commit.script import (
     COMMIT,
-    Commit,
     Fence,
     Fenced,
     NextClaim,
@@ -24,7 +23,6 @@ from stepwell_broker.commit.script import (
     arguments_of,
     result_of,
 )
-from stepwell_broker.commit.writes import AppendMessage
 from stepwell_broker.faults import fault_point
 from stepwell_broker.leases.claims import Claim, claim_from
 from stepwell_broker.leases.grouping import GroupedScript
@@ -157,7 +155,7 @@ class Committer:
         planned = replace(planned, commit=commit)
         if claim is None:
             return planned, None
-        after = self._after(commit)
+        after = self._after(planned)
         return planned, type(self)(self._worker, step_id, offer.token, claim, after, self._slot)
 
     def _hold_back(self, planned: Planned, foreseen: Self, redo: Callable[[], object]) -> None:
@@ -215,7 +213,7 @@ class Committer:
         commit, transcripts = planned.commit, self._worker.transcripts
         match result := result_of(self.store, commit, reply):
             case Written(claimed) | Repeated(claimed):
-                known = foreseen._known if foreseen else self._after(commit)
+                known = foreseen._known if foreseen else self._after(planned)
                 self._follow(Snapshot(commit.new_revision, commit.run), known)
                 if claimed:
                     assert commit.next_claim and self._slot
@@ -242,10 +240,9 @@ class Committer:
             self._worker, wanted.step_id, wanted.token, claim, self._known, self._slot
         )
 
-    def _after(self, commit: Commit) -> Transcript | None:
+    def _after(self, planned: Planned) -> Transcript | None:
         """Return the transcript as a commit leaves it, if a model will be sent it."""
-        run = commit.run
+        run = planned.commit.run
         if self._known is None or run.ending or (run.rules and run.rules.is_workflow):
             return None
-        appended = [one.message.encode() for one in commit.writes if type(one) is AppendMessage]
-        return self._known.at(commit.new_revision, appended)
+        return self._known.at(planned.commit.new_revision, planned.appended)

@@ -20,14 +20,14 @@ class Ready(Struct, frozen=True):
 def made_ready(planned: Planned, finished: str, sleeping: str) -> list[Ready]:
     """A step that is put back is not among them: another worker may do better with it."""
     run_id, ready = planned.commit.run.spec.id, []
-    for effect in planned.effects:
-        if type(effect) is e.Enqueue:
-            if not (effect.delay or effect.waitlist or effect.name == finished):
+    for effect in _among(planned, e.Enqueue, e.Spawn, e.MoveBranch):
+        match effect:
+            case e.Enqueue() if not (effect.delay or effect.waitlist or effect.name == finished):
                 ready.append(Ready(ids.step_id(run_id, effect.name), effect.step.queue))
-        elif type(effect) is e.Spawn:
-            ready.append(Ready(ids.step_id(effect.spec.id, ids.FIRST_STEP), DEFAULT_QUEUE))
-        elif type(effect) is e.MoveBranch and effect.activity is None and sleeping:
-            ready.append(Ready(ids.step_id(run_id, sleeping), DEFAULT_QUEUE))
+            case e.Spawn():
+                ready.append(Ready(ids.step_id(effect.spec.id, ids.FIRST_STEP), DEFAULT_QUEUE))
+            case e.MoveBranch() if effect.activity is None and sleeping:
+                ready.append(Ready(ids.step_id(run_id, sleeping), DEFAULT_QUEUE))
     return ready
 
 
@@ -39,16 +39,21 @@ def foreseen_claim(
     if planned.signals or commit.checks or commit.run.ending:
         return None
     snapshot, input, sleeping = Snapshot(commit.new_revision, commit.run), None, ""
-    for effect in planned.effects:
-        if type(effect) is e.Keep and (effect.what, effect.step) == ("input", name):
-            input = to_json(effect.value).encode()
-        elif type(effect) is e.OpenBranch and effect.branch.branch == name:
-            snapshot = Snapshot(0, effect.branch)
-        elif type(effect) is e.Sleep:
-            sleeping = effect.name
-        elif type(effect) is e.Spawn:
-            return None
+    for effect in _among(planned, e.Keep, e.OpenBranch, e.Sleep, e.Spawn):
+        match effect:
+            case e.Keep() if (effect.what, effect.step) == ("input", name):
+                input = to_json(effect.value).encode()
+            case e.OpenBranch() if effect.branch.branch == name:
+                snapshot = Snapshot(0, effect.branch)
+            case e.Sleep():
+                sleeping = effect.name
+            case e.Spawn():
+                return None
     kind = step.kind if (step := snapshot.run.steps.get(name)) else None
     if (kind == StepKind.TOOL and input) or (kind == StepKind.MODEL and has_transcript):
         return Claim(snapshot, headers, input, sleeping=sleeping)
     return None
+
+
+def _among(planned: Planned, *kinds: type) -> list[e.Effect]:
+    return [effect for effect in planned.effects if type(effect) in kinds]

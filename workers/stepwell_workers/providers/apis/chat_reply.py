@@ -145,6 +145,8 @@ class _Reasoning:
                     self._in_content.append(inner["text"])
 
     def fields(self, has_calls: bool) -> Json:
+        if not (self._texts or self._blocks or self._in_content):
+            return self._others
         texts = {name: "".join(pieces) for name, pieces in self._texts.items()}
         # DeepSeek wants even an empty one back beside calls.
         wanted = "reasoning_content" if has_calls else None

@@ -100,7 +100,8 @@ class Counts(_Cache):
         return self.prompt_tokens_details or self.input_tokens_details or self
 
     def _cached(self) -> tuple[int, int]:
-        return self._details.read or self.read, self._details.written or self.written
+        details = self._details
+        return details.read or self.read, details.written or self.written
 
     def _usage(self, fresh: int, output: int, read: int, written: int, asked_long: bool) -> Usage:
         long = written if asked_long else 0
@@ -116,6 +117,8 @@ class Counts(_Cache):
         return Spent(usage, min(ceil(cost), MAX_MICROS))
 
     def _reported_micros(self) -> Fraction | None:
+        if self.cost is None and self.cost_in_usd_ticks is None:
+            return None
         if (ticks := _amount(self.cost_in_usd_ticks)) is not None:
             return ticks / _TICKS_PER_MICRO
         dollars = [_member(self.cost, "total_cost") if isinstance(self.cost, dict) else self.cost]
