@@ -6,12 +6,11 @@ from functools import cached_property
 from queue import Empty
 from typing import Any
 
-import hiredis
 import kombu
-import msgspec
 from kombu.connection import ConnectionPool, PooledConnection
 from kombu.transport import redis
 from kombu.utils.collections import HashedSeq
+from kombu.utils.json import loads
 from redis.exceptions import NoPermissionError, NoScriptError, OutOfMemoryError, ResponseError
 
 from stepwell_broker.redis.endpoint import Endpoint
@@ -59,7 +58,7 @@ class Channel(redis.Channel):  # type: ignore[misc]
         ]
         self._in_poll, self._brpop_sent_at = self.client.connection, time.monotonic()
         self._is_fed = False
-        self._in_poll.send_packed_command([b"".join(map(hiredis.pack_command, commands))])
+        self._in_poll.send_packed_command(self._in_poll.pack_commands(commands))
 
     def _brpop_read(self, **options: Any) -> bool:
         key, messages = self._read_popped(self.client.connection) or (b"", ())
@@ -68,7 +67,7 @@ class Channel(redis.Channel):  # type: ignore[misc]
         queue = key.decode().removeprefix(self._keys.celery)
         self._queue_cycle.rotate(queue)
         for message in messages:
-            self.connection._deliver(msgspec.json.decode(message), queue)
+            self.connection._deliver(loads(message), queue)
         return True
 
     def _read_popped(self, connection: Any) -> Any:
