@@ -1,8 +1,10 @@
+import gc
 import json
 import select
 import socket
 import ssl
 import subprocess
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -219,3 +221,21 @@ def test_a_token_that_no_header_can_hold_is_neither_sent_nor_quoted(server, toke
         )
     assert "secr" not in caught.value.message
     assert not caught.value.billed
+
+
+def test_a_closed_connection_is_freed_without_the_collector(server):
+    server.script("freed", Reply("unread"))
+    url, seen = httpx2.URL(f"{server.url}/chat/completions"), []
+
+    def hang_up(connection):
+        seen.extend(map(weakref.ref, (connection, connection.response)))
+        connection.abort()
+
+    gc.disable()
+    try:
+        Endpoint(url, {}, 30).post(
+            url, {}, b'{"model": "freed"}', monotonic() + 30, Cancellation(), hang_up
+        )
+        assert [one() for one in seen] == [None, None]
+    finally:
+        gc.enable()

@@ -19,6 +19,11 @@ FRAMINGS = [
     (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nlink: </a>\r\n\r\n" + SIZED, True),
     (b"HTTP/1.1 200 OK\ncontent-length: 5\n\nhello", True),
     (b"HTTP/1.1 200\r\nempty:\r\ncontent-length: 5\r\n\r\nhello", True),
+    (OK + b"folded: a\r\n b\r\nalso:\r\n\tc\r\ncontent-length: 5\r\n\r\nhello", True),
+    (OK + b"odd: \x1b[0m\x7f\xe9\r\ncontent-length: 5\r\n\r\nhello", True),
+    (OK + b"Content-Length: 5\r\nvia: a\r\ncontent-length: 5\r\nlast: z\r\n\r\nhello", True),
+    (OK + b"content-length: 5, 5\r\n\r\nhello", True),
+    (b"HTTP/1.0 100 Continue\r\n\r\n" + SIZED, True),
     (OK + b"connection: close\r\ncontent-length: 5\r\n\r\nhello", False),
     (b"HTTP/1.0 200 OK\r\ncontent-length: 5\r\n\r\nhello", False),
     (OK + b"\r\nhello", False),
@@ -50,6 +55,14 @@ def test_a_response_knows_nothing_of_the_one_before():
     assert list(response.body()) == []
 
 
+def test_a_repeated_length_leaves_the_body_and_the_next_response_as_they_are():
+    body = b"\ncontent-length: 22\n\nx"
+    response = reading(OK + b"content-length: 22\r\n" * 2 + b"\r\n" + body, SIZED)
+    assert list(response.body()) == [body]
+    response.read_head()
+    assert list(response.body()) == [b"hello"]
+
+
 @pytest.mark.parametrize("unasked", [SIZED, SIZED[:20], b"\x00rubbish"])
 def test_what_follows_a_response_is_not_read_and_ends_the_connection(unasked):
     response = reading(SIZED + unasked)
@@ -62,6 +75,9 @@ def test_what_follows_a_response_is_not_read_and_ends_the_connection(unasked):
     [
         (b"", "without an answer"),
         (OK + b"content-", "without an answer"),
+        (OK + b"content-length: 4\r\ncontent-length: 5\r\n\r\nhello", "not HTTP"),
+        (OK + b"content-length: 5, 55\r\n\r\nhello", "not HTTP"),
+        (OK + b"content-length: 5\r\ncontent-length: 5\r\n", "not HTTP"),
         (b"SSH-2.0-OpenSSH\r\n", "not HTTP"),
         (b"HTTP/1.1 101 Go\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n", "not HTTP"),
     ],
@@ -87,6 +103,7 @@ def test_a_body_that_breaks_off_is_an_error_after_what_came(sent):
     ("start", "repeated"),
     [
         (OK + b"long: ", b"x"),
+        (OK, b"content-length: 5\r\n"),
         (OK, b"many: x\r\n"),
         (b"", b"HTTP/1.1 100 Continue\r\n\r\n"),
         (CHUNKED + b"0\r\n", b"trailer: x\r\n"),

@@ -6,7 +6,7 @@ read is given only the time that is left.
 
 import socket
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from time import monotonic
 
 import httpcore2
@@ -68,6 +68,7 @@ class Connection:
         self.deadline = min(self.deadline, monotonic() + LINGER_SECONDS)
 
     def close(self) -> None:
+        self.response.close()
         with self._closing:
             if self._stream is not None:
                 self._stream.close()
@@ -93,8 +94,8 @@ class Connection:
         place = (f"[{host}]:{port}" if ":" in host else f"{host}:{port}").encode()
         self._write(b"CONNECT %b HTTP/1.1\r\nhost: %b\r\n%b\r\n" % (place, place, to_proxy))
         self.sent = False
-        answer = Response(self._read)
-        answer.read_head()
+        with closing(Response(self._read)) as answer:
+            answer.read_head()
         if answer.status >= 300:
             raise httpcore2.ProxyError(f"the proxy answered with status {answer.status}.")
 
