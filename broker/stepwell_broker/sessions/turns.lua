@@ -53,7 +53,7 @@ local function pass_turn(run, owner)
   return next_turn
 end
 
-writes.pass_turn = pass_turn
+function writes.pass_turn(run, schedule) pass_turn(run, schedule) end
 
 -- A run must end, so this goes on in a session that a newer Stepwell has since written to. There it
 -- only adds messages and passes the turn on. Only a short turn is copied here: see copy_turn.lua.

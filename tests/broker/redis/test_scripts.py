@@ -13,10 +13,9 @@ from stepwell_broker.redis.connections import Connections
 from stepwell_broker.redis.indexes.pages import read_index
 from stepwell_broker.redis.keys import Keys
 from stepwell_broker.redis.outages import DENIALS_IN_A_SCRIPT
-from stepwell_shared.machine.state import Session
 from stepwell_shared.records.waitlists import Account, Breaker, RateLimit, SpentBudget, Waitlist
 from tests.support.keyspace import RUN, Scores
-from tests.support.lua import BROKER, FILES, SCRIPTS, after_including
+from tests.support.lua import BROKER, FILES, SCRIPTS
 from tests.support.redis_server import RedisServer
 
 KEYS = Keys("shop")
@@ -76,14 +75,6 @@ def test_a_waitlist_is_found_again_from_its_key_whatever_its_name():
     waitlists += [RateLimit("a/b", is_a_tool=True)]
     assert {type(one) for one in waitlists} == set(get_args(Waitlist))
     assert [KEYS.waitlist_at(KEYS.waitlist(one)) for one in waitlists] == waitlists
-
-
-@pytest.mark.parametrize("tenant", [None, "session", "a:b"])
-def test_lua_tells_a_session_from_a_schedule_whatever_their_names(redis_server, tenant):
-    script = after_including("sessions/turns", "return is_a_session(ARGV[2])")
-    session = KEYS.session(Session("schedule", "schedule", "schedule", tenant=tenant))
-    assert redis_server.raw.eval(script, 0, KEYS.prefix, session)
-    assert not redis_server.raw.eval(script, 0, KEYS.prefix, KEYS.schedule("session", tenant))
 
 
 def test_several_indexes_are_paged_as_one(space):

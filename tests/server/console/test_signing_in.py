@@ -77,7 +77,10 @@ def test_an_uncaught_error_or_rejection_is_heard(open_tab, network):
     network.watcher += b"Promise.reject(new Error('dropped')); undefinedName;"
     open_tab(token=None)
     wait_for(lambda: len(network.troubles) == 2, "both to be reported")
-    assert "dropped" in network.troubles.pop() and "undefinedName" in network.troubles.pop()
+    # Each is reported by a request of its own, and either may arrive first.
+    rejection, error = sorted(network.troubles)
+    assert "dropped" in rejection and "undefinedName" in error
+    network.troubles.clear()
 
 
 def test_a_reader_is_offered_nothing_that_it_may_not_do(api, visit, network):
