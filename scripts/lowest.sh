@@ -16,5 +16,6 @@ for need in sum(extras, project["dependencies"]):
     name, bound = re.match(r"([\w-]+)(?:\[.*\])?>=([\w.]+)", need).groups()
     print(f"{name}=={bound}")
 PYTHON
-"$lowest/bin/pip" install --quiet --constraint "$lowest/constraints.txt" --editable '.[test]'
+# The test client of that old a FastAPI, which a guide's example uses, needs httpx.
+"$lowest/bin/pip" install --quiet --constraint "$lowest/constraints.txt" --editable '.[test]' httpx
 PATH=$lowest/bin:$PATH pytest -n 4 --dist loadfile "$@"
