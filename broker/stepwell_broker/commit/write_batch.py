@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, assert_never
 
 import msgspec
+from msgspec.structs import astuple
 
 from stepwell_broker.admission.money.accounts import (
     Afford,
@@ -77,17 +78,18 @@ class WriteBatch:
         keys, run = self._keys, self._run
         # Cases are tried in turn, so those of a plain step come first.
         match effect:
-            case e.Emit(run_id, type, data):
+            case e.Emit():
+                run_id, type, data = astuple(effect)
                 entry = event_entry(type, data, self._now)
                 yield w.AppendEntry(run_id, NEXT_EVENT_ENTRY, ENTRY_FIELD, entry)
                 if count := count_for(self._before, type, data, self._now):
                     yield count
                 if type == "approval.voted" and run_id == run.spec.id:
                     yield note_vote(self._store, run, data)
-            case e.Drop(name):
-                yield w.DropStep(name)
-            case e.Append(message):
-                self.appended.append(stored := msgspec.json.encode(message))
+            case e.Drop():
+                yield w.DropStep(effect.name)
+            case e.Append():
+                self.appended.append(stored := msgspec.json.encode(effect.message))
                 yield w.AppendMessage(stored.decode())
             case e.Enqueue(name, step, delay, waitlist, need):
                 key = keys.waitlist(waitlist) if waitlist else ""

@@ -134,6 +134,12 @@ class Committer:
         self.interrupted.cancel()
         self.lost.cancel()
 
+    @property
+    def _is_alone_under_way(self) -> bool:
+        """Whether no other step can want the transcript before this one commits again."""
+        steps = self.run.steps
+        return len(steps) == 1 and self.name in steps and steps[self.name].started
+
     def _follow(self, snapshot: Snapshot, known: Transcript | None) -> None:
         self._snapshot, self.run, self._known = snapshot, snapshot.run, known
 
@@ -220,7 +226,8 @@ class Committer:
                     self.next = foreseen or self._lease_from(commit.next_claim, claimed)
                     self._slot.hold(self.next)
                 if not foreseen:
-                    transcripts.put(commit.run.spec.id, known)
+                    if not self._is_alone_under_way:
+                        transcripts.put(commit.run.spec.id, known)
                     fault_point("committed", planned.facts)
                     deliver(self.store, planned.signals)
                 return None

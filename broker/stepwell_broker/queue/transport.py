@@ -7,6 +7,7 @@ from queue import Empty
 from typing import Any
 
 import kombu
+import msgspec
 from kombu.connection import ConnectionPool, PooledConnection
 from kombu.transport import redis
 from kombu.utils.collections import HashedSeq
@@ -20,6 +21,9 @@ from stepwell_broker.redis.scripts import Script
 # More gains nothing: the steps would only queue for the GIL.
 _MESSAGES_AT_ONCE = 8
 _PAUSE_BEFORE_SUBSCRIBING_AGAIN = 2.0
+
+# The routing key of a batch of task events.
+STEP_EVENTS = "task.multi"
 
 _FEED = Script("queue/feed")
 
@@ -89,6 +93,15 @@ class Channel(redis.Channel):  # type: ignore[misc]
             raise
         self._in_poll = None
         return popped
+
+    def _put_fanout(self, exchange: str, message: Any, routing_key: str, **options: Any) -> None:
+        if routing_key != STEP_EVENTS:
+            super()._put_fanout(exchange, message, routing_key, **options)
+            return
+        # They are one long string by now, over which Kombu's encoder is slow.
+        with self.conn_or_acquire() as client:
+            for topic in self._get_publish_topics(exchange, routing_key):
+                client.publish(topic, msgspec.json.encode(message))
 
     # A full Redis refuses these three, and steps need none of them.
     def _size(self, queue: str) -> int:

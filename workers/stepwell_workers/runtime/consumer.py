@@ -9,6 +9,7 @@ from celery.utils.time import utcoffset
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 
+from stepwell_broker.queue.transport import STEP_EVENTS
 from stepwell_broker.redis.outages import Complaint, words_of
 from stepwell_workers.telemetry.task_events import Sender, TaskEvents
 
@@ -77,7 +78,7 @@ def _publish(dispatcher: Any, events: bytes) -> None:
             events,
             content_type="application/json",
             content_encoding="utf-8",
-            routing_key="task.multi",
+            routing_key=STEP_EVENTS,
             exchange=dispatcher.exchange.name,
             declare=[dispatcher.exchange],
             headers=dispatcher.headers,

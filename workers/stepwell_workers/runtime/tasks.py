@@ -53,6 +53,14 @@ class _Discreet(Request):  # type: ignore[misc]
         return super().info(safe=True)
 
 
+class _Plain(Request):  # type: ignore[misc]
+    """Says that a step's message has no headers of a user's, which Celery is slow to look for."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._request_dict["headers"] = {}
+
+
 class _Slots(TaskPool):  # type: ignore[misc]
     # A tool may wait for the result of the application's task, which needs none of these slots.
     task_join_will_block = False
@@ -111,7 +119,7 @@ def worker_app(url: str, settings: Settings, open_engine: Callable[[str | None],
             raise
 
     app.steps["worker"].add(EngineStep)
-    app.task(name=STEP_TASK, send_events=False)(step)
+    app.task(name=STEP_TASK, send_events=False, Request=_Plain)(step)
     app.task(name=SUBMIT_TASK, bind=True, Request=_Discreet, throws=(StepwellError,))(submit)
     return app
 

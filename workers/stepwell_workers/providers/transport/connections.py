@@ -4,6 +4,7 @@ A library's timeout bounds one read, so a server that drips could hold a call fo
 read is given only the time that is left.
 """
 
+import select
 import socket
 import threading
 from contextlib import closing, suppress
@@ -29,6 +30,22 @@ BROKEN = (
 )
 
 
+class _TlsInTls:
+    """A socket's methods for a tunnel through an https:// proxy, which no socket can read."""
+
+    def __init__(self, stream: httpcore2.NetworkStream) -> None:
+        self._stream, self._timeout = stream, 0.0
+
+    def settimeout(self, seconds: float) -> None:
+        self._timeout = seconds
+
+    def sendall(self, data: bytes) -> None:
+        self._stream.write(data, self._timeout)
+
+    def recv(self, most: int) -> bytes:
+        return self._stream.read(most, self._timeout)
+
+
 class Connection:
     """One socket, opened by its first request, that serves one call at a time."""
 
@@ -40,14 +57,16 @@ class Connection:
         self.aborted = False
         self.response = Response(self._read)
         self._stream: httpcore2.NetworkStream | None = None
+        # What is read and written: the stream's own socket, which spares a layer, if that will do.
+        self._socket: socket.socket | _TlsInTls
+        self._readable = select.poll()
         # Keeps an abort from shutting a descriptor that was closed and given to someone else.
         self._closing = threading.Lock()
 
     @property
     def was_hung_up_on(self) -> bool:
         """Between requests a server has nothing else to say."""
-        assert self._stream is not None
-        return bool(self._stream.get_extra_info("is_readable"))
+        return bool(self._readable.poll(0))
 
     def exchange(self, request: bytes) -> None:
         """Send a request, and read the head of `response`."""
@@ -82,12 +101,16 @@ class Connection:
         if proxy and server.tls:
             self._open_a_tunnel()
             self._start_tls(server)
+            if proxy.tls:
+                self._socket = _TlsInTls(self._stream)
+        self._readable.register(self._stream.get_extra_info("socket"), select.POLLIN)
 
     def _start_tls(self, hop: Hop) -> None:
         assert self._stream is not None
         if hop.tls:
             seconds = min(CONNECT_SECONDS, self._seconds_left())
             self._stream = self._stream.start_tls(hop.tls, hop.host, seconds)
+        self._socket = self._stream.get_extra_info("socket")
 
     def _open_a_tunnel(self) -> None:
         (host, port, _), _, to_proxy = self._route
@@ -106,15 +129,22 @@ class Connection:
         return left
 
     def _write(self, request: bytes) -> None:
-        assert self._stream is not None
         try:
             for start in range(0, len(request), _WRITE_BYTES):
-                self._stream.write(request[start : start + _WRITE_BYTES], self._seconds_left())
+                self._socket.settimeout(self._seconds_left())
+                self._socket.sendall(request[start : start + _WRITE_BYTES])
                 self.sent = True
-        except httpcore2.WriteError:
+        except TimeoutError:
+            raise httpcore2.WriteTimeout from None
+        except (OSError, httpcore2.WriteError):
             # A server may refuse a request, and hang up, before it has read it all.
             pass
 
     def _read(self) -> bytes:
-        assert self._stream is not None
-        return self._stream.read(_READ_BYTES, self._seconds_left())
+        try:
+            self._socket.settimeout(self._seconds_left())
+            return self._socket.recv(_READ_BYTES)
+        except TimeoutError:
+            raise httpcore2.ReadTimeout from None
+        except OSError as error:
+            raise httpcore2.ReadError(error) from None
