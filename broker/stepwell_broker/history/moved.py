@@ -7,12 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from stepwell_broker.history.records import PIECES, Piece, RunRecord
-from stepwell_broker.history.state import (
-    another_database,
-    database_for,
-    require_history_url,
-    some_have_moved,
-)
+from stepwell_broker.history.state import another_database, database_for, require_history_url
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.store import Store
 from stepwell_shared.errors import StepwellError
@@ -25,9 +20,18 @@ def moved_runs(store: Store) -> "MovedRuns | None":
     """Return None if there can be none, or if this process doesn't have their database."""
     if store.settings.history_url is None:
         return None
+    return _look(store)[1]
+
+
+def _look(store: Store) -> tuple[bool, "MovedRuns | None"]:
+    """Return whether any have moved, and `moved_runs`. Two reads could reach two masters."""
     wanted, has_moved = store.call("HMGET", store.keys.history, "database", "moved")
-    if wanted and not has_moved:
-        return None
+    if store.settings.history_url is None or (wanted and not has_moved):
+        return bool(has_moved), None
+    return bool(has_moved), _in_the_database(store, wanted)
+
+
+def _in_the_database(store: Store, wanted: bytes | None) -> "MovedRuns | None":
     database = database_for(store.settings)
     if database.file and not database.file.exists():
         return None
@@ -41,8 +45,7 @@ def moved_runs(store: Store) -> "MovedRuns | None":
 
 def require_moved_runs(store: Store, needed_for: str) -> "MovedRuns | None":
     """Return None only if there are none: an answer that left them out would pass for whole."""
-    # Asked first, since the first run may move at any moment.
-    has_some, moved = some_have_moved(store), moved_runs(store)
+    has_some, moved = _look(store)
     if has_some and not moved:
         require_history_url(store.settings, needed_for)
         raise another_database(database_for(store.settings))
@@ -69,7 +72,8 @@ def read_moved(store: Store, run_id: str, pieces: Collection[Piece] = PIECES) ->
 
 def _missing(store: Store, run_id: str) -> StepwellError:
     """Say that a run was not found, and where it may be if this process can't look there."""
-    if not some_have_moved(store) or moved_runs(store):
+    has_some, moved = _look(store)
+    if moved or not has_some:
         return no_such_run(run_id)
     cure = "Set history_url or STEPWELL_HISTORY_URL to that."
     if store.settings.history_url:

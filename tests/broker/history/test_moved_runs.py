@@ -23,6 +23,7 @@ from stepwell_broker.history import records
 from stepwell_broker.history.copying import trees
 from stepwell_broker.history.copying.trees import Tree, copy_owed, copy_trees
 from stepwell_broker.history.expiry.trees import delete_trees
+from stepwell_broker.history.moved import require_moved_runs
 from stepwell_broker.history.sql.tables import from_column, metadata
 from stepwell_broker.history.state import read_backlog
 from stepwell_broker.runs.following.news import read_news
@@ -250,6 +251,19 @@ def test_another_database_takes_nothing_away(history, tmp_path):
     with closing(History(history.fleet, f"sqlite:///{tmp_path}/other.db").client) as other:
         assert "history switch" in refusal(lambda: copy_owed(other._store)).message
     assert read_backlog(history.store).trees > 0
+
+
+def test_a_master_that_knows_of_no_moves_is_not_taken_for_another_database(history, monkeypatch):
+    history.move(history.run("junior"))
+    store, call = history.store, history.store.call
+
+    def fail_over_after(*command):
+        reply = call(*command)
+        call("HDEL", store.keys.history, "moved")
+        return reply
+
+    monkeypatch.setattr(store, "call", fail_over_after)
+    assert require_moved_runs(store, "a list") is not None
 
 
 def test_a_list_from_the_wrong_database_is_refused_and_not_cut_short(history, tmp_path):
