@@ -13,7 +13,7 @@ from tests.support.agents import agent, call, obey, plan
 from tests.support.fleet import QUICK
 from tests.support.waiting import PATIENCE, wait_for
 
-ROUNDS, RUNS_IN_A_ROUND = (20, 1000) if os.environ.get("SOAK") else (4, 100)
+ROUNDS, RUNS_IN_A_ROUND = (20, 1000) if os.environ.get("SOAK") else (8, 100)
 SLOTS = 16
 # One of each to a namespace, whatever has run in it.
 PERMANENT = {"agents", "budgets", "budget:acme", "sequence", "tallies"}
@@ -117,8 +117,8 @@ def test_tools_that_time_out_cost_a_worker_no_memory_threads_or_files(new_fleet)
         samples.append((worker.memory_info().rss / 2**20, worker.num_threads(), worker.num_fds()))
         print(done * RUNS_IN_A_ROUND, "runs: {:.1f} MiB, {} threads, {} files".format(*samples[-1]))
 
-    # The first quarter warms the allocator up. After it come 300 runs or more, in which leaking a
-    # result each would add 29 MiB, and a thread each 300.
+    # The first quarter warms the allocator up. After it come 600 runs or more, in which leaking a
+    # result each would add 57 MiB, and a thread each 600.
     warm = samples[ROUNDS // 4 - 1]
     memory, threads, files = (last - first for first, last in zip(warm, samples[-1], strict=True))
     assert memory < 12
