@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, assert_never
 
 import msgspec
-from msgspec.structs import astuple
 
 from stepwell_broker.admission.money.accounts import (
     Afford,
@@ -78,8 +77,7 @@ class WriteBatch:
         keys, run = self._keys, self._run
         # Cases are tried in turn, so those of a plain step come first.
         match effect:
-            case e.Emit():
-                run_id, type, data = astuple(effect)
+            case e.Emit(run_id, type, data):
                 entry = event_entry(type, data, self._now)
                 yield w.AppendEntry(run_id, NEXT_EVENT_ENTRY, ENTRY_FIELD, entry)
                 if count := count_for(self._before, type, data, self._now):

@@ -109,8 +109,7 @@ class Committer:
         self.name = step_id.partition(":")[2]
         self.headers = claim.headers
         self._claim, self._fence = claim, Fence(f"lease:{self.name}", token)
-        self._snapshot, self.run = claim.snapshot, claim.snapshot.run
-        self.step: Step = self.run.steps[self.name]
+        self.step: Step = claim.snapshot.run.steps[self.name]
         # Set by whoever holds it, once Redis has granted it.
         self.claimed_at = 0.0
         # `lost` implies `interrupted`. A started write is only interrupted, and still commits.
@@ -121,7 +120,7 @@ class Committer:
             known = Transcript(revision).at(revision, claim.transcript)
         # The first stays as it was at the claim. The second follows the snapshot.
         self.transcript = known or Transcript(revision)
-        self._known = known if known and known.revision == revision else None
+        self._follow(claim.snapshot, known)
         self.next: Self | None = None
         # Until this is sent, the lease is only foreseen.
         self._claiming: _Unsent | None = None
@@ -141,7 +140,9 @@ class Committer:
         return len(steps) == 1 and self.name in steps and steps[self.name].started
 
     def _follow(self, snapshot: Snapshot, known: Transcript | None) -> None:
-        self._snapshot, self.run, self._known = snapshot, snapshot.run, known
+        """A transcript is known only if it is of the snapshot's own revision."""
+        self._snapshot, self.run = snapshot, snapshot.run
+        self._known = known if known and known.revision == snapshot.revision else None
 
     def _claiming_too(
         self, planned: Planned, slot: Slot[Self], ready: Sequence[Ready], may_be_lost: bool
@@ -232,8 +233,7 @@ class Committer:
                     deliver(self.store, planned.signals)
                 return None
             case Stale(fresh):
-                known = transcripts.get(commit.run.spec.id)
-                self._follow(fresh, known if known and known.revision == fresh.revision else None)
+                self._follow(fresh, transcripts.get(commit.run.spec.id))
                 return result
             case Fenced():
                 self.mark_lost()

@@ -169,6 +169,7 @@ class Lease(Committer):
         """Give up a step whose call was never made, whether or not its start was written."""
         _complain(outage.message)
         if self.permit and self._start_matters:
+            # The start may have taken one, and only a permit that is held is given back.
             self.permit.hold()
             self.permit.give_back()
         delay = random.uniform(1, 2)

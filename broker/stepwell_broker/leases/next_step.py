@@ -56,4 +56,5 @@ def foreseen_claim(
 
 
 def _among(planned: Planned, *kinds: type) -> list[e.Effect]:
+    """Most effects are of no interest here, and this passes them over faster than `match` does."""
     return [effect for effect in planned.effects if type(effect) in kinds]
