@@ -70,9 +70,10 @@ def test_a_cancel_waits_for_a_started_write_and_counts_its_run_once(fleet, name)
         fleet.wait_for_entries("pay", run)
         changes = [(await client.batches.cancel(name)).changed for _ in range(2)]
         assert (await client.batches.list().page()).items[0] == await client.batches.get(name)
-        return changes, (await client.batches.get(name)).ended
+        batch = await client.batches.get(name)
+        return changes, batch.ended, batch.counts["running"]
 
-    assert asyncio.run(cancel_twice()) == ([1, 0], 0)
+    assert asyncio.run(cancel_twice()) == ([1, 0], 0, 1)
     fleet.release("slow-batch")
     assert agreed(fleet.client, name) == ({"cancelled": 1}, 10)
 
