@@ -90,6 +90,18 @@ def topic_id(topic: str) -> str:
     return hashlib.sha256(topic.encode()).hexdigest()[:24]
 
 
+def place_of_step(step_id: str) -> tuple[str, str]:
+    """Undo `step_id`."""
+    run_id, _, step = step_id.partition(":")
+    return run_id, step
+
+
+def place_of_call_id(call_id: str) -> tuple[str, str]:
+    """Undo `call_id`. A resume's calls keep the ids that they have in the first run of its line."""
+    run, _, step = call_id.removeprefix("call_").partition("_")
+    return f"run_{run}", f"t{step}"
+
+
 def place_of_call(step: str) -> tuple[int, int]:
     """Undo `call_step`."""
     iteration, position = step.removeprefix("t").split("_")

@@ -13,8 +13,6 @@ from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
-from msgspec.structs import replace
-
 from stepwell_broker import faults
 from stepwell_broker.queue.celery_app import STEP_TASK, make_app
 from stepwell_broker.redis.store import Store
@@ -26,19 +24,19 @@ from tests.support import ledger
 
 QUEUED = "+queued"
 
-_offer = Slot.offer
+_terms_for = Slot.terms_for
 
 
 def install():
     if ledger.FOLDER in os.environ:
         faults.observers.append(_trip)
-        Slot.offer = _offer_whatever_the_load
+        Slot.terms_for = _keep_whatever_the_load
 
 
-def _offer_whatever_the_load(slot, step_id, queue):
+def _keep_whatever_the_load(slot, step_id, queue):
     if (_spec(current_step.get().partition(":")[0]).user_id or "").endswith(QUEUED):
         return None
-    return replace(_offer(slot, step_id, queue), free_slots=10_000)
+    return _terms_for(slot, step_id, queue)._replace(free_slots=10_000)
 
 
 def _trip(point, subject):

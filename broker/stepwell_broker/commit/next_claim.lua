@@ -28,7 +28,7 @@ local function enqueue_or_claim(id, record)
     and count_ahead_of(place, wanted.queues) <= wanted.free_slots then
     take_lease(id, wanted.token, wanted.lease)
   else
-    offer(id, record, place)
+    publish_or_backlog(id, record, place)
   end
 end
 

@@ -9,8 +9,8 @@ from msgspec.structs import astuple
 
 from stepwell_broker.admission.money.accounts import over_budget
 from stepwell_broker.admission.refusals import MustWait, OverBudget
+from stepwell_broker.redis import Command
 from stepwell_broker.redis.batch import Check, Write
-from stepwell_broker.redis.connections import Command
 from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store

@@ -13,6 +13,7 @@ from stepwell_broker.redis.formats import newer_format
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import Snapshot, decode_run, stored_transcript
+from stepwell_shared import ids
 
 RENEWALS_IN_A_SCRIPT = 500
 
@@ -86,7 +87,7 @@ class Claims:
 def claim_from(store: Store, step_id: str, reply: Any) -> Claim:
     revision, state, headers, input, result, sleeping, transcript, has_more, tail = reply
     if has_more:
-        transcript += stored_transcript(store, step_id.partition(":")[0], len(transcript))
+        transcript += stored_transcript(store, ids.place_of_step(step_id)[0], len(transcript))
     snapshot = Snapshot(int(revision), decode_run(state))
     headers = msgspec.json.decode(headers or "{}")
     sleeping = (sleeping or b"").decode()

@@ -32,6 +32,7 @@ from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.store import Store
 from stepwell_broker.redis.unsent import unsent
 from stepwell_broker.runs.records import Snapshot
+from stepwell_shared import ids
 from stepwell_shared.cancellation import Cancellation
 from stepwell_shared.machine.facts import Fact
 from stepwell_shared.machine.state import Step
@@ -54,7 +55,7 @@ class NotKept(BaseException):
         self.before = before
 
 
-class Offer(Struct, frozen=True):
+class Terms(NamedTuple):
     token: str
     queues: Sequence[str]
     free_slots: int
@@ -63,7 +64,7 @@ class Offer(Struct, frozen=True):
 class Slot(Protocol[L]):
     """The place in a worker where one step after another is done."""
 
-    def offer(self, step_id: str, queue: str) -> Offer | None:
+    def terms_for(self, step_id: str, queue: str) -> Terms | None:
         """Return on what terms the worker would keep this step, if it would."""
 
     def hold(self, lease: L) -> None:
@@ -106,7 +107,7 @@ class Committer:
         self._worker = worker
         self._slot: Slot[Any] | None = slot
         self.store, self.id, self.token = worker.store, step_id, token
-        self.name = step_id.partition(":")[2]
+        _, self.name = ids.place_of_step(step_id)
         self.headers = claim.headers
         self._claim, self._fence = claim, Fence(f"lease:{self.name}", token)
         self.step: Step = claim.snapshot.run.steps[self.name]
@@ -149,7 +150,7 @@ class Committer:
     ) -> tuple[Planned, Self | None]:
         """Have the commit claim a step if the slot will take one. Return its lease, if foreseen."""
         for one in ready:
-            if offer := slot.offer(step_id := one.step_id, one.queue):
+            if terms := slot.terms_for(step_id := one.step_id, one.queue):
                 break
         else:
             return planned, None
@@ -157,13 +158,13 @@ class Committer:
         if may_be_lost and len(ready) == 1:
             claim = foreseen_claim(planned, step_id, self.headers, self._known is not None)
         known = str(planned.commit.new_revision) if self._known else ""
-        terms = (self.store.lease_ms, offer.queues, offer.free_slots, claim is None, known)
-        commit = replace(planned.commit, next_claim=NextClaim(step_id, offer.token, *terms))
-        planned = replace(planned, commit=commit)
+        (token, queues, free_slots), reads = terms, claim is None
+        wanted = NextClaim(step_id, token, self.store.lease_ms, queues, free_slots, reads, known)
+        planned = replace(planned, commit=replace(planned.commit, next_claim=wanted))
         if claim is None:
             return planned, None
         after = self._after(planned)
-        return planned, type(self)(self._worker, step_id, offer.token, claim, after, self._slot)
+        return planned, type(self)(self._worker, step_id, token, claim, after, self._slot)
 
     def _hold_back(self, planned: Planned, foreseen: Self, redo: Callable[[], object]) -> None:
         foreseen._claiming = _Unsent(self, planned, redo)

@@ -11,7 +11,7 @@ from itertools import chain
 from operator import length_hint
 from typing import Any
 
-from stepwell_broker.redis.connections import Command
+from stepwell_broker.redis import Command
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 

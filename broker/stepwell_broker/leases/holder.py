@@ -13,6 +13,7 @@ from stepwell_broker.leases.grouping import GroupedScript
 from stepwell_broker.leases.lease import Lease
 from stepwell_broker.leases.transcripts import TranscriptCache
 from stepwell_broker.redis.store import Store
+from stepwell_shared import ids
 from stepwell_shared.errors import StepwellError
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class Leases:
         self, step_id: str, token: str, lane: str, sent_at: int, slot: Slot[Lease] | None = None
     ) -> Lease | None:
         """Return the step's lease, or None if this message is a duplicate."""
-        known = self._worker.transcripts.get(step_id.partition(":")[0])
+        known = self._worker.transcripts.get(ids.place_of_step(step_id)[0])
         claim = self._claims.claim(step_id, token, lane, sent_at, known.revision if known else None)
         if claim is None:
             return None

@@ -35,7 +35,7 @@ def foreseen_claim(
     planned: Planned, step_id: str, headers: dict[str, str], has_transcript: bool
 ) -> Claim | None:
     """Return what claiming the step would read, if the commit tells all of that."""
-    commit, name = planned.commit, step_id.partition(":")[2]
+    commit, name = planned.commit, ids.place_of_step(step_id)[1]
     if planned.signals or commit.checks or commit.run.ending:
         return None
     snapshot, input, sleeping = Snapshot(commit.new_revision, commit.run), None, ""

@@ -49,7 +49,7 @@ local function take_back(queue)
   join_backlog(id, place_of(record), tonumber(since))
 end
 
-local function offer(id, record, place)
+local function publish_or_backlog(id, record, place)
   local queue = place.queue
   if not was_just_added_to(keys.backlog(queue)) and redis.call('EXISTS', keys.backlog(queue)) == 0 then
     redis.call('ZADD', keys.lanes, 'NX', 0, queue)
@@ -62,7 +62,7 @@ end
 
 local function enqueue(id, record)
   local place = place_of(record)
-  if take_seat(id, place) then offer(id, record, place) end
+  if take_seat(id, place) then publish_or_backlog(id, record, place) end
 end
 
 local function enqueue_stored(id)
@@ -87,7 +87,7 @@ local function fill_seats(tenant)
     local id = next_seated(tenant)
     if not id then return seated end
     local record = record_of(id)
-    if record then offer(id, record, place_of(record)) end
+    if record then publish_or_backlog(id, record, place_of(record)) end
   end
   redis.call('ZADD', keys.waitlists, now, keys.tenant(tenant))
   return MOST_SEATED

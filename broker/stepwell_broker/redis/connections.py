@@ -13,6 +13,7 @@ from redis.connection import AbstractConnection
 from redis.exceptions import AuthenticationError, NoScriptError, OutOfMemoryError, ResponseError
 
 from stepwell_broker.per_process import PerProcess
+from stepwell_broker.redis import Command
 from stepwell_broker.redis.endpoint import SOCKET_TIMEOUT, endpoint_of
 from stepwell_broker.redis.failover.replication import Replication
 from stepwell_broker.redis.outages import (
@@ -27,8 +28,6 @@ from stepwell_broker.redis.outages import (
 from stepwell_broker.redis.scripts import Script
 from stepwell_shared.errors import NoRoom, StepwellError
 from stepwell_shared.redis_urls import without_password
-
-Command = Sequence[str | bytes | int | float]
 
 MOST_CONNECTIONS = 32
 # Seconds that replicas are waited for on one connection. A new one may lead to a new master.

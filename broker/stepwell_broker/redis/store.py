@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from redis.exceptions import NoScriptError
 
-from stepwell_broker.redis.connections import Command, Connections
+from stepwell_broker.redis import Command
+from stepwell_broker.redis.connections import Connections
 from stepwell_broker.redis.failover.replication import REPORT, Replication
 from stepwell_broker.redis.failover.reports import master_report
 from stepwell_broker.redis.failover.rules import Counted, Promotable

@@ -8,7 +8,8 @@ import msgspec
 
 from stepwell_broker.history.moved import read_moved
 from stepwell_broker.history.records import Piece
-from stepwell_broker.redis.connections import Command, Outage
+from stepwell_broker.redis import Command
+from stepwell_broker.redis.connections import Outage
 from stepwell_broker.redis.formats import ENTRY_FIELD, OUTCOME_ENTRY, newer_format
 from stepwell_broker.redis.outages import OUTAGES
 from stepwell_broker.redis.store import Store

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from stepwell_broker.history.moved import find_moved
-from stepwell_broker.redis.connections import Command
+from stepwell_broker.redis import Command
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.indexes.pages import Page, read_names
 from stepwell_broker.redis.store import Store

@@ -144,16 +144,11 @@ def _inputs(report: RunReport) -> dict[str, object]:
     if not report.is_workflow:
         return {}
     asked = (call for message in report.messages for call in message.calls)
-    found = {_step_of(call.id): input_of(call) for call in asked}
+    found = {ids.place_of_call_id(call.id)[1]: input_of(call) for call in asked}
     for decision in report.decisions:
         if decision.input is not None and (place := ids.place_of_approval(decision.approval_id)):
             found[place[1]] = decision.input
     return found
-
-
-def _step_of(call_id: str) -> str:
-    """Undo `ids.call_id`, whichever run of its line the call is named for."""
-    return f"t{call_id.split('_', 2)[-1]}"
 
 
 def _totals(report: RunReport) -> list[Piece]:

@@ -209,7 +209,7 @@ class Thread:
         caller.did(f"decided {request.id} in a chat: {decision.action}")
 
     def _run_with(self, call_id: str) -> str | None:
-        origin = f"run_{call_id.removeprefix('call_').partition('_')[0]}"
+        origin, _ = ids.place_of_call_id(call_id)
         for turn in self._live_turns()[:1]:
             if (resumes := read_run(self._store, turn).spec.resumes) and resumes.origin == origin:
                 return turn

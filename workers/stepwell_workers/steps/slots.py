@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Collection
 
-from stepwell_broker.leases.committer import Offer
+from stepwell_broker.leases.committer import Terms
 from stepwell_broker.leases.holder import Leases
 from stepwell_broker.leases.lease import Lease
 from stepwell_workers.supervisor import scoreboard
@@ -33,11 +33,11 @@ class Slot:
     def claim(self, step_id: str, lane: str, sent_at: int) -> Lease | None:
         return self._slots.leases.claim(step_id, self._new_token(step_id), lane, sent_at, self)
 
-    def offer(self, step_id: str, queue: str) -> Offer | None:
+    def terms_for(self, step_id: str, queue: str) -> Terms | None:
         slots = self._slots
         if queue not in (queues := list(slots.queues)):
             return None
-        return Offer(self._new_token(step_id), queues, max(0, slots.count - len(slots.busy)))
+        return Terms(self._new_token(step_id), queues, max(0, slots.count - len(slots.busy)))
 
     def _new_token(self, step_id: str) -> str:
         token = self._slots.leases.new_token()
@@ -50,7 +50,7 @@ class Slot:
         self._slots.leases.hold(lease)
         self._slots.events.started(lease)
         if len(self._rows) > len(self._held):
-            # Offers that came to nothing.
+            # Tokens under which no step was claimed.
             for token in self._rows.keys() - {one.token for one in self._held}:
                 scoreboard.current.remove(self._rows.pop(token))
 

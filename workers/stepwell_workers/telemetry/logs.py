@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
+from stepwell_shared import ids
 from stepwell_shared.values import printable, to_json
 from stepwell_workers.telemetry.secrets import scrub_telemetry
 
@@ -40,7 +41,7 @@ class _Json(logging.Formatter):
             "message": record.getMessage(),
         }
         if step := current_step.get():
-            entry |= {"run_id": step.partition(":")[0], "step_id": step}
+            entry |= {"run_id": ids.place_of_step(step)[0], "step_id": step}
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)
         elif record.exc_text:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from stepwell_broker.history.records import PIECES, RunRecord, in_groups
 from stepwell_broker.history.sql import queries
 from stepwell_broker.history.sql.database import Database, id_of
-from stepwell_broker.redis.connections import Command
+from stepwell_broker.redis import Command
 from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 

@@ -11,10 +11,10 @@ from typing import Any, Protocol
 
 import redis
 
+from stepwell_broker.redis import Command
 from stepwell_broker.redis.failover.reports import Address, MasterReport, master_report
 from stepwell_broker.redis.outages import Unreplicated
 
-Command = Sequence[str | bytes | int | float]
 # Sends commands on one and the same connection.
 Exchange = Callable[[Sequence[Command]], list[Any]]
 
