@@ -8,7 +8,6 @@ import pytest
 from hypothesis import settings
 
 from tests.support.fleet import REPOSITORY, Fleet
-from tests.support.forked_fleet import fork_workers
 from tests.support.provider_server import ProviderServer
 from tests.support.redis_server import RedisServer
 
@@ -33,7 +32,7 @@ SLOWEST = (
     "tests/faults/test_deploys.py",
     "tests/server/console/test_tenants.py",
     "tests/server/test_fuzzing.py",
-    "tests/cli/test_dev.py",
+    "tests/cli/services/test_dev.py",
     "tests/test_django_shop.py",
     "tests/faults/test_workflow_seams.py",
     "tests/faults/test_load.py",
@@ -109,7 +108,7 @@ def fleet(request, redis_server, tmp_path_factory):
         settings = settings.replace("$provider", request.getfixturevalue("provider").url)
     options = getattr(request.module, "FLEET", {})
     with Fleet(folder, redis_server, _module_of(request), settings, **options) as fleet:
-        fork_workers(fleet, 2)
+        fleet.start_workers(2)
         yield fleet
 
 
@@ -127,7 +126,10 @@ def new_fleet(request, redis_server, tmp_path_factory):
         def make(**options):
             module = _module_of(request)
             options = {"redis": redis_server, "module": module} | options
-            return stack.enter_context(Fleet(tmp_path_factory.mktemp("fleet"), **options))
+            fleet = stack.enter_context(Fleet(tmp_path_factory.mktemp("fleet"), **options))
+            attach = request.node.add_report_section
+            stack.callback(lambda: attach("teardown", "worker logs", fleet.logs[-6000:]))
+            return fleet
 
         yield make
 

@@ -25,7 +25,10 @@ def site(redis_server, tmp_path_factory):
     folder, settings = tmp_path_factory.mktemp("chat"), (EXAMPLE / "stepwell.toml").read_text()
     own = shutil.ignore_patterns(".env", ".stepwell", "stepwell.toml")
     shutil.copytree(EXAMPLE, folder, ignore=own, dirs_exist_ok=True)
-    with Fleet(folder, redis_server, settings=settings) as fleet, launch_chromium() as browser:
+    with (
+        Fleet(folder, redis_server, settings=settings, by_command=True) as fleet,
+        launch_chromium() as browser,
+    ):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = str(free.getsockname()[1])
         shop = fleet.spawn("app", "--port", "0", "--api", f"http://127.0.0.1:{port}")

@@ -61,7 +61,10 @@ def postgres():
 @pytest.fixture(scope="module")
 def shop(postgres, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
-    with RedisServer(tmp_path_factory.mktemp("redis")) as redis, Fleet(folder, redis) as fleet:
+    with (
+        RedisServer(tmp_path_factory.mktemp("redis")) as redis,
+        Fleet(folder, redis, by_command=True) as fleet,
+    ):
         shutil.rmtree(folder / "agents")
         (folder / "stepwell.toml").unlink()
         shutil.copytree(REPOSITORY / "examples/django_shop", folder, dirs_exist_ok=True)

@@ -40,7 +40,9 @@ def providers():
 @pages_with("python")
 def test_a_page_s_python_runs(page, new_fleet, providers):
     history = [block for block in blocks(page, "toml") if block.startswith("history_url")]
-    fleet = new_fleet(module=None, settings="".join([*history[:1], providers]), env=KEYS)
+    fleet = new_fleet(
+        module=None, settings="".join([*history[:1], providers]), env=KEYS, by_command=True
+    )
     script, saved = "", []
     for block in blocks(page, "python"):
         if named := re.match(r"# (\S+\.py)\n", block):

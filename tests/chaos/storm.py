@@ -22,7 +22,7 @@ from tests.chaos.jobs import PAUSING, ROOMY, SCHEDULE, Job, endless_jobs
 from tests.chaos.monkey import FAULTS, Monkey
 from tests.chaos.tenants import Census, audit_limits, set_entries
 from tests.chaos.world import Effects, Models
-from tests.support.forked_fleet import ForkedFleet
+from tests.support.fleet import Fleet
 from tests.support.postgres_server import PostgresServer
 from tests.support.provider_server import ProviderServer
 from tests.support.redis_server import RedisServer
@@ -100,7 +100,7 @@ def weather(folder, options, progress=lambda submitted: None, tamper=lambda *fou
         timing["breaker_cooldown"] = 1
         env = {agents.WORLD_PORT: str(effects.port), agents.UNFENCED: "" if options.fenced else "1"}
         env[agents.UNLIMITED] = "" if options.limited else "1"
-        fleet = ForkedFleet(folder, redis, agents.__name__, settings, timing, env)
+        fleet = Fleet(folder, redis, agents.__name__, settings, timing, env)
         fleet.client.close()
         fleet.client = Client(redis.url, namespace=fleet.namespace, history_url=history_url)
         database_for(fleet.store.settings).migrate()

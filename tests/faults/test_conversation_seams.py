@@ -9,7 +9,7 @@ from stepwell import Compact, File, Limits, Memory, Message, StepwellError, reda
 from stepwell.testing import scripted_model
 from tests.faults import tripwires
 from tests.support.agents import agent, call
-from tests.support.forked_fleet import ForkedFleet
+from tests.support.fleet import Fleet
 from tests.support.waiting import PATIENCE, wait_for
 
 tripwires.install()
@@ -60,7 +60,7 @@ def served(fleet):
 @pytest.fixture(scope="module")
 def seams(redis_server, tmp_path_factory):
     folder, module = tmp_path_factory.mktemp("fleet"), "tests.faults.test_conversation_seams"
-    with served(ForkedFleet(folder, redis_server, module)) as fleet:
+    with served(Fleet(folder, redis_server, module)) as fleet:
         play(
             fleet,
             ["count everywhere", f"count everywhere{tripwires.QUEUED}"],

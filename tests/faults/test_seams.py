@@ -10,8 +10,7 @@ from tests.faults import tripwires
 from tests.faults.links import LossyLink
 from tests.faults.tripwires import QUEUED
 from tests.support.agents import agent, call
-from tests.support.fleet import event_types
-from tests.support.forked_fleet import ForkedFleet
+from tests.support.fleet import Fleet, event_types
 from tests.support.ledger import record
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -95,9 +94,7 @@ def check(fleet, harm, run, in_doubt=False):
 @pytest.fixture(scope="module")
 def seams(redis_server, tmp_path_factory):
     """Every seam that an unharmed run goes through, with its steps kept or with them queued."""
-    with ForkedFleet(
-        tmp_path_factory.mktemp("fleet"), redis_server, "tests.faults.test_seams"
-    ) as fleet:
+    with Fleet(tmp_path_factory.mktemp("fleet"), redis_server, "tests.faults.test_seams") as fleet:
         fleet.start_worker()
         for harm, run in play(fleet, ["count everywhere", f"count everywhere{QUEUED}"]).items():
             check(fleet, harm, run)

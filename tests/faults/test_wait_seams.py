@@ -8,8 +8,7 @@ from stepwell_shared.ids import topic_id
 from tests.faults import tripwires
 from tests.faults.links import LossyLink
 from tests.support.agents import agent, call
-from tests.support.fleet import event_types, results_in
-from tests.support.forked_fleet import ForkedFleet
+from tests.support.fleet import Fleet, event_types, results_in
 from tests.support.ledger import record
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -81,7 +80,7 @@ def kept_on(fleet, topic):
 @pytest.fixture(scope="module")
 def seams(redis_server, tmp_path_factory):
     """Those of the write and its wait, and every commit that begins another wait."""
-    with ForkedFleet(
+    with Fleet(
         tmp_path_factory.mktemp("fleet"), redis_server, "tests.faults.test_wait_seams"
     ) as fleet:
         fleet.start_worker()

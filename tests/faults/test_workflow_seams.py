@@ -9,7 +9,7 @@ from stepwell import Context, Flow, ToolError, define_tool, define_workflow
 from tests.faults import tripwires
 from tests.faults.links import LossyLink
 from tests.support.agents import agent
-from tests.support.forked_fleet import ForkedFleet
+from tests.support.fleet import Fleet
 from tests.support.ledger import record
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -66,7 +66,7 @@ def check(fleet, harm, line, in_doubt=False):
 def seams(redis_server, tmp_path_factory):
     """Those of the workflow's own steps and of its branches, in the first run and in its resume."""
     folder, module = tmp_path_factory.mktemp("fleet"), "tests.faults.test_workflow_seams"
-    with ForkedFleet(folder, redis_server, module) as fleet:
+    with Fleet(folder, redis_server, module) as fleet:
         fleet.start_worker()
         [(harm, line)] = play(fleet, ["count everywhere"]).items()
         check(fleet, harm, line)

@@ -14,7 +14,7 @@ from pathlib import Path
 from stepwell_broker.redis.formats import FORMAT
 from tests.formats import agents
 from tests.support.agents import call, plan
-from tests.support.forked_fleet import ForkedFleet
+from tests.support.fleet import Fleet
 from tests.support.redis_server import RedisServer
 
 FOLDER = Path(__file__).parent
@@ -33,7 +33,7 @@ _READ = {
 
 def open_fleet(folder, redis, **options):
     settings = f"retention = {agents.FOR_EVER}"
-    return ForkedFleet(folder, redis, agents.__name__, settings, namespace=NAMESPACE, **options)
+    return Fleet(folder, redis, agents.__name__, settings, namespace=NAMESPACE, **options)
 
 
 def restore(store, keys):

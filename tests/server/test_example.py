@@ -7,7 +7,7 @@ from tests.support.fleet import REPOSITORY
 
 
 def test_a_refund_cannot_be_edited_to_a_negative_amount(new_fleet):
-    fleet = new_fleet(module=None, settings=TOKENS)
+    fleet = new_fleet(module=None, settings=TOKENS, by_command=True)
     example = REPOSITORY / "examples/support_desk/agents"
     shutil.copytree(example, fleet.folder / "agents", dirs_exist_ok=True)
     fleet.start_worker()

@@ -18,6 +18,7 @@ from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.fleet import live_workers
 from stepwell_shared.settings import load_settings
 from tests.support import ledger
+from tests.support.forks import Fork
 from tests.support.waiting import PATIENCE, wait_for
 
 REPOSITORY = Path(__file__).parents[2]
@@ -70,12 +71,23 @@ class Worker:
 
 
 class Fleet:
-    """`module` is the dotted name of a module of agents, and `settings` more of stepwell.toml."""
+    """`module` is the dotted name of a module of agents, and `settings` more of stepwell.toml.
+
+    Its workers are forked, unless they are given flags or it is told to start them `by_command`.
+    """
 
     def __init__(
-        self, folder, redis, module=None, settings="", timing=QUICK, env=None, namespace=None
+        self,
+        folder,
+        redis,
+        module=None,
+        settings="",
+        timing=QUICK,
+        env=None,
+        namespace=None,
+        by_command=False,
     ):
-        self.folder, self.redis, self.workers = folder, redis, []
+        self.folder, self.redis, self.workers, self._by_command = folder, redis, [], by_command
         self.namespace = namespace or f"test-{secrets.token_hex(4)}"
         (folder / "agents").mkdir(parents=True, exist_ok=True)
         if module:
@@ -107,9 +119,25 @@ class Fleet:
         self.workers.append(Worker(process, log_file))
         return self.workers[-1]
 
-    def start_workers(self, count=1, *arguments, concurrency=16, env=None):
-        command = ("stepwell", "worker", "--concurrency", str(concurrency), *arguments)
-        started = [self.spawn(*command, env=env) for _ in range(count)]
+    def fork(self, concurrency=16, env=None):
+        """Start a worker, without waiting for it."""
+        log_file = self.folder / f"process-{len(self.workers)}.log"
+        log_file.touch()
+        process = Fork(self.folder, self.env | (env or {}), log_file, concurrency)
+        self.workers.append(Worker(process, log_file))
+        return self.workers[-1]
+
+    def keep_up(self, count, **options):
+        """Replace the workers that have died, as a supervisor would."""
+        for _ in range(count - sum(worker.alive for worker in self.workers)):
+            self.fork(**options)
+
+    def start_workers(self, count=1, *flags, concurrency=16, env=None):
+        if flags or self._by_command:
+            command = ("stepwell", "worker", "--concurrency", str(concurrency), *flags)
+            started = [self.spawn(*command, env=env) for _ in range(count)]
+        else:
+            started = [self.fork(concurrency, env) for _ in range(count)]
         for worker in started:
             self.wait_until_listed(worker)
         return started

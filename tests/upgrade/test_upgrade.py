@@ -102,7 +102,7 @@ def acts(fleet):
 
 def test_runs_of_the_first_release_in_every_state_are_finished(first_release, new_fleet, provider):
     settings, timing = PROVIDERS.format(url=provider.url), QUICK | {"breaker_cooldown": 20}
-    fleet = new_fleet(module=None, settings=settings, timing=timing)
+    fleet = new_fleet(module=None, settings=settings, timing=timing, by_command=True)
     shutil.copytree(Path(__file__).parent / "project", fleet.folder, dirs_exist_ok=True)
     left, client = leave_runs(fleet, first_release, provider), fleet.client
     runs = {name: client.run(id) for name, (id, _) in left.items()}

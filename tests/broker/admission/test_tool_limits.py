@@ -9,7 +9,6 @@ from stepwell import Context, Flow, Limits, define_tool, define_workflow
 from tests.support import ledger
 from tests.support.agents import agent, call, plan
 from tests.support.fleet import QUICK
-from tests.support.forked_fleet import fork_workers
 from tests.support.provider_agents import wait_until_waitlisted
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -158,4 +157,4 @@ def test_a_dead_worker_leaks_no_permit(fleet):
     run = wait_behind(fleet, "hasty")
     fleet.worker(fleet.ledger("began", overdue)[0]["pid"]).kill()
     assert run.result(PATIENCE).output == '["done"]'
-    fork_workers(fleet, 1)
+    fleet.start_workers()

@@ -19,7 +19,6 @@ from tests.cli.shell import as_json, refusal, stepwell
 from tests.support import dumps, dynamodb_server
 from tests.support.agents import call, plan
 from tests.support.fleet import Fleet
-from tests.support.forked_fleet import fork_workers
 from tests.support.history import at_point
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -47,7 +46,7 @@ def fleet(request, redis_server, tmp_path_factory, dynamo):
     settings = f'{LIMITS}[files]\nurl = "{folder}/files"\n'
     settings += dynamo.settings() if request.param == "dynamodb" else ""
     with Fleet(folder, redis_server, __name__, settings) as fleet:
-        fork_workers(fleet, 1)
+        fleet.start_workers()
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("STEPWELL_PROJECT", str(folder))
             fleet.client.close()

@@ -13,7 +13,6 @@ from stepwell_shared.settings import load_settings
 from tests.cli.shell import as_json, refusal, stepwell
 from tests.formats.records import FOLDER, open_fleet, restore
 from tests.support.agents import agent
-from tests.support.forked_fleet import fork_workers
 from tests.support.history import History
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import PATIENCE, wait_for
@@ -28,7 +27,7 @@ def has_left(fleet, run):
 def test_a_database_that_is_away_stops_no_run_and_loses_nothing(new_fleet, postgres_server):
     url = postgres_server.new_database("away").replace("test@", "test:hunter2-secret@")
     fleet = new_fleet(settings=f'history_url = "{url}"\nhot_retention = 0\nretention = 0.1')
-    fork_workers(fleet, 1)
+    fleet.start_workers()
 
     def error():
         return ((backlog := read_backlog(fleet.store)) and backlog.error) or ""
@@ -61,7 +60,7 @@ def test_a_database_that_is_away_stops_no_run_and_loses_nothing(new_fleet, postg
 
 def test_a_database_that_is_full_loses_nothing(new_fleet, postgres_server):
     fleet = new_fleet()
-    fork_workers(fleet, 1)
+    fleet.start_workers()
     with History(fleet, postgres_server.new_database("full_up")) as history:
         with history.database.writing() as connection:
             # At the last table that a copy writes, so that all before it must be taken back.
@@ -86,7 +85,7 @@ def test_a_file_in_an_object_store_stays_until_its_run_leaves_the_history(new_fl
     files.mkdir()
     settings = f'history_url = "{url}"\nhot_retention = 0\n[files]\nurl = "{files}"'
     fleet = new_fleet(settings=settings)
-    fork_workers(fleet, 1)
+    fleet.start_workers()
     note, env = File(b"Keep me.", "note.txt"), {"STEPWELL_PROJECT": str(fleet.folder)}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(*env.popitem())
@@ -96,7 +95,7 @@ def test_a_file_in_an_object_store_stays_until_its_run_leaves_the_history(new_fl
         wait_for(lambda: f"files:{run.id}" not in set(fleet.keys()), "a move")
         assert run.file(note.id).data == b"Keep me."
 
-        fork_workers(fleet, 1, env={"STEPWELL_HISTORY_RETENTION": "0.1"})
+        fleet.start_workers(env={"STEPWELL_HISTORY_RETENTION": "0.1"})
         wait_for(lambda: not any(one.is_file() for one in files.rglob("*")), "the file to go")
         assert [*client.runs.list()] == []
 

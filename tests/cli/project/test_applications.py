@@ -55,7 +55,7 @@ def write(folder, files):
 
 @pytest.fixture
 def store(redis_server, tmp_path):
-    with Fleet(tmp_path, redis_server, env={"STORE_STAGE": "real"}) as fleet:
+    with Fleet(tmp_path, redis_server, env={"STORE_STAGE": "real"}, by_command=True) as fleet:
         shutil.rmtree(tmp_path / "agents")
         (tmp_path / "stepwell.toml").unlink()
         settings = f'agents = ["store.bots"]\nnamespace = "{fleet.namespace}"'

@@ -48,7 +48,7 @@ def test_a_live_worker_is_seen(desk):
 
 
 def test_a_step_is_sent_round_trip_and_shows_a_worker_that_is_listed_but_takes_none(new_fleet):
-    fleet = new_fleet(module="tests.cli.desk")
+    fleet = new_fleet(module="tests.cli.desk", by_command=True)
     fleet.start_worker("--queues", "stepwell,gpu")
     app = make_app(fleet.store.url, fleet.store.settings)
     wait_for(lambda: app.control.cancel_consumer("gpu", reply=True, limit=1), "the worker")

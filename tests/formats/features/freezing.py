@@ -25,7 +25,7 @@ from tests.formats.features import agents, tables
 from tests.formats.features.reading import read_everything
 from tests.formats.records import SUM
 from tests.support.agents import call, plan
-from tests.support.forked_fleet import ForkedFleet
+from tests.support.fleet import Fleet
 from tests.support.history import History, at_point
 from tests.support.postgres_server import PostgresServer
 from tests.support.provider_server import Failure, ProviderServer, Raw
@@ -54,7 +54,7 @@ TOO_LITTLE = Limits(max_cost_micros=50)
 
 def open_fleet(folder, redis, provider):
     settings = SETTINGS.format(retention=FOR_EVER, url=provider.url)
-    return ForkedFleet(folder, redis, agents.__name__, settings, namespace=records.NAMESPACE)
+    return Fleet(folder, redis, agents.__name__, settings, namespace=records.NAMESPACE)
 
 
 class Scene:

@@ -15,7 +15,6 @@ from tests.server.deployment import TOKENS, Api, by, refusal, secret_of
 from tests.server.end_users.tokens import ENV, bearer, token_of
 from tests.support.agents import call, plan
 from tests.support.fleet import Fleet
-from tests.support.forked_fleet import fork_workers
 from tests.support.keyspace import Keyspace
 from tests.support.waiting import PATIENCE, awaited_by, wait_for
 
@@ -122,7 +121,7 @@ NOBODY = SimpleNamespace(
 def api(redis_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tenants")
     with Fleet(folder, redis_server, "tests.server.agents", SETTINGS + TOKENS, env=ENV) as fleet:
-        fork_workers(fleet, 1)
+        fleet.start_workers()
         with Api(fleet) as api:
             yield api
             assert "Traceback" not in api.process.log

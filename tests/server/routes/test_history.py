@@ -7,7 +7,6 @@ from tests.server.agents import refund_of
 from tests.server.deployment import TOKENS, Api, by, refusal
 from tests.server.end_users.tokens import ENV
 from tests.support.fleet import Fleet
-from tests.support.forked_fleet import fork_workers
 from tests.support.waiting import PATIENCE, wait_for
 
 LIMITS = {"max_cost_micros": 10_000}
@@ -18,7 +17,7 @@ def api(redis_server, tmp_path_factory):
     """Each run leaves Redis as soon as it is copied."""
     folder, settings = tmp_path_factory.mktemp("history"), f"hot_retention = 0{SETTINGS}{TOKENS}"
     with Fleet(folder, redis_server, "tests.server.agents", settings, env=ENV) as fleet:
-        fork_workers(fleet, 1)
+        fleet.start_workers()
         with Api(fleet) as api:
             yield api
             assert "Traceback" not in api.process.log

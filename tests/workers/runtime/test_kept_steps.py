@@ -10,7 +10,6 @@ from stepwell_broker.queue.celery_app import make_app
 from stepwell_broker.registry.fleet import live_workers
 from tests.support import ledger
 from tests.support.agents import agent, call, obey, plan
-from tests.support.forked_fleet import fork_workers
 from tests.support.keyspace import Keyspace
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -48,7 +47,7 @@ LOOK = call("look", at=["it"])
 @pytest.mark.parametrize("cause", ["shutdown", "cancel_consumer"])
 def test_a_worker_that_takes_no_more_steps_lets_go_of_the_run(new_fleet, cause):
     fleet = new_fleet()
-    [worker] = fork_workers(fleet, 1)
+    [worker] = fleet.start_workers()
     run = fleet.submit("clerk", plan(call("linger"), LOOK))
     fleet.wait_for_entries("linger")
     if cause == "shutdown":
@@ -63,7 +62,7 @@ def test_a_worker_that_takes_no_more_steps_lets_go_of_the_run(new_fleet, cause):
     wait_for(lambda: space.ready() == [f"{run.id}:m2"], "the next step to be queued")
     assert worker.stop() == 0
     assert fleet.ledger("look") == []
-    fork_workers(fleet, 1)
+    fleet.start_workers()
     assert run.result(PATIENCE).output == '["done", "found"]'
     assert len(fleet.ledger("linger")) == 1
 

@@ -103,7 +103,7 @@ def start(fleet, tool):
 
 
 def test_a_worker_that_is_busy_keeps_its_leases_and_its_neighbours_get_their_time_back(new_fleet):
-    fleet = new_fleet(timing=QUICK | {"lease": LEASE})
+    fleet = new_fleet(timing=QUICK | {"lease": LEASE}, by_command=True)
     worker = fleet.start_worker()
     dispatcher = fleet.spawn("stepwell", "dispatcher")
     wait_for(lambda: "Dispatching" in dispatcher.log, "the dispatcher")
@@ -121,7 +121,7 @@ def test_a_worker_that_is_busy_keeps_its_leases_and_its_neighbours_get_their_tim
 
 @on_linux
 def test_a_stuck_interpreter_is_named_and_replaced_and_its_tool_gets_a_process(new_fleet):
-    fleet = new_fleet(timing=ENDLESS_LEASE)
+    fleet = new_fleet(timing=ENDLESS_LEASE, by_command=True)
     worker = fleet.start_worker()
     neighbour = start(fleet, "pay")
 
@@ -145,7 +145,7 @@ def test_a_stuck_interpreter_is_named_and_replaced_and_its_tool_gets_a_process(n
     "command", [("stepwell", "worker"), ("celery", "-A", "stepwell.celery", "worker")], ids=" ".join
 )
 def test_a_crash_is_logged_and_can_not_hurt_neighbours_twice(new_fleet, command):
-    fleet = new_fleet(timing=ENDLESS_LEASE)
+    fleet = new_fleet(timing=ENDLESS_LEASE, by_command=True)
     worker = fleet.spawn(*command)
 
     error = start(fleet, "parse").result(PATIENCE).error
@@ -160,7 +160,7 @@ def test_a_crash_is_logged_and_can_not_hurt_neighbours_twice(new_fleet, command)
 
 
 def test_a_blocked_loop_gets_its_worker_replaced_and_starts_no_late_write(new_fleet):
-    fleet = new_fleet(timing=ENDLESS_LEASE)
+    fleet = new_fleet(timing=ENDLESS_LEASE, by_command=True)
     worker = fleet.spawn("celery", "-A", "stepwell.celery", "worker", "--pidfile", "worker.pid")
     fleet.wait_until_listed(worker)
     [first], neighbour = worker.children, start(fleet, "pay")
@@ -182,7 +182,7 @@ def test_a_blocked_loop_gets_its_worker_replaced_and_starts_no_late_write(new_fl
 
 @on_linux
 def test_a_tool_that_computes_on_after_its_timeout_gets_its_worker_replaced(new_fleet):
-    fleet = new_fleet()
+    fleet = new_fleet(by_command=True)
     worker = fleet.start_worker()
     [first] = worker.children
 
@@ -194,7 +194,7 @@ def test_a_tool_that_computes_on_after_its_timeout_gets_its_worker_replaced(new_
 
 
 def test_a_worker_does_not_outlive_its_supervisor(new_fleet):
-    worker = new_fleet().start_worker()
+    worker = new_fleet(by_command=True).start_worker()
     [child] = worker.children
 
     worker.process.kill()
@@ -210,7 +210,7 @@ def has_ended(process):
 
 
 def test_a_second_ctrl_c_abandons_the_steps_under_way(new_fleet):
-    fleet = new_fleet(timing=ENDLESS_LEASE)
+    fleet = new_fleet(timing=ENDLESS_LEASE, by_command=True)
     worker = fleet.start_worker()
     run = start(fleet, "pay")
 
@@ -225,7 +225,7 @@ def test_a_second_ctrl_c_abandons_the_steps_under_way(new_fleet):
 
 
 def test_sighup_replaces_a_worker_and_one_that_does_not_exit_is_killed_when_it_is_done(new_fleet):
-    fleet = new_fleet()
+    fleet = new_fleet(by_command=True)
     fleet.write("agents/_hangs.py", "import atexit, time; atexit.register(time.sleep, 3600)")
     worker = fleet.start_worker()
     [first], run = worker.children, start(fleet, "pay")
@@ -240,7 +240,7 @@ def test_sighup_replaces_a_worker_and_one_that_does_not_exit_is_killed_when_it_i
 
 
 def test_a_successor_that_can_not_start_is_tried_until_it_can(new_fleet):
-    fleet = new_fleet()
+    fleet = new_fleet(by_command=True)
     worker = fleet.start_worker()
     fleet.write("agents/broken.py", "import a_module_that_is_not_there")
 

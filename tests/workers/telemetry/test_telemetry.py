@@ -88,7 +88,7 @@ def edges(spans, count):
 
 def test_a_run_tree_is_one_trace_with_no_content(new_fleet, collector):
     spans, env = collector
-    fleet = new_fleet(env=env)
+    fleet = new_fleet(env=env, by_command=True)
     fleet.start_workers(2)
     producer = [sys.executable, "-c", PRODUCER, TASK]
     subprocess.run(producer, cwd=fleet.folder, env=fleet.env, check=True)
@@ -113,7 +113,7 @@ def test_a_run_tree_is_one_trace_with_no_content(new_fleet, collector):
 
 def test_a_wait_is_a_span_that_lasts_as_long_as_it_did(new_fleet, collector):
     spans, env = collector
-    fleet = new_fleet(env=env)
+    fleet = new_fleet(env=env, by_command=True)
     fleet.start_worker()
 
     fleet.run("caller", plan(call("nap")))
@@ -125,7 +125,7 @@ def test_a_wait_is_a_span_that_lasts_as_long_as_it_did(new_fleet, collector):
 
 @pytest.mark.parametrize("form", ["text", "json"])
 def test_a_log_line_carries_its_run_and_step_and_cannot_be_forged(new_fleet, form):
-    fleet = new_fleet()
+    fleet = new_fleet(by_command=True)
     worker = fleet.start_worker(*["--json"][: form == "json"])
     run = fleet.submit("boss", TASK)
     run.result(PATIENCE)

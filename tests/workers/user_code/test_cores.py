@@ -30,7 +30,7 @@ counter = agent("counter", tools=[count, count_async])
 
 @pytest.mark.parametrize("one_core", [True, False])
 def test_tools_get_every_core_whether_or_not_the_worker_keeps_to_one(new_fleet, one_core):
-    cores, fleet = len(os.sched_getaffinity(0)), new_fleet()
+    cores, fleet = len(os.sched_getaffinity(0)), new_fleet(by_command=True)
     worker = fleet.start_worker(env={"STEPWELL_ONE_CORE": str(one_core)})
 
     outcome = fleet.run("counter", plan(call("count"), call("count_async"), call("count")))

@@ -6,8 +6,7 @@ import signal
 import sys
 import threading
 
-from stepwell_shared.settings import DEFAULT_QUEUE, load_settings
-from tests.support.fleet import Fleet, Worker
+from stepwell_shared.settings import load_settings
 from tests.support.waiting import PATIENCE, wait_for
 
 _forks = multiprocessing.get_context("forkserver")
@@ -26,7 +25,7 @@ _forks.set_forkserver_preload(
 _polling = threading.Lock()
 
 
-def _work(folder, env, log_file, concurrency, queues):
+def _work(folder, env, log_file, concurrency):
     from stepwell_workers.runtime.worker import run_worker
     from stepwell_workers.telemetry.logs import configure_logging
 
@@ -37,10 +36,10 @@ def _work(folder, env, log_file, concurrency, queues):
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
     configure_logging()
-    sys.exit(run_worker(load_settings(folder), concurrency, queues))
+    sys.exit(run_worker(load_settings(folder), concurrency))
 
 
-class _Fork:
+class Fork:
     """As much of a Popen as a Worker needs."""
 
     def __init__(self, *arguments):
@@ -69,32 +68,3 @@ class _Fork:
 
     def terminate(self):
         self.send_signal(signal.SIGTERM)
-
-
-def _fork(fleet, concurrency=16, env=None, queues=(DEFAULT_QUEUE,)):
-    log_file = fleet.folder / f"process-{len(fleet.workers)}.log"
-    log_file.touch()
-    process = _Fork(fleet.folder, fleet.env | (env or {}), log_file, concurrency, queues)
-    fleet.workers.append(Worker(process, log_file))
-    return fleet.workers[-1]
-
-
-def fork_workers(fleet, count, **options):
-    started = [_fork(fleet, **options) for _ in range(count)]
-    for worker in started:
-        fleet.wait_until_listed(worker)
-    return started
-
-
-class ForkedFleet(Fleet):
-    def fork(self, **options):
-        """Start a worker, without waiting for it."""
-        return _fork(self, **options)
-
-    def start_workers(self, count=1, **options):
-        return fork_workers(self, count, **options)
-
-    def keep_up(self, count, **options):
-        """Replace the workers that have died, as a supervisor would."""
-        for _ in range(count - sum(worker.alive for worker in self.workers)):
-            self.fork(**options)
