@@ -35,6 +35,16 @@ def test_requests_are_searched_and_filtered(api, visit):
     expect(rows).to_have_text([re.compile("wire")])
 
 
+def test_opening_the_first_request_never_undoes_a_move_to_another_page(visit):
+    page = visit()
+    page.evaluate("""async () => {
+      const { go } = await import("./console/core/route.js");
+      location.hash = "#/budgets";
+      go("#/approvals/first", { replace: true });
+    }""")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Budgets")
+
+
 def test_pages_turn_both_ways_and_an_emptied_last_page_gives_way(api, visit):
     many(api, range(100, 150))
     many(api, range(150, 200))

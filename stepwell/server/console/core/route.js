@@ -17,14 +17,17 @@ export const address = (place, query) => `#/${withQuery(place, query)}`;
 
 const scrolls = new Map();
 
+const hasMoved = () => location.hash !== route.value.hash && !location.hash.startsWith(LINK);
+
 function follow() {
-  if (location.hash === route.value.hash || location.hash.startsWith(LINK)) return;
+  if (!hasMoved()) return;
   scrolls.set(route.value.hash, scrollY);
   route.set(readRoute());
 }
 
 export function go(hash, { replace = false } = {}) {
-  history[replace ? "replaceState" : "pushState"](null, "", hash);
+  // The browser tells of a move a moment late, and the page that was left must not undo it.
+  if (!(replace && hasMoved())) history[replace ? "replaceState" : "pushState"](null, "", hash);
   follow();
 }
 
