@@ -83,6 +83,9 @@ class Follower:
                 if self._events.outcome:
                     return self._events.outcome
                 if not has_time():
+                    # Whoever picks the run up must be told what it waits for.
+                    for approval_id in self._unasked:
+                        self._put(approval_id, has_time)
                     raise StepwellError(
                         "TIMEOUT",
                         f"run {self.run_id} has not ended in {timeout:g} s, and is not cancelled. "

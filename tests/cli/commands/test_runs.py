@@ -86,7 +86,7 @@ def test_the_terms_of_a_submit_reach_the_run(desk):
 def test_a_timeout_leaves_the_run_going_and_says_how_to_decide(desk):
     run = desk.submit("payer", idempotency_key="slow")
     [approval] = desk.approvals(run)
-    said = refusal(desk.folder, "run", "payer", "go", "--idempotency-key=slow", "--timeout=0.5")
+    said = refusal(desk.folder, "run", "payer", "go", "--idempotency-key=slow", "--timeout=1e-6")
     assert f"stepwell approvals approve {approval.id}" in said
     assert f"stepwell runs watch {run.id}" in said
     assert run.status() == "waiting"
