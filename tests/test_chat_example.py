@@ -31,9 +31,9 @@ def site(redis_server, tmp_path_factory):
     ):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = str(free.getsockname()[1])
-        shop = fleet.spawn("app", "--port", "0", "--api", f"http://127.0.0.1:{port}")
-        url = wait_for(lambda: re.search(r"Shop: (\S+)", shop.log), "the shop to listen")[1]
-        fleet.start_worker()
+            shop = fleet.spawn("app", "--port", "0", "--api", f"http://127.0.0.1:{port}")
+            url = wait_for(lambda: re.search(r"Shop: (\S+)", shop.log), "the shop to listen")[1]
+            fleet.start_worker()
         origins = {"STEPWELL_SERVER__CORS_ORIGINS": f'["{url}"]'}
         with Api(fleet, env=origins, command=("stepwell", "serve", "--port", port)):
             expect.set_options(timeout=PATIENCE * 500)

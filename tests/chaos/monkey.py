@@ -5,11 +5,13 @@ import signal
 import threading
 import time
 from collections import Counter, deque
+from contextlib import suppress
 
 from tests.chaos.agents import AMBUSH
 from tests.chaos.hostile import HOSTILE_TOOLS
 from tests.chaos.jobs import hostile_job
 from tests.support.redis_server import RedisServer
+from tests.support.waiting import wait_for
 
 _ON_ANY_REDIS = ("kill", "freeze", "sigterm", "ambush", "database kill")
 FAULTS = (*_ON_ANY_REDIS, "redis restart", "redis freeze", "blackout")
@@ -169,5 +171,12 @@ class Monkey:
         was_taken_over = ambush.taken_over.wait(5 * self._lease)
         self._fleet.worker(ambush.pid).thaw()
         time.sleep(1.5)
+        if was_taken_over and not self._options.fenced:
+            with suppress(AssertionError):
+                wait_for(self._has_repeated_a_write, timeout=30)
         ambush.over.set()
         return was_taken_over
+
+    def _has_repeated_a_write(self):
+        seen = self._effects.seen.copy()
+        return any(len(keys) > 1 for (kind, _), keys in seen.items() if kind != "upsert")

@@ -109,10 +109,18 @@ def weather(folder, options, progress=lambda submitted: None, tamper=lambda *fou
         set_entries(fleet.client, options.limited)
         monkey, census = Monkey(fleet, database, effects, options), Census(fleet.store)
         producer, began = _Producer(fleet, options, monkey), time.monotonic()
+
+        def after_a_burst(submitted):
+            models.may_answer.set()
+            progress(submitted)
+
+        # Without limits, the first burst must overlap, however slowly it is submitted.
+        if options.limited:
+            models.may_answer.set()
         with ThreadPoolExecutor(2) as threads:
             harming, counting = threads.submit(monkey.run), threads.submit(census.run)
             try:
-                is_drained = producer.run(harming, progress)
+                is_drained = producer.run(harming, after_a_burst)
             finally:
                 monkey.stop()
                 census.stop()

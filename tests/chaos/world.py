@@ -76,8 +76,10 @@ class Models:
     def __init__(self, seed):
         self.billed, self.errors = Counter(), 0
         self._dice, self._lock = random.Random(seed), threading.Lock()
+        self.may_answer = threading.Event()
 
     def __call__(self, request):
+        self.may_answer.wait(60)
         messages = request.messages
         if "tools" not in request.json:
             return Reply("A summary.", usage=USAGE)

@@ -6,7 +6,7 @@ import time
 from stepwell import Context, define_tool
 from tests.support.agents import agent, call, plan
 from tests.support.fleet import QUICK, results_in
-from tests.support.ledger import record
+from tests.support.ledger import hold, record, worker_pid
 from tests.support.waiting import PATIENCE, wait_for
 
 RELEASE = os.environ.get("RELEASE", "1")
@@ -14,10 +14,12 @@ OLD, NEW = {"RELEASE": "1"}, {"RELEASE": "2"}
 BRIEF = QUICK | {"deploy_grace": 1}
 
 
-@define_tool(effects="write", version=RELEASE)
+@define_tool(effects="write", version=RELEASE, timeout=120)
 def post(ctx: Context) -> str:
     """Write, which a deploy must never leave in doubt."""
     record("post", ctx, call_id=ctx.call_id)
+    if ctx.user_id == "held" and RELEASE == "1":
+        hold(worker_pid())
     time.sleep(0.05)
     return RELEASE
 
@@ -49,19 +51,25 @@ def replace(fleet, old):
 
 def test_a_rolling_deploy_under_load_fails_no_run(new_fleet):
     fleet, work = new_fleet(timing=QUICK | {"lease": 10}), plan(*[call("post")] * 3)
-    runs = []
-    for old in fleet.start_workers(2, env=OLD, concurrency=8):
+    old_workers = fleet.start_workers(2, env=OLD, concurrency=8)
+    # This one is in the middle of a write when its worker is told to stop.
+    runs = [fleet.submit("clerk", work, user_id="held")]
+    fleet.wait_for_entries("post", runs[0])
+    for old in old_workers:
         runs += fleet.client.submit_many("clerk", [work] * 20)
         fleet.start_worker(env=NEW, concurrency=8)
         # The old workers take these too, and hand them back.
         runs += fleet.client.submit_many("novel", [work] * 10)
         runs += fleet.client.submit_many("clerk", [work] * 20)
-        assert old.stop() == 0
+        old.process.terminate()
+        wait_for(lambda old=old: not fleet.is_listed(old), "the worker to take no more")
+        fleet.release(old.pid)
+        assert old.process.wait() == 0
 
     assert {run.result(PATIENCE).status for run in runs} == {"succeeded"}
     calls = [entry["call_id"] for entry in fleet.ledger("post")]
     assert len(calls) == len(set(calls)) == 3 * len(runs)
-    assert any(set(results_in(run)) == {"1", "2"} for run in runs)
+    assert set(results_in(runs[0])) == {"1", "2"}
 
 
 def test_a_run_goes_on_under_new_code_and_keeps_the_version_that_began_it(new_fleet):

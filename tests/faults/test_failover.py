@@ -104,6 +104,7 @@ def test_a_master_that_one_replica_has_left_starts_no_write_and_tells_nothing(
             wait_for(lambda run=run: is_put_off(fleet.store, run), "its step to be put off")
         assert fleet.ledger("pay") == fleet.ledger("finished") == []
 
+    client._store.connections.retry_for = PATIENCE
     assert paying.result(PATIENCE).output == '["paid"]'
     assert [step.status for step in paying.inspect().steps if step.kind == "tool"] == ["ok"]
     fleet.wait_for_entries("finished", ending)

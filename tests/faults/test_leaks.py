@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from stepwell import Hooks, Limits, Memory, StepwellError, define_tool
+from stepwell import Context, Hooks, Limits, Memory, StepwellError, define_tool
 from stepwell.testing import scripted_model
 from stepwell_broker.registry.fleet import count_runs
 from tests.support.agents import agent, call, obey, plan
@@ -33,8 +33,9 @@ def crash() -> str:
 
 
 @define_tool(effects="read", timeout=0.02)
-def overrun() -> str:
+def overrun(ctx: Context) -> str:
     """Return long after the timeout."""
+    wait_for(lambda: ctx.cancelled)
     time.sleep(0.2)
     return "x" * 100_000
 

@@ -92,15 +92,21 @@ def test_redis_restarting_twice_under_load_costs_no_worker_run_or_write(
     workers = fleet.start_workers(2)
     runs = submit_all(fleet, "poster")
 
+    has_connected = threading.Event()
+
     async def wait_in_asyncio():
         async with AsyncClient(own_redis.url, namespace=fleet.namespace) as client:
-            return await client.run(runs[-1].id).result(PATIENCE)
+            run = client.run(runs[-1].id)
+            await run.status()
+            has_connected.set()
+            return await run.result(PATIENCE)
 
     with ThreadPoolExecutor() as waiters:
         waited = waiters.submit(runs[-1].result, PATIENCE)
         awaited = waiters.submit(asyncio.run, wait_in_asyncio())
         followed = waiters.submit(list, runs[-1].events(timeout=PATIENCE))
         provider.wait_for("poster", 50, PATIENCE)
+        assert has_connected.wait(PATIENCE)
         own_redis.restart()
         provider.wait_for("poster", len(provider.requests("poster")) + 5, PATIENCE)
         own_redis.restart()

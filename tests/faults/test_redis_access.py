@@ -16,7 +16,7 @@ from tests.cli.project.test_doctor import findings, says
 from tests.faults.test_redis import certificate
 from tests.support.agents import agent, call, plan
 from tests.support.desk import Desk, answer
-from tests.support.fleet import REPOSITORY
+from tests.support.fleet import QUICK, REPOSITORY
 from tests.support.ledger import hold, record
 from tests.support.lua import BROKER, FILES
 from tests.support.redis_server import RedisServer, free_port
@@ -57,7 +57,7 @@ def start_a_refund(fleet, agent="clerk", input=None, **options):
 
 def test_real_work_is_denied_nothing_under_the_rule_in_the_docs(new_fleet, own_redis):
     own_redis.url = least_rights(own_redis)
-    fleet = new_fleet(redis=own_redis, namespace="stepwell", settings="retention = 1")
+    fleet = new_fleet(redis=own_redis, namespace="stepwell", settings="retention = 3")
     worker, client = fleet.start_worker(), fleet.client
     order = plan(call("agent_clerk", prompt=plan(call("refund"))))
     run, child = start_a_refund(fleet, "manager", order, session_id="s", idempotency_key="k")
@@ -123,7 +123,8 @@ def test_without_info_no_worker_starts_and_no_submit_passes_the_memory_limit(new
 def test_no_refusal_ends_a_worker_or_loses_a_write_s_result(new_fleet, tmp_path):
     with RedisServer(tmp_path) as server:
         server.url, raw = least_rights(server), server.raw
-        fleet = new_fleet(redis=server, namespace="stepwell")
+        # Refusals in a row may leave no moment to renew a lease, whose loss is another test's.
+        fleet = new_fleet(redis=server, namespace="stepwell", timing=QUICK | {"lease": 30})
         worker = fleet.start_worker()
         nowhere, master = f"REPLICAOF 127.0.0.1 {free_port()}", "REPLICAOF NO ONE"
         refusals = {

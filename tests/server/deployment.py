@@ -19,6 +19,8 @@ ROLES = {
 }
 GROUPS = {"asha": ["finance"], "bram": ["finance"]}
 ROLES |= {name: ["read", "submit", "approve"] for name in GROUPS}
+# The server hangs up after 5 s, and a request sent just then would be lost.
+CLIENT = {"timeout": PATIENCE, "trust_env": False, "limits": httpx2.Limits(keepalive_expiry=2)}
 FLOWER = "http://127.0.0.1:5555/"
 
 
@@ -40,7 +42,7 @@ class Api(httpx2.Client):
         self.fleet = fleet
         self.process = fleet.spawn(*command, *options, env=env)
         self.url = wait_for(self._printed_address, "the server to listen")[1]
-        super().__init__(base_url=self.url, headers=by("root"), timeout=PATIENCE, trust_env=False)
+        super().__init__(base_url=self.url, headers=by("root"), **CLIENT)
 
     def _printed_address(self):
         assert self.process.alive, self.process.log

@@ -1,6 +1,7 @@
 """All that a store holds, as text to search."""
 
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from tests.support.dynamodb_server import TABLE
@@ -15,6 +16,7 @@ def of_redis(fleet):
         b"list": lambda key: raw.lrange(key, 0, -1),
         b"set": raw.smembers,
         b"stream": raw.xrange,
+        b"none": lambda key: None,
     }
     for key in raw.scan_iter(f"{fleet.namespace}:*", count=10_000):
         found[f"redis {key.decode()}"] = repr(reads.get(raw.type(key), raw.get)(key))
@@ -23,8 +25,11 @@ def of_redis(fleet):
 
 def of_folder(folder, pattern="*"):
     """Byte for byte, so what a file only marks as deleted is found too."""
-    files = (one for one in Path(folder).rglob(pattern) if one.is_file())
-    return {str(one): one.read_bytes().decode("latin-1") for one in files}
+    found = {}
+    for one in filter(Path.is_file, Path(folder).rglob(pattern)):
+        with suppress(FileNotFoundError):
+            found[str(one)] = one.read_bytes().decode("latin-1")
+    return found
 
 
 def of_database(url):

@@ -77,9 +77,11 @@ class DynamoServer:
     def _serve(self, environ, start_response):
         request = Request(environ)
         operation = request.headers["X-Amz-Target"].partition(".")[2]
+        # Outside the lock, since a worker may be frozen in the middle of its request.
+        asked = json.loads(request.get_data())
         with self._one_at_a_time:
             self.seen[operation] += 1
-            reply = self._answer(environ, operation, json.loads(request.get_data()))
+            reply = self._answer(environ, operation, asked)
         return reply(environ, start_response)
 
     def _answer(self, environ, operation, asked):

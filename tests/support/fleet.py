@@ -145,10 +145,13 @@ class Fleet:
     def start_worker(self, *arguments, **options):
         return self.start_workers(1, *arguments, **options)[0]
 
+    def is_listed(self, worker):
+        return any(one.id.startswith(f"{worker.pid}-") for one in live_workers(self.store))
+
     def wait_until_listed(self, worker):
         def listed():
             assert worker.alive, worker.log
-            return any(one.id.startswith(f"{worker.pid}-") for one in live_workers(self.store))
+            return self.is_listed(worker)
 
         wait_for(listed, "a worker to start")
 

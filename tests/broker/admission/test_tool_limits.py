@@ -36,7 +36,7 @@ async def crowded(ctx: Context) -> str:
     return "done"
 
 
-@define_tool(effects="read", max_concurrency=1, timeout=0.2)
+@define_tool(effects="read", max_concurrency=1, timeout=2)
 async def dreamy(seconds: float) -> str:
     """Sleep."""
     await asyncio.sleep(seconds)
@@ -46,7 +46,7 @@ async def dreamy(seconds: float) -> str:
 TOOLS = [
     dreamy,
     limited("single", needs_approval=lambda call: call.asks),
-    limited("hasty", timeout=0.5),
+    limited("hasty", timeout=2),
     limited("apart", isolation="process"),
     limited("metered", max_concurrency=None, calls_per_minute=2),
 ]
@@ -136,7 +136,7 @@ def test_a_sync_tool_that_timed_out_keeps_its_permit_while_it_runs(fleet):
 
 def test_an_async_tool_that_timed_out_gives_its_permit_back(fleet):
     outcome = fleet.run("clerk", plan(call("dreamy", seconds=999), call("dreamy", seconds=0)))
-    assert outcome.output == '["It timed out after 0.2 s.", "done"]'
+    assert outcome.output == '["It timed out after 2 s.", "done"]'
 
 
 @pytest.mark.parametrize("tool", ["single", "apart"])

@@ -98,9 +98,9 @@ def test_a_dispatcher_finishes_for_a_caller_who_left_and_the_doubt_is_not_lost(f
     fleet.store.call("ZADD", fleet.store.keys.erasures, 0, fleet.store.keys.erasure(None, word))
     fleet.release(run.id)
     wait_for(lambda: not traces(fleet, word), "the erasure's end")
+    wait_for(lambda: f"left call {started.id}" in fleet.logs, "a word in the log")
     doubt = CallInDoubt(started.id, "wire", "clerk", run.id)
     assert client.erase_user(word, actor="dpo") == Erasure(runs=1, cancelled=1, in_doubt=(doubt,))
-    wait_for(lambda: f"left call {started.id}" in fleet.logs, "a word in the log")
     assert client.erase_user(word, actor="dpo") == Erasure()
 
 

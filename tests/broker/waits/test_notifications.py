@@ -307,7 +307,7 @@ def test_a_notification_in_time_counts_though_a_misfit_before_it_is_checked_late
     fleet = new_fleet()
     worker = fleet.start_worker()
     topics = [topic, f"{topic}-2"]
-    waits = [call("export", topic=one, output="model", timeout=3) for one in topics]
+    waits = [call("export", topic=one, output="model", timeout=6) for one in topics]
     timely, late = (parked(fleet, one) for one in waits)
     [awaited] = late.inspect().waiting_for
     worker.kill()

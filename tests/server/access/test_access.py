@@ -7,9 +7,8 @@ import httpx2
 import pytest
 
 from tests.server.agents import refund_of
-from tests.server.deployment import ROLES, by, refusal, secret_of
+from tests.server.deployment import CLIENT, ROLES, by, refusal, secret_of
 from tests.support.fleet import REPOSITORY
-from tests.support.waiting import PATIENCE
 
 RUN = "/v1/runs/{id}"
 APPROVAL = "/v1/approvals/{id}"
@@ -83,7 +82,7 @@ JSON = {"Content-Type": "application/json"}
 
 @pytest.fixture(scope="module")
 def stranger(deployment):
-    with httpx2.Client(base_url=deployment.url, trust_env=False, timeout=PATIENCE) as client:
+    with httpx2.Client(base_url=deployment.url, **CLIENT) as client:
         yield client
 
 

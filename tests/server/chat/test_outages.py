@@ -13,7 +13,7 @@ PROTOCOLS = ("vercel", "ag-ui")
 
 @pytest.fixture
 def fleet(new_fleet, tmp_path):
-    with RedisServer(tmp_path) as redis:
+    with RedisServer(tmp_path, "--appendfsync", "always") as redis:
         settings, module = tokens.SETTINGS + TOKENS, "tests.server.end_users.agents"
         fleet = new_fleet(redis=redis, module=module, settings=settings, env=tokens.ENV)
         fleet.start_worker()

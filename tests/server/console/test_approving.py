@@ -76,7 +76,8 @@ def test_a_refused_edit_shows_in_place_with_the_first_amount(api, open_tab, netw
         tab.expect("dialog", problem)
     assert network.changes == []
     tab.fill("amount", "900")
-    with network.holding("GET .*/progress"):
+    with network.holding("GET .*/progress") as slow:
+        slow.wait_until_met()
         tab.press("Approve with changes")
         tab.expect(".decided.busy", "Waiting for a worker")
     tab.expect(".request .notice", "was refused", "the cap is 500", "amount 900")
@@ -140,7 +141,12 @@ def test_a_failing_network_shows_neither_a_false_success_nor_a_false_failure(
         tab.press("Approve")
         tab.expect(".request [role=alert]", "Can't reach the server")
     assert tab.count(".decided") == 0 and run.inspect().decisions == []
-    with network.losing_replies(DECISION), network.cutting("GET /v1/"):
+    with (
+        network.losing_replies(DECISION),
+        network.cutting("GET /v1/"),
+        network.cutting("GET .*/progress") as cut,
+    ):
+        cut.wait_until_met()
         tab.press("Approve")
         tab.expect(".request [role=alert]", "504", "may have gone through")
         tab.expect(".stale", "out of date")

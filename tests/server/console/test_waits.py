@@ -85,7 +85,8 @@ def test_a_notification_that_this_run_did_not_get_is_no_success_and_is_not_kept(
     expect(dialog).to_contain_text(f"It went to {older.id}")
     assert run.status() == "waiting"
 
-    with network.cutting("GET /v1/runs"), network.holding(NOTIFICATION) as slow:
+    with network.cutting("GET /v1/runs") as cut, network.holding(NOTIFICATION) as slow:
+        cut.wait_until_met()
         press(page, "Send notification")
         slow.wait_until_met()
         run.cancel()

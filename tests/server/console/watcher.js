@@ -12,12 +12,14 @@
 
   // The console's clock goes five times as fast, which also puts refreshes in the way of every click.
   // While `clockStands`, no timer fires, so a test can act "at once" on a machine of any speed.
+  // A toast keeps its real time, or a busy machine would miss it.
   window.setTimeout = (then, ms) => {
+    const speed = new Error().stack.includes("toasts.js") ? 1 : 5;
     const timer = setInterval(() => {
       if (window.clockStands) return;
       clearInterval(timer);
       then();
-    }, ms / 5);
+    }, ms / speed);
     return timer;
   };
 }

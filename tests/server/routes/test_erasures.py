@@ -4,7 +4,7 @@ from tests.server.access.test_tenants import api, jwt_of  # noqa: F401
 from tests.server.agents import refund_of
 from tests.server.deployment import by, refusal
 from tests.support import dumps
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, wait_for
 
 NOTHING = dict.fromkeys(("runs", "cancelled", "sessions", "turns", "files", "schedules"), 0)
 NOTHING |= {"notifications": 0, "in_doubt": []}
@@ -42,6 +42,8 @@ def test_one_that_must_wait_is_accepted_and_can_be_asked_for_again(api):  # noqa
 
     [worker] = api.fleet.workers[:1]
     run, _ = api.waiting("clerk", refund_of(80), tenant="t")
+    # Frozen in the middle of a copy, it would keep SQLite locked.
+    wait_for(lambda: not api.read("/v1/fleet")["history"]["trees"], "the history to catch up")
     worker.freeze()
     try:
         # With a worker listed, the hook of a run that none has opened is given its time.

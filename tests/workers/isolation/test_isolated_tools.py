@@ -64,9 +64,9 @@ def _search(ctx: Context) -> bool:
     return bool(re.fullmatch("(a+)+b", "a" * 80))
 
 
-search = isolated(name="search", timeout=0.5)(_search)
+search = isolated(name="search", timeout=2)(_search)
 search_long = isolated(name="search_long", timeout=170)(_search)
-search_and_pay = isolated(name="search_and_pay", timeout=0.5, effects="write")(_search)
+search_and_pay = isolated(name="search_and_pay", timeout=2, effects="write")(_search)
 
 
 @isolated(effects="write")
@@ -143,7 +143,7 @@ def test_a_timeout_kills_the_call_and_what_it_started_and_says_where_it_was(flee
     run = fleet.submit("clerk", plan(call("search")))
     processes = processes_of(fleet, "search", run)
 
-    assert run.result(PATIENCE).output == '["It timed out after 0.5 s."]'
+    assert run.result(PATIENCE).output == '["It timed out after 2 s."]'
     wait_for(lambda: all(map(has_ended, processes)), "its processes to end")
     assert any("in _search" in (step.traceback or "") for step in run.inspect().steps)
     assert [worker.children for worker in fleet.workers] == workers

@@ -233,7 +233,8 @@ class AsyncTalker(Own):
 
 
 class Hasty(Talker):
-    timeout = 0.1
+    # Over a stall's length, so that a call that was kept from starting gets its time anew.
+    timeout = 1.1
 
 
 async def allow(text, ctx):

@@ -204,7 +204,8 @@ def test_a_reply_that_drips_is_hung_up_on_at_the_models_timeout(fleet, provider)
     provider.script("first", Raw([b" ", 0.05] * 2000))
     error = fleet.run("hasty").error
     assert "(timeout): no complete reply within 0.3 s. Raise the Model's timeout" in error.message
-    assert [request.closed.wait(PATIENCE) for request in provider.requests("first")] == [True] * 3
+    requests = provider.wait_for("first", 3)
+    assert [request.closed.wait(PATIENCE) for request in requests] == [True] * 3
 
 
 @pytest.mark.parametrize("api", APIS)
