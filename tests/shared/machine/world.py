@@ -87,8 +87,6 @@ class World:
                 name for name, one in run.steps.items() if one.kind in ("notify", "archive", "flow")
             }
             assert run.steps.keys() - follow_ups <= before.steps.keys(), "an ending run went on"
-            if before.workflow and before.status == "running" and stored.activities:
-                assert run.status == "running", "a workflow waits while its calls are finishing"
         return run
 
     def deliver(self, run_id, name):

@@ -19,6 +19,7 @@ from stepwell import (
     Wait,
     define_workflow,
 )
+from stepwell_broker.runs.records import read_run
 from tests.support.agents import agent, call, plan
 from tests.support.fleet import event_types
 from tests.support.waiting import PATIENCE, awaited_by, wait_for
@@ -399,6 +400,27 @@ def test_a_timeout_waits_for_a_started_write_and_gives_its_result(fleet, name, w
     assert kind == "result" and vendor in str(result) and len(paid_to(fleet, vendor)) == 1
 
 
+def settled_status(fleet, run):
+    def with_its_step_asleep():
+        state = read_run(fleet.store, run.id)
+        return all(step.waiting for step in state.steps.values()) and state.status
+
+    return wait_for(with_its_step_asleep, "the workflow's step to sleep")
+
+
+def test_an_ending_workflow_is_not_running_for_its_child_s_write(fleet, name):
+    """It holds no seat meanwhile, so it would be over its tenant's `max_running`."""
+    vendor = f"slow-{name}"
+    run = making(fleet, ["clerk", plan(call("pay", vendor=vendor))])
+    wait_for(lambda: paid_to(fleet, vendor), "the payment")
+
+    run.cancel()
+
+    assert settled_status(fleet, run) == "waiting"
+    fleet.release(vendor)
+    assert run.result(PATIENCE).status == "cancelled"
+
+
 @pytest.mark.parametrize("how", ["returns", "raises", "is cancelled"])
 def test_a_workflow_ends_only_after_its_started_writes(fleet, name, how):
     vendor = f"slow-{name}"
@@ -407,7 +429,7 @@ def test_a_workflow_ends_only_after_its_started_writes(fleet, name, how):
 
     run.cancel() if how == "is cancelled" else fleet.client.notify(name)
     wait_for(lambda: any(step.kind == "wait" and step.ended_at for step in run.inspect().steps))
-    assert run.status() in ("running", "waiting")
+    assert settled_status(fleet, run) == "running"
     fleet.release(vendor)
 
     ended = {"returns": "succeeded", "raises": "failed", "is cancelled": "cancelled"}[how]

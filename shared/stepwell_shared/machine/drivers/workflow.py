@@ -32,12 +32,10 @@ def go_on(draft: Draft, fact: f.FlowAdvanced) -> None:
         draft.do(e.Keep("trace", "", fact.trace))
     opened = _issue(draft, fact)
     now = fact.branches
-    # A halted branch no longer counts as busy, though a write that it started goes on.
-    is_finishing = bool(draft.run.ending and now.open)
     _set(
         draft,
         open_branches=now.open + len(opened),
-        is_busy=now.busy > 0 or Activity.BUSY in opened or is_finishing,
+        is_busy=now.busy > 0 or Activity.BUSY in opened,
         is_parked=now.parked > 0 or Activity.PARKED in opened,
     )
     draft.output = fact.output
@@ -85,7 +83,6 @@ def abandon(draft: Draft) -> None:
         draft.drop(_step(draft))
     elif not draft.run.children_told:
         draft.set(children_told=True)
-        _set(draft, is_busy=True)
         draft.do(e.Interrupt())
         _replace_step(draft)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from stepwell_broker.leases.lease import Lease
-from stepwell_broker.runs.branches import FlowNews, read_flow_news
+from stepwell_broker.runs.branches import FlowNews, open_branches, read_flow_news
 from stepwell_broker.runs.records import decode_entry, read_kept
 from stepwell_shared.machine import facts as f
 from stepwell_shared.machine.history import Entry
@@ -48,4 +48,9 @@ def wind_down(lease: Lease) -> None:
     fact = taken_in(lease, news, unread)
     if not news.branches.open:
         fact = replace(fact, output=read_kept(store, run.spec.id, "result"))
+    elif not (news.branches.busy or news.not_ending):
+        # A halted branch isn't counted as busy, though a write that it started goes on.
+        halted = open_branches(store, run.spec.id, BRANCHES_AT_ONCE)
+        busy = sum(branch.status == "running" for branch in halted)
+        fact = replace(fact, branches=replace(news.branches, busy=busy))
     lease.finish(*halts_in(unread), fact)
