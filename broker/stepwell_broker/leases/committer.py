@@ -158,7 +158,8 @@ class Committer:
         if may_be_lost and len(ready) == 1:
             claim = foreseen_claim(planned, step_id, self.headers, self._known is not None)
         known = str(planned.commit.new_revision) if self._known else ""
-        (token, queues, free_slots), reads = terms, claim is None
+        token, queues, free_slots = terms
+        reads = claim is None
         wanted = NextClaim(step_id, token, self.store.lease_ms, queues, free_slots, reads, known)
         planned = replace(planned, commit=replace(planned.commit, next_claim=wanted))
         if claim is None:

@@ -48,7 +48,7 @@ def wind_down(lease: Lease) -> None:
     fact = taken_in(lease, news, unread)
     if not news.branches.open:
         fact = replace(fact, output=read_kept(store, run.spec.id, "result"))
-    elif not (news.branches.busy or news.not_ending):
+    elif not news.not_ending:
         # A halted branch isn't counted as busy, though a write that it started goes on.
         halted = open_branches(store, run.spec.id, BRANCHES_AT_ONCE)
         busy = sum(branch.status == "running" for branch in halted)
