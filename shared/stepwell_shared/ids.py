@@ -7,6 +7,8 @@ import secrets
 FIRST_STEP = "m1"
 FINISH_STEP = "finish"
 SAVE_TURN_STEP = "archive"
+# The signal by which a session's new turn cancels an earlier one.
+INTERRUPT = "interrupt"
 
 # Letters only, so that no guard takes a part of one for a card or a telephone number.
 FILE_ID = "file_[a-z]{24}"

@@ -9,14 +9,15 @@ import re
 from pathlib import Path
 
 from stepwell_broker.redis.formats import FORMAT
-from stepwell_shared.ids import FINISH_STEP, FIRST_STEP
+from stepwell_shared.ids import FINISH_STEP, FIRST_STEP, INTERRUPT
 
 _PACKAGE = Path(__file__).parents[1]
 _INCLUDE = re.compile(r"^-- @include (\S+)$", re.MULTILINE)
 # Out of memory, Redis would otherwise refuse the very commits that let runs end.
 # Only submit turns work away, and it does so well before that.
 _HEAD = f"""#!lua flags=allow-oom
-local FORMAT, FIRST_STEP, FINISH_STEP = {FORMAT}, '{FIRST_STEP}', '{FINISH_STEP}'"""
+local FORMAT, FIRST_STEP, FINISH_STEP = {FORMAT}, '{FIRST_STEP}', '{FINISH_STEP}'
+local INTERRUPT = '{INTERRUPT}'"""
 
 
 class Script:

@@ -49,7 +49,10 @@ local function pass_turn(run, owner)
   if was_first then redis.call('HDEL', owner, 'copying_at') end
   redis.call('LREM', turns, 1, run)
   local next_turn = redis.call('LINDEX', turns, 0)
-  if next_turn and was_first then enqueue_stored(next_turn .. ':' .. FIRST_STEP) end
+  -- Interrupted turns are cancelled one by one, in any order. None may start in between.
+  if next_turn and was_first and not read_fields(keys.run(next_turn), {'signal:' .. INTERRUPT}) then
+    enqueue_stored(next_turn .. ':' .. FIRST_STEP)
+  end
   return next_turn
 end
 

@@ -56,7 +56,7 @@ end
 local function accept(submission, from, unwanted)
   local first, interrupt = nil, submission.interrupt
   for _, run in ipairs(interrupt and interrupt.runs or {}) do
-    send_signal(run, interrupt.name, interrupt.signal, whole(now))
+    send_signal(run, INTERRUPT, interrupt.signal, whole(now))
   end
   for _, act in ipairs(submission.acts or {}) do note_act(act) end
   for i = from, #ARGV, 4 do

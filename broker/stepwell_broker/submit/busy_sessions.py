@@ -17,16 +17,11 @@ from stepwell_broker.runs.records import read_run
 from stepwell_broker.sessions.turns import live_turns
 from stepwell_broker.submit.attachments import give_files
 from stepwell_broker.submit.steering import steer
-from stepwell_broker.submit.submissions import (
-    INTERRUPT,
-    Busy,
-    IdempotencyKey,
-    earlier_runs,
-    idempotency_for,
-)
+from stepwell_broker.submit.submissions import Busy, IdempotencyKey, earlier_runs, idempotency_for
 from stepwell_broker.waits.approvals import decide
 from stepwell_broker.waits.pending import Wanted, list_pending
 from stepwell_shared.errors import StepwellError, invalid_input
+from stepwell_shared.ids import INTERRUPT
 from stepwell_shared.json_schemas import misfit
 from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.records.approvals import Approval

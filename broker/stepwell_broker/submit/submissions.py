@@ -39,8 +39,6 @@ BYTES_IN_A_SCRIPT = 1024 * 1024
 BYTES_FOR_A_RUN = 2500
 _KEYS_AT_ONCE = 1000
 
-INTERRUPT = "interrupt"
-
 _SUBMIT = Script("submit/submit")
 
 
@@ -61,7 +59,6 @@ class _Interruption(Struct):
     """The signal that cancels a session's earlier turns."""
 
     runs: Sequence[str]
-    name: str
     signal: str
 
 
@@ -139,7 +136,7 @@ def submit(
     submission.if_idle = if_idle
     if interrupts:
         halt = Halt("CANCELLED", "a later turn of its session interrupted it.")
-        submission.interrupt = _Interruption(interrupts, INTERRUPT, to_json(halt))
+        submission.interrupt = _Interruption(interrupts, to_json(halt))
         submission.acts = [
             act_on_run(
                 store, "run.cancel", replace(spec, id=turn), details={"if_busy": "interrupt"}

@@ -1,10 +1,15 @@
 """The script that accepts runs."""
 
+from itertools import permutations
+
 import pytest
 
 from stepwell import StepwellError
+from stepwell_broker.commit.commits import deliver
+from stepwell_broker.commit.write_batch import SignalId
 from stepwell_broker.redis.formats import FORMAT
 from stepwell_broker.submit import submissions
+from stepwell_shared.ids import INTERRUPT
 from stepwell_shared.machine.state import RunSpec, Session
 from tests.support.keyspace import GONE, OTHER, RUN, Now, Scores, enqueued, record, state
 
@@ -55,6 +60,26 @@ def test_a_turn_waits_behind_a_live_one_and_keeps_its_session_from_expiring(spac
     run |= {"label:session:s1": {RUN: 1}, "labelling": {"since": "1"}}
     with space.changing(run | session | {f"{name}:last": RUN}):
         submit('"hi"', session=SESSION)
+
+
+@pytest.mark.parametrize("order", [*permutations(range(3))], ids=str)
+def test_no_interrupted_turn_starts_in_whatever_order_they_are_cancelled(space, order):
+    def take_turn(interrupts=()):
+        spec = RunSpec("", "clerk", session=SESSION)
+        return submissions.submit(space.store, spec, ['"hi"'], {}, interrupts=interrupts)[0]
+
+    def may_start():
+        indexes = [space.key(f"{index}:stepwell") for index in ("lane", "backlog")]
+        steps = [step for index in indexes for step in space.store.call("ZRANGE", index, 0, -1)]
+        return [step.decode().removesuffix(":m1") for step in steps if step.endswith(b":m1")]
+
+    turns = [take_turn() for _ in order]
+    last = take_turn(interrupts=turns)
+
+    for done, position in enumerate(order):
+        assert may_start() == ([] if 0 in order[:done] else [turns[0]])
+        deliver(space.store, [SignalId(turns[position], INTERRUPT)])
+    assert may_start() == [last]
 
 
 def test_an_idempotency_key_gives_its_first_run_or_a_conflict(space, submit):
