@@ -118,4 +118,8 @@ end
 
 function writes.copy_again(run, root) owe_again(run, root) end
 
+function checks.key_is_unused(_, key)
+  if redis.call('EXISTS', key) == 1 then return {'overtaken'} end
+end
+
 function writes.remember_key(_, key, value, ttl) redis.call('SET', key, value, 'PX', ttl) end

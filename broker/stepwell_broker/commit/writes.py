@@ -165,6 +165,12 @@ class CopyAgain(Write, frozen=True, tag="copy_again"):
     root: str
 
 
+class KeyIsUnused(Check, frozen=True, tag="key_is_unused"):
+    """No repeat of a request has had this idempotency key remembered meanwhile."""
+
+    key: str
+
+
 class RememberKey(Write, frozen=True, tag="remember_key"):
     """Have an idempotency key give this run, for `ttl` ms, though its submit made none."""
 

@@ -80,8 +80,8 @@ def first_turn(store: Store, session: Session) -> str | None:
     return run_id.decode() if run_id else None
 
 
-def live_turns(store: Store, session: Session, most: int) -> list[str]:
-    """Return the ids of the runs whose messages are not in the session yet, oldest first."""
+def live_turns(store: Store, session: Session, most: int = 0) -> list[str]:
+    """Return the runs whose messages are not in the session yet, oldest first: all, or `most`."""
     key = store.keys.session_turns(store.keys.session(session))
     return [run_id.decode() for run_id in store.call("LRANGE", key, 0, most - 1)]
 

@@ -27,8 +27,10 @@ local function refusal_of(submission)
   if submission.tenant and is_newer(redis.call('HGET', submission.tenant.key, 'v')) then
     return {'newer tenant'}
   end
-  local last = submission.if_idle and redis.call('LINDEX', keys.session_turns(session.key), -1)
-  if last and is_live(redis.call('HGET', keys.run(last), 'status')) then return {'busy', last} end
+  local last = submission.behind and redis.call('LINDEX', keys.session_turns(session.key), -1)
+  if last and last ~= submission.behind and is_live(redis.call('HGET', keys.run(last), 'status')) then
+    return {'busy', last}
+  end
   if not submission.room then return nil end
   local tenant = not submission.start and submission.tenant
   local most = tenant and tonumber(redis.call('HGET', tenant.key, 'max_queued'))

@@ -9,9 +9,9 @@ import msgspec
 
 from stepwell_broker.commit.commits import deliver
 from stepwell_broker.commit.write_batch import SignalId
-from stepwell_broker.commit.writes import RememberKey
+from stepwell_broker.commit.writes import KeyIsUnused, RememberKey
 from stepwell_broker.files.owners import Stored
-from stepwell_broker.redis.batch import Write
+from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import read_run
 from stepwell_broker.sessions.turns import live_turns
@@ -27,10 +27,11 @@ from stepwell_shared.machine.state import RunSpec
 from stepwell_shared.records.approvals import Approval
 
 IfBusy = Literal["queue", "reject", "interrupt", "steer"]
-# It submits the turn, given the runs to cancel and whether to refuse it if the session is busy.
-Submit = Callable[[Sequence[str], bool], list[str]]
+# It submits the turn, given the runs to cancel and the only live turn that it may come right after.
+Submit = Callable[[Sequence[str], str | None], list[str]]
 
-_TURNS_LOOKED_AT, _TRIES = 100, 3
+# A turn may end, or begin, between looking and acting.
+_TRIES = 20
 _WROTE_INSTEAD = "The user wrote a message instead, which follows."
 
 
@@ -50,49 +51,55 @@ def submit_turn(
         raise invalid_input("if_busy", "it goes with a session_id, and with no start_at.")
     if if_busy == "steer" and not input.startswith('"'):
         raise invalid_input("if_busy", 'only text can steer. Use "queue" or "interrupt".')
-    if if_busy == "interrupt":
-        own = _own_turns(store, spec)
-        [run_id] = submit(own, False)
-        # The signals are stored with the new turn, so the dispatcher delivers them if this fails.
-        with suppress(StepwellError):
-            deliver(store, [SignalId(turn, INTERRUPT) for turn in own])
-        return run_id
     if if_busy == "reject":
-        return submit((), True)[0]
+        return submit((), "")[0]
+    if if_busy == "interrupt":
+        return _interrupt(store, spec, submit)
     once = None if key is None else idempotency_for(store, spec, key, input)
-    # A turn may end, or begin, between looking and acting.
     for _ in range(_TRIES):
-        if once and (earlier := earlier_runs(store, [once]).get(0)):
+        own, last = _look_at_turns(store, spec)
+        # Only now, since one of those turns may be the one that this key gave.
+        if own and once and (earlier := earlier_runs(store, [once]).get(0)):
             return earlier
-        own = _own_turns(store, spec)
         try:
             if own:
                 give_files(store, own[-1:], [files])
                 _tell(store, own[-1], spec, msgspec.json.decode(input), once)
                 return own[-1]
-            return submit((), not _has_a_turn(store, spec))[0]
+            return submit((), last)[0]
         except StepwellError as error:
             if not isinstance(error, Busy) and (error.code != "CONFLICT" or not own):
                 raise
-    return submit((), False)[0]
+    return submit((), None)[0]
 
 
-def _has_a_turn(store: Store, spec: RunSpec) -> bool:
-    """Whether there is another user's turn, or one that is ending, to queue behind."""
+def _interrupt(store: Store, spec: RunSpec, submit: Submit) -> str:
+    for tries_left in reversed(range(_TRIES)):
+        own, last = _look_at_turns(store, spec)
+        with suppress(Busy):
+            [run_id] = submit(own, last if tries_left else None)
+            break
+    # The signals are stored with the new turn, so the dispatcher delivers them if this fails.
+    with suppress(StepwellError):
+        deliver(store, [SignalId(turn, INTERRUPT) for turn in own])
+    return run_id
+
+
+def _look_at_turns(store: Store, spec: RunSpec) -> tuple[list[str], str]:
+    """Return the same user's turns that are not ending, and the last turn of anybody's, or ""."""
     assert spec.session
-    return bool(live_turns(store, spec.session, 1)) and not _own_turns(store, spec)
-
-
-def _own_turns(store: Store, spec: RunSpec) -> list[str]:
-    assert spec.session
-    runs = (read_run(store, turn) for turn in live_turns(store, spec.session, _TURNS_LOOKED_AT))
-    return [run.spec.id for run in runs if run.spec.user_id == spec.user_id and not run.ending]
+    turns = live_turns(store, spec.session)
+    runs = (read_run(store, turn) for turn in turns)
+    own = [run.spec.id for run in runs if run.spec.user_id == spec.user_id and not run.ending]
+    return own, turns[-1] if turns else ""
 
 
 def _tell(store: Store, run_id: str, spec: RunSpec, text: str, once: IdempotencyKey | None) -> None:
+    checks: list[Check] = []
     writes: list[Write] = []
     if once:
         for_how_long = str(round(store.settings.retention * 1000))
+        checks.append(KeyIsUnused(once.key))
         writes.append(RememberKey(once.key, f"{run_id}:{once.digest}", for_how_long))
     actor = spec.submitter or spec.user_id or "user"
     questions = list_pending(store, Wanted(run_id, kind="question"), None, 1).items
@@ -100,13 +107,14 @@ def _tell(store: Store, run_id: str, spec: RunSpec, text: str, once: Idempotency
     text = "\n".join([text, *spec.files])
     for question in () if spec.files else questions:
         for answer in _readings_that_fit(question, text)[:1]:
-            decide(store, question.id, "answer", actor, None, writes, result=answer)
+            decide(store, question.id, "answer", actor, None, checks, writes, result=answer)
             return
     steer(
         store,
         run_id,
         text,
         hashlib.sha256(once.key.encode()).hexdigest()[:16] if once else "",
+        checks,
         writes,
     )
     for question in questions:

@@ -4,8 +4,8 @@ import secrets
 from collections.abc import Sequence
 
 from stepwell_broker.commit.commits import try_commit
-from stepwell_broker.commit.script import Fenced
-from stepwell_broker.redis.batch import Write
+from stepwell_broker.commit.script import Fenced, Overtaken
+from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.catalogue import Catalogue
 from stepwell_broker.runs.records import Snapshot, no_such_run, read_snapshot
@@ -17,7 +17,12 @@ from stepwell_shared.values import printable, size_of
 
 
 def steer(
-    store: Store, run_id: str, text: object, id: str = "", writes: Sequence[Write] = ()
+    store: Store,
+    run_id: str,
+    text: object,
+    id: str = "",
+    checks: Sequence[Check] = (),
+    writes: Sequence[Write] = (),
 ) -> None:
     """Have a run's next model call be sent `text`. The same `id` counts once."""
     if not isinstance(text, str) or not text.strip() or printable(text) != text:
@@ -29,11 +34,13 @@ def steer(
         if is_there:
             return
         _check(store, snapshot.run, text)
-        match try_commit(store, snapshot, [Steered(id, text)], writes=writes):
+        match try_commit(store, snapshot, [Steered(id, text)], checks=checks, writes=writes):
             case Snapshot():
                 return
             case Fenced():
                 raise no_such_run(run_id)
+            case Overtaken():
+                raise StepwellError("CONFLICT", "a repeat of this message came first.")
 
 
 def _check(store: Store, run: Run, text: str) -> None:

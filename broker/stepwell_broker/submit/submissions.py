@@ -90,7 +90,8 @@ class Submission(Struct, omit_defaults=True):
 
     `labels` are the keys of their indexes. `line` is the key of a schedule whose runs take turns.
     `idempotency` has a key for each run. `acts` are for the audit log. `erasures` are the keys of
-    those that would refuse it, and `source` is the run that it is a fork of.
+    those that would refuse it, and `source` is the run that it is a fork of. With `behind`, it is
+    refused if its session's last turn is live and is another run than that.
     """
 
     agent: str
@@ -106,7 +107,7 @@ class Submission(Struct, omit_defaults=True):
     start: _Start | None = None
     line: str | None = None
     interrupt: _Interruption | None = None
-    if_idle: bool = False
+    behind: str | None = None
     acts: list[str] | None = None
     erasures: list[str] | None = None
     source: str | None = None
@@ -120,7 +121,7 @@ def submit(
     idempotency_keys: Sequence[str] = (),
     on_added: Callable[[int], object] = lambda count: None,
     interrupts: Sequence[str] = (),
-    if_idle: bool = False,
+    behind: str | None = None,
     files: Sequence[Sequence[Stored]] | None = None,
 ) -> list[str]:
     """Create a run like `spec` for each input, given as JSON, and return their ids.
@@ -133,7 +134,7 @@ def submit(
     run_ids = earlier_runs(store, keys) if len(keys) > 1 else {}
     missing = [index for index in range(len(inputs)) if index not in run_ids]
     submission = submission_for(store, spec, [inputs[index] for index in missing], headers)
-    submission.if_idle = if_idle
+    submission.behind = behind
     if interrupts:
         halt = Halt("CANCELLED", "a later turn of its session interrupted it.")
         submission.interrupt = _Interruption(interrupts, to_json(halt))

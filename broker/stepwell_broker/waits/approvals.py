@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from stepwell_broker.commit.commits import try_commit
-from stepwell_broker.commit.script import Fenced
-from stepwell_broker.redis.batch import Write
+from stepwell_broker.commit.script import Fenced, Overtaken
+from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import (
@@ -58,6 +58,7 @@ def decide(
     action: Action,
     actor: str,
     seen: str | None,
+    checks: Sequence[Check] = (),
     writes: Sequence[Write] = (),
     **details: Any,
 ) -> Decision:
@@ -92,9 +93,11 @@ def decide(
         )
         if refusal := votes.refusal(snapshot.run, fact):
             raise refusal
-        match try_commit(store, snapshot, [fact], writes=writes):
+        match try_commit(store, snapshot, [fact], checks=checks, writes=writes):
             case Fenced():
                 raise no_such_approval(approval_id)
+            case Overtaken():
+                raise StepwellError("CONFLICT", "a repeat of this answer came first.")
             case Snapshot(run=run) if vote := _as_a_vote(run, fact):
                 return vote
 

@@ -8,9 +8,11 @@ import pytest
 
 from stepwell import Block, Limits, Rewrite, StepwellError, ask_user, define_tool, step_count_is
 from stepwell.testing import scripted_model
+from stepwell_broker.submit import busy_sessions, submissions
 from tests.support import ledger
 from tests.support.agents import agent, call, obey, plan
 from tests.support.fleet import event_types, results_in
+from tests.support.races import just_before
 from tests.support.waiting import PATIENCE
 
 
@@ -152,6 +154,58 @@ def test_interrupt_cancels_the_same_users_turns_and_queues_behind_anothers(fleet
 
     assert heard(last) == [REFUND, "ben's", "Stop."]
     assert [run.status() for run in (first, queued)] == ["cancelled"] * 2
+
+
+def test_of_two_interrupts_that_race_the_later_cancels_the_earlier(fleet, name, monkeypatch):
+    def interrupt(text):
+        return fleet.submit("clerk", text, session_id=name, if_busy="interrupt")
+
+    at_an_approval(fleet, session_id=name)
+    earlier = just_before(monkeypatch, submissions, "_write", lambda: interrupt(REFUND))
+
+    assert heard(interrupt("Stop."))[-1] == "Stop."
+    assert earlier[0].status() == "cancelled"
+
+
+def test_an_interrupt_reaches_the_end_of_a_long_line(fleet, name):
+    at_an_approval(fleet, session_id=name)
+    for _ in range(110):
+        fleet.submit("clerk", "queued", session_id=name)
+
+    last = fleet.submit("clerk", "Stop.", session_id=name, if_busy="interrupt")
+
+    assert heard(last) == [REFUND, "Stop."]
+
+
+def test_a_repeat_that_races_its_submit_does_not_steer_it(fleet, name, monkeypatch):
+    def say():
+        return fleet.submit("clerk", REFUND, session_id=name, if_busy="steer", idempotency_key=name)
+
+    first = just_before(monkeypatch, busy_sessions, "live_turns", say)
+
+    run = say()
+
+    fleet.client.approvals.approve(fleet.approvals(run)[0].id, actor="ana")
+    assert (run.id, heard(run)) == (first[0].id, [REFUND])
+
+
+@pytest.mark.parametrize("then", [call("refund"), call("ask_user", question="And?")])
+def test_a_repeat_that_races_its_answer_says_nothing_more(fleet, name, monkeypatch, then):
+    def say():
+        return fleet.submit("clerk", "A-18", session_id=name, if_busy="steer", idempotency_key=name)
+
+    def answer_first():
+        say()
+        return fleet.approvals(run)
+
+    run = fleet.submit("clerk", plan(call("ask_user", question="Which?"), then), session_id=name)
+    fleet.approvals(run)
+    pending = just_before(monkeypatch, busy_sessions, "list_pending", answer_first)
+
+    assert say().id == run.id
+
+    assert list(fleet.client.approvals.list(run_id=run.id)) == pending[0]
+    assert run.inspect().unread_steering == 0
 
 
 def test_steer_returns_the_same_users_live_run_and_a_repeat_counts_once(fleet, name):
