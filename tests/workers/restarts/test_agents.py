@@ -2,11 +2,15 @@
 
 import json
 from secrets import token_hex
+from types import SimpleNamespace
 
 import pytest
 
-from stepwell import Allow, Block, Context, Limits, StepwellError, define_tool
+from stepwell import Allow, Block, Context, Limits, Memory, StepwellError, define_tool
 from stepwell.testing import scripted_model
+from stepwell_broker.runs.records import decode_message, read_run, stored_transcript
+from stepwell_broker.sessions.managed import RedisSessions
+from stepwell_workers.steps.restarts import agents
 from tests.support import ledger
 from tests.support.agents import agent, call, obey, plan
 from tests.support.fleet import results_in
@@ -221,6 +225,19 @@ def test_a_fork_goes_on_from_before_its_step_and_asks_before_each_write(fleet, n
     assert sent[0] == f"hi {name}" and "later" not in sent
     assert fork.inspect().session_id is None
     assert len(list(fleet.client.sessions.messages("payer", name))) == 11
+
+
+def test_a_turn_that_ends_while_it_is_forked_is_not_taken_for_an_earlier_one(fleet, name):
+    fleet.run("payer", "hi", session_id=name)
+    source = fleet.submit("payer", plan(call("pay_on_approval", vendor="a")), session_id=name)
+    fleet.approvals(source)
+    as_it_was, stored = read_run(fleet.store, source.id), stored_transcript(fleet.store, source.id)
+    approved(fleet, source)
+    work = SimpleNamespace(store=fleet.store, memory=Memory())
+
+    history, _ = agents.fork(work, RedisSessions(fleet.store), as_it_was, stored, "m1")
+
+    assert [decode_message(one).role for one in history] == ["user", "assistant", "user"]
 
 
 def test_a_fork_needs_a_step_of_its_run(fleet):

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stepwell_broker.runs.lineage import fork_index, replies_in
-from stepwell_broker.runs.records import decode_entry, decode_message, read_kept
+from stepwell_broker.runs.records import decode_entry, decode_message, read_kept, read_run
 from stepwell_broker.sessions.opening import store_of
 from stepwell_broker.sessions.stores import SessionStore
 from stepwell_shared import ids
@@ -105,6 +105,9 @@ def _earlier_turns(
     while page.next:
         page = kept.page(session, page.next, _MESSAGES_AT_ONCE)
         messages += page.items
+    if not source.ended and (latest := read_run(work.store, source.spec.id)).ended:
+        # Its own turn may or may not be among those messages.
+        return _earlier_turns(work, sessions, latest, turn, index)
     starts = [place for place, one in reversed([*enumerate(messages)]) if one == turn[0]]
     # A turn that was resumed is in the session only as far as its resume kept it.
     sought = [turn, turn[:index]] if source.ended else []
