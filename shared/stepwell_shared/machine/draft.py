@@ -90,8 +90,8 @@ class Draft:
         self.set(cost=total.cost, unconfirmed=total.unconfirmed, usage=total.usage)
 
     def require_live(self, writes: bool = False) -> None:
-        """Make a start depend on no workflow above having ended or withdrawn the call meanwhile."""
-        if self.run.branch or self.run.is_under_a_workflow:
+        """Make a start depend on no run above being about to end, or having withdrawn the call."""
+        if self.run.branch or self.run.spec.ancestors:
             self.do(e.RequireLive(writes and self.run.is_under_a_workflow))
 
     def enqueue(

@@ -1,6 +1,7 @@
 """Agents that hand work to other agents."""
 
 import json
+from collections import deque
 from datetime import date
 
 import pytest
@@ -16,7 +17,9 @@ from stepwell import (
     StepwellError,
     define_tool,
 )
-from stepwell_broker.runs.records import read_run
+from stepwell_broker.commit.commits import deliver, try_commit
+from stepwell_broker.runs.records import Snapshot, read_run, read_snapshot
+from stepwell_shared.machine.facts import Halt
 from tests.support import ledger
 from tests.support.agents import agent, call, plan
 from tests.support.fleet import QUICK, event_types, results_in
@@ -255,6 +258,24 @@ def test_a_cancel_goes_down_the_tree_and_withdraws_its_approvals(fleet):
     assert [one.status for one in (*chain(run), *run.inspect().children)] == ["cancelled"] * 5
     assert list(fleet.client.approvals.list(run_id=run.id)) == []
     fleet.release("never")
+
+
+def test_a_child_starts_no_write_while_its_parent_s_cancel_is_on_its_way(fleet, monkeypatch):
+    def cancel_only_the_parent():
+        snapshot, _ = read_snapshot(fleet.store, run.id)
+        result = try_commit(fleet.store, snapshot, [Halt("CANCELLED", "")], signals=undelivered)
+        return isinstance(result, Snapshot)
+
+    run, undelivered = fleet.submit("node", plan(down(REFUND))), deque()
+    (approval,) = fleet.approvals(run)
+    monkeypatch.setattr(fleet.store, "resend_grace_ms", 10**6)
+    wait_for(cancel_only_the_parent)
+
+    fleet.client.approvals.approve(approval.id, actor="ana")
+
+    assert run.result(PATIENCE).status == "cancelled"
+    deliver(fleet.store, undelivered)
+    assert fleet.ledger("refund", approval.run_id) == []
 
 
 def test_cancelling_a_child_leaves_its_parent_going(fleet):
