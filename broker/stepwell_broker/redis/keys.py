@@ -102,6 +102,10 @@ class Keys:
         """Hash, until its caller has read it: an erasure's counts, and its calls in doubt."""
         return f"{self.prefix}erased:{hashlib.sha256(erasure_key.encode()).hexdigest()[:40]}"
 
+    def session_import(self, session_key: str) -> str:
+        """String, which expires: messages are being added to a session in DynamoDB."""
+        return f"{self.prefix}importing:{hashlib.sha256(session_key.encode()).hexdigest()[:40]}"
+
     def unsaved_turn(self, run_id: str) -> str:
         """String, which expires: a turn was erased while a worker may have been saving it."""
         return f"{self.prefix}unsaved:{run_id}"

@@ -41,6 +41,8 @@ _BATCH_BYTES = 15_900_000
 _FIRST_PAUSE = 0.05
 # DynamoDB allows a partition key 2,048 bytes.
 LONGEST_KEY = 1024
+# In seconds: how long an import whose process died keeps others off its session.
+LONGEST_IMPORT = 60
 _CONFIG = Config(
     connect_timeout=3, read_timeout=10, max_pool_connections=64, retries={"mode": "standard"}
 )
@@ -108,11 +110,11 @@ class DynamoSessions:
         head = self._head(session)
         # Listed first, so that the messages of a turn submitted meanwhile are left alone.
         keys = self._message_keys(session)
+        forget_last_turn(self._store, session)
         if head:
             self._call("delete_item", Key=self._key(session, HEAD), **if_unchanged(head))
         self._remove(keys)
         release_files(self._store, session)
-        forget_last_turn(self._store, session)
         return self._current(head, self._store.read_clock()) is not None
 
     def append(self, session: Session, run_id: str, replaced: int = 0) -> None:
@@ -121,6 +123,8 @@ class DynamoSessions:
             # A turn stays with the store that it was submitted to, whatever was deployed since.
             RedisSessions(self._store).append(session, run_id, replaced)
             return
+        if self._store.call("EXISTS", self._import_key(session)):
+            raise StepwellError("UNAVAILABLE", f"{_being_added_to(session)} The turn comes next.")
         turn = stored_transcript(self._store, run_id)
         stored = self._head(session)
         if stored and stored["turn"]["S"] == run_id:
@@ -149,17 +153,32 @@ class DynamoSessions:
         self._remove(self._message_keys(session, generation))
 
     def add(self, session: Session, messages: Sequence[Message]) -> None:
-        if turn := live_turn(self._store, session):
-            raise has_a_live_turn(session, turn)
+        live_turn(self._store, session)
         encoded = [msgspec.json.encode(message) for message in messages]
         if max(map(len, encoded)) > MAX_EXTERNAL_MESSAGE:
             problem = f"messages: DynamoDB holds {MAX_EXTERNAL_MESSAGE:,} bytes of each."
             raise StepwellError("LIMIT_EXCEEDED", f"{problem} Shorten the longest.")
-        stored = self._head(session)
-        head = self._current(stored, self._store.read_clock())
-        self._extend(session, stored, head, encoded, f"added_{secrets.token_hex(10)}", 0)
+        with self._importing(session) as name:
+            forget_last_turn(self._store, session)
+            stored = self._head(session)
+            head = self._current(stored, self._store.read_clock())
+            self._extend(session, stored, head, encoded, name, 0)
         renew_files(self._store, session)
-        forget_last_turn(self._store, session)
+
+    @contextmanager
+    def _importing(self, session: Session) -> Iterator[str]:
+        """Keep off other imports and turns' copies, which would write to the same items."""
+        key, name = self._import_key(session), f"added_{secrets.token_hex(10)}"
+        holder = self._store.call("SET", key, name, "NX", "GET", "EX", LONGEST_IMPORT)
+        if holder not in (None, name.encode()):
+            raise StepwellError("CONFLICT", f"{_being_added_to(session)} Try again after that.")
+        try:
+            yield name
+        finally:
+            self._store.call("DEL", key)
+
+    def _import_key(self, session: Session) -> str:
+        return self._store.keys.session_import(self._store.keys.session(session))
 
     def _extend(
         self,
@@ -281,6 +300,10 @@ class DynamoSessions:
         cure = self._store.settings.reword("Check [agent_sessions], the table and its permissions.")
         said = str(problem).rstrip(".")
         return StepwellError(code, f"DynamoDB table {self._table!r}: {said}. {cure}")
+
+
+def _being_added_to(session: Session) -> str:
+    return f"messages are being added to session {session.id!r}."
 
 
 def _batches(requests: Iterable[Item]) -> Iterator[Sequence[Item]]:

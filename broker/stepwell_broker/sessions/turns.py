@@ -7,12 +7,16 @@ from msgspec import Struct
 
 from stepwell_broker.redis.batch import Write
 from stepwell_broker.redis.keys import Keys
+from stepwell_broker.redis.scripts import Script
 from stepwell_broker.redis.store import Store
 from stepwell_broker.runs.records import read_run
+from stepwell_broker.sessions.stores import has_a_live_turn
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.state import Session
 
 WAIT_FOR_A_COPY = 5.0
+
+_FORGET_LAST_TURN = Script("sessions/forget_last_turn")
 
 
 class Turn(Struct, frozen=True, omit_defaults=True):
@@ -62,8 +66,12 @@ def end_turn(keys: Keys, session: Session, copy: bool, replaced: int) -> EndTurn
 
 
 def forget_last_turn(store: Store, session: Session) -> None:
-    """Say that the session has changed since its last turn, which can then not be resumed."""
-    store.call("DEL", store.keys.last_turn(store.keys.session(session)))
+    """Say that the session is about to change, so that its last turn can't be resumed.
+
+    Raise CONFLICT under a live turn.
+    """
+    if turn := store.run(_FORGET_LAST_TURN, store.keys.session(session)):
+        raise has_a_live_turn(session, turn.decode())
 
 
 def is_in_redis(store: Store, session: Session) -> bool:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from stepwell import Limits, StepwellError
+from stepwell_broker.sessions import turns
 from stepwell_broker.sessions.opening import open_sessions
 from stepwell_broker.sessions.stores import MAX_EXTERNAL_MESSAGE
 from stepwell_shared.machine.state import Session
@@ -14,6 +15,7 @@ from tests.support import conversations, dynamodb_server
 from tests.support.agents import call, plan
 from tests.support.conversations import NEEDS_APPROVAL, Talk
 from tests.support.fleet import Fleet
+from tests.support.races import just_before
 from tests.support.waiting import PATIENCE, wait_for
 
 
@@ -141,6 +143,40 @@ def test_a_copy_that_stops_half_way_is_repeated_and_the_next_turn_waits_for_it(f
     assert json.loads(second.result(PATIENCE).output) == ["one", "two"]
     assert talk.roles() == "user assistant user assistant"
     assert len(dynamodb.items(talk.id)) == 4 + 1
+
+
+def test_an_import_writes_over_no_turn_and_no_other_import(fleet, monkeypatch):
+    def meanwhile():
+        assert talk.say("during") == ["before", "during"]
+        wait_for(lambda: "messages are being added" in fleet.logs or not fleet.busy_keys())
+        with pytest.raises(StepwellError, match="CONFLICT: messages are being added"):
+            store_of(fleet).add(session, [Message("user", "another")])
+
+    talk, sessions = Talk(fleet), store_of(fleet)
+    talk.say("before")
+    session = Session("chat", talk.id, external=True)
+    monkeypatch.setattr(turns, "WAIT_FOR_A_COPY", 0)
+    fleet.wait_until_at_rest()
+    just_before(monkeypatch, sessions, "_put_messages", meanwhile)
+
+    sessions.add(session, [Message("user", "imported"), Message("assistant", "ok")])
+
+    assert talk.say("after") == ["before", "imported", "during", "after"]
+
+
+def test_a_turn_that_comes_during_a_delete_can_be_resumed(fleet, monkeypatch):
+    talk, sessions = Talk(fleet), store_of(fleet)
+    talk.say("before")
+    came = just_before(monkeypatch, sessions, "_remove", lambda: talk.submit(NEEDS_APPROVAL))
+
+    assert sessions.delete(Session("chat", talk.id, external=True))
+
+    fleet.approvals(came[0])
+    came[0].cancel()
+    fleet.wait_until_at_rest()
+    resumed = came[0].resume()
+    fleet.client.approvals.approve(fleet.approvals(resumed)[0].id, actor="ana")
+    assert talk.say("next") == [NEEDS_APPROVAL[:8], "next"]
 
 
 def test_a_copy_repeated_long_after_adds_nothing(fleet, dynamodb):

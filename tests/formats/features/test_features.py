@@ -161,7 +161,7 @@ def settle_what_waits(fleet, client, runs):
 
 # Prefixes and a channel, and what only live processes tell each other.
 NOT_FROZEN = {"celery", "replication", "inbox", "resend_marks", "shortfall"}
-NOT_FROZEN |= {"unsaved_turn", "watchers", "worker", "workers"}
+NOT_FROZEN |= {"session_import", "unsaved_turn", "watchers", "worker", "workers"}
 
 
 def kinds_of_keys():
