@@ -12,6 +12,8 @@ from stepwell_shared.machine.history import TOO_DEEP
 from stepwell_shared.machine.state import Ancestor, Phase, RunSpec, Spending, Step, StepKind
 from stepwell_shared.records.outcomes import Outcome, RunError
 
+OVERTAKEN = RunError("CANCELLED", "a run above it is ending.")
+
 
 def spawn(draft: Draft, fact: f.Delegated) -> None:
     spec, bounds = draft.run.spec, draft.rules.bounds
@@ -82,6 +84,9 @@ def receive(draft: Draft, fact: f.ChildEnded) -> None:
     elif error and run.branch and fact.spent_by not in ("", ids.child_id(draft.id, name)):
         # Code that caught this would go on to fail each of its other calls in the same way.
         draft.halt(error, fact.spent_by)
+    elif error == OVERTAKEN and not run.branch:
+        # This run's own cancel is on its way. It must not answer as if the child had failed.
+        draft.halt(OVERTAKEN)
 
     if call.is_withdrawn and outcome.status == "cancelled" and not child_wrote:
         draft.fail_call(name, calls.WITHDRAWN, "withdrawn")

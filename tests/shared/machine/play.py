@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from stepwell_shared import ids
 from stepwell_shared.definitions.limits import Bounds, StopCondition, lowest
 from stepwell_shared.machine import facts as f
-from stepwell_shared.machine.delegation import child_result
+from stepwell_shared.machine.delegation import OVERTAKEN, child_result
 from stepwell_shared.machine.state import Call, NewSummary, Rules, RunSpec, Session
 from stepwell_shared.machine.waits.results import result_of
 from stepwell_shared.records.approvals import ApprovalRule
@@ -160,7 +160,7 @@ class Play:
         except Overtaken:
             if run.steps[name].kind == "tool":
                 self._forget_start((run_id, name))
-            self._commit(run_id, f.Halt("CANCELLED", "overtaken"), name=name)
+            self._commit(run_id, f.Halt(OVERTAKEN.code, OVERTAKEN.message), name=name)
 
     def _facts(self, run, name, step):
         if step.kind in ("notify", "archive"):

@@ -13,6 +13,7 @@ from stepwell_shared.definitions.context import StepContext
 from stepwell_shared.definitions.hooks import HookEvent
 from stepwell_shared.errors import Code
 from stepwell_shared.ids import file_ids_in
+from stepwell_shared.machine.delegation import OVERTAKEN
 from stepwell_shared.machine.facts import CallReturned, Fact
 from stepwell_shared.machine.state import Rules
 from stepwell_shared.records.files import FileInfo
@@ -31,7 +32,7 @@ class Halted(Exception):
 
 
 def overtaken() -> Halted:
-    return Halted("CANCELLED", "a run above it is ending.")
+    return Halted(OVERTAKEN.code, OVERTAKEN.message)
 
 
 class MissingCode(Exception):

@@ -260,22 +260,27 @@ def test_a_cancel_goes_down_the_tree_and_withdraws_its_approvals(fleet):
     fleet.release("never")
 
 
-def test_a_child_starts_no_write_while_its_parent_s_cancel_is_on_its_way(fleet, monkeypatch):
-    def cancel_only_the_parent():
+@pytest.mark.parametrize("calls", [down(REFUND), down(down(REFUND))], ids=["child", "grandchild"])
+def test_a_write_below_a_cancel_that_is_on_its_way_is_left_for_a_resume(fleet, monkeypatch, calls):
+    def cancel_only_the_root():
         snapshot, _ = read_snapshot(fleet.store, run.id)
         result = try_commit(fleet.store, snapshot, [Halt("CANCELLED", "")], signals=undelivered)
         return isinstance(result, Snapshot)
 
-    run, undelivered = fleet.submit("node", plan(down(REFUND))), deque()
+    run, undelivered = fleet.submit("node", plan(calls)), deque()
     (approval,) = fleet.approvals(run)
     monkeypatch.setattr(fleet.store, "resend_grace_ms", 10**6)
-    wait_for(cancel_only_the_parent)
+    wait_for(cancel_only_the_root)
 
     fleet.client.approvals.approve(approval.id, actor="ana")
 
     assert run.result(PATIENCE).status == "cancelled"
     deliver(fleet.store, undelivered)
     assert fleet.ledger("refund", approval.run_id) == []
+    assert {one.status for one in chain(run)} == {"cancelled"}
+    resumed = run.resume()
+    assert resumed.result(PATIENCE).status == "succeeded"
+    assert len(fleet.ledger("refund", chain(resumed)[-1].id)) == 1
 
 
 def test_cancelling_a_child_leaves_its_parent_going(fleet):
