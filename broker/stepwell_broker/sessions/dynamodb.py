@@ -158,6 +158,8 @@ class DynamoSessions:
         if max(map(len, encoded)) > MAX_EXTERNAL_MESSAGE:
             problem = f"messages: DynamoDB holds {MAX_EXTERNAL_MESSAGE:,} bytes of each."
             raise StepwellError("LIMIT_EXCEEDED", f"{problem} Shorten the longest.")
+        # So that an outage is met while the last turn can still be resumed.
+        self._head(session)
         with self._importing(session) as name:
             forget_last_turn(self._store, session)
             stored = self._head(session)
