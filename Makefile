@@ -42,13 +42,14 @@ test-live: ## Run the tests that need a real model, on llama.cpp
 	bash scripts/live.sh $(ARGS)
 
 chaos: ## Run mixed agents while workers and Redis are killed, and audit the result
-	@$(SETUP) python-test redis
+	@$(SETUP) python-test redis postgres
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-soak: ## Run the long trials: a backlog, leaks, stalls, crowds, an upgrade, and the examples from fresh installs
-	@$(SETUP) python-test redis
+soak: ## Run the long trials: a backlog, leaks, stalls, crowds, an upgrade, fresh installs and failovers
+	@$(SETUP) python-test redis postgres
 	SOAK=1 $(BIN)/pytest -s --timeout 0 tests/faults -k "no_duplicates or no_memory or in_silence or redis_is_held or a_crowd"
 	SOAK=1 $(BIN)/pytest -rs --timeout 0 tests/upgrade tests/install
+	SOAK=1 $(BIN)/pytest --timeout 0 tests/chaos -k failover
 
 bench: ## Measure Stepwell beside its peers
 	@$(SETUP) python-test redis

@@ -1,7 +1,12 @@
+import os
 from dataclasses import replace
+
+import pytest
 
 from tests.chaos.monkey import FAULTS
 from tests.chaos.storm import Options, weather
+
+soak = pytest.mark.skipif(not os.environ.get("SOAK"), reason="a long trial: `make soak`")
 
 FAILOVERS = Options(
     runs=40,
@@ -69,6 +74,7 @@ def test_without_fencing_the_audit_finds_a_write_done_twice(tmp_path):
     assert any("took effect 2 times" in promise for promise in found.broken), found
 
 
+@soak
 def test_the_promises_hold_through_failovers(tmp_path):
     found = weather(tmp_path, FAILOVERS)
 
@@ -76,6 +82,7 @@ def test_the_promises_hold_through_failovers(tmp_path):
     assert set(found.faults) == set(FAILOVERS.faults)
 
 
+@soak
 def test_without_replication_waits_the_audit_finds_what_a_failover_lost(tmp_path):
     options = replace(FAILOVERS, faults=("master cut off",), once=True, waits_for_replicas=False)
 

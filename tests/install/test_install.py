@@ -57,7 +57,7 @@ def link_dependencies(package, extras, site):
         link_dependencies(lent, need.extras, site)
 
 
-@pytest.mark.parametrize("origin", [wheel, git_url])
+@pytest.mark.parametrize("origin", [wheel, git_url] if os.environ.get("SOAK") else [wheel])
 def test_the_demo_runs_from_an_install_and_asks_nothing(source, tmp_path, origin):
     venv.create(home := tmp_path / "venv", symlinks=True)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
