@@ -59,9 +59,10 @@ class Engine:
         self.slots.queues, self.slots.count = queues, concurrency
         info = fleet.WorkerInfo(self.id, tuple(queues), concurrency, self._project.serves)
         self._publish_agents()
-        fleet.announce(self.store, info)
         heartbeats.start()
+        # First, so that the supervisor replaces any worker that dies once it is listed.
         scoreboard.current.serve_as(self.id)
+        fleet.announce(self.store, info)
         self._leases.start()
         self._dispatcher.start()
         threading.Thread(
