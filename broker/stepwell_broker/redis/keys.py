@@ -100,11 +100,11 @@ class Keys:
 
     def erasure_report(self, erasure_key: str) -> str:
         """Hash, until its caller has read it: an erasure's counts, and its calls in doubt."""
-        return f"{self.prefix}erased:{hashlib.sha256(erasure_key.encode()).hexdigest()[:40]}"
+        return f"{self.prefix}erased:{_digest(erasure_key.encode())}"
 
     def session_import(self, session_key: str) -> str:
         """String, which expires: messages are being added to a session in DynamoDB."""
-        return f"{self.prefix}importing:{hashlib.sha256(session_key.encode()).hexdigest()[:40]}"
+        return f"{self.prefix}importing:{_digest(session_key.encode())}"
 
     def unsaved_turn(self, run_id: str) -> str:
         """String, which expires: a turn was erased while a worker may have been saving it."""
@@ -235,7 +235,7 @@ class Keys:
     ) -> str:
         """String: the run that an idempotency key gave, and a digest of its input."""
         scoped = to_json([agent, user_id, idempotency_key]).encode()
-        return f"{self._under(tenant)}once:{hashlib.sha256(scoped).hexdigest()[:40]}"
+        return f"{self._under(tenant)}once:{_digest(scoped)}"
 
     def approvals(self, *, run_id: str | None = None, agent: str | None = None) -> str:
         """Sorted set of pending approval ids, oldest first."""
@@ -277,7 +277,7 @@ class Keys:
     def receipt(self, topic: str, idempotency_key: str, tenant: str | None = None) -> str:
         """String, which expires: the run that a notification went to, and a digest of its data."""
         scoped = to_json([topic, idempotency_key]).encode()
-        return f"{self._under(tenant)}receipt:{hashlib.sha256(scoped).hexdigest()[:40]}"
+        return f"{self._under(tenant)}receipt:{_digest(scoped)}"
 
     def schedule(self, name: str, tenant: str | None = None) -> str:
         """Hash: what a schedule submits and when. Its runs take turns as a session's do."""
@@ -388,3 +388,7 @@ class Keys:
     def worker(self, worker_id: str) -> str:
         """String, which expires: what a live worker serves."""
         return f"{self.prefix}worker:{_part(worker_id)}"
+
+
+def _digest(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()[:40]
