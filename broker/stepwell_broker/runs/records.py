@@ -1,6 +1,6 @@
 """A run's hash and its transcript."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -80,6 +80,15 @@ def read_snapshot(
         revision, state, value = fields["rev"], fields["state"], fields.get(field)
     check_format(format, f"run {run_id}")
     return Snapshot(int(revision), decode_run(state)), value
+
+
+def read_snapshots(store: Store, run_ids: Sequence[str]) -> Iterator[Snapshot]:
+    """Read, in one round trip, those of these runs that are in Redis."""
+    reads = [("HMGET", store.keys.run(one), "v", "rev", "state") for one in run_ids]
+    for run_id, (format, revision, state) in zip(run_ids, store.pipeline(reads), strict=True):
+        if state:
+            check_format(format, f"run {run_id}")
+            yield Snapshot(int(revision), decode_run(state))
 
 
 def read_kept(store: Store, run_id: str, what: Kept, step: str = "") -> Any:

@@ -13,7 +13,7 @@ from stepwell_broker.commit.writes import KeyIsUnused, RememberKey
 from stepwell_broker.files.owners import Stored
 from stepwell_broker.redis.batch import Check, Write
 from stepwell_broker.redis.store import Store
-from stepwell_broker.runs.records import read_run
+from stepwell_broker.runs.records import read_snapshots
 from stepwell_broker.sessions.turns import live_turns
 from stepwell_broker.submit.attachments import give_files
 from stepwell_broker.submit.steering import steer
@@ -89,7 +89,7 @@ def _look_at_turns(store: Store, spec: RunSpec) -> tuple[list[str], str]:
     """Return the same user's turns that are not ending, and the last turn of anybody's, or ""."""
     assert spec.session
     turns = live_turns(store, spec.session)
-    runs = (read_run(store, turn) for turn in turns)
+    runs = (one.run for one in read_snapshots(store, turns))
     own = [run.spec.id for run in runs if run.spec.user_id == spec.user_id and not run.ending]
     return own, turns[-1] if turns else ""
 

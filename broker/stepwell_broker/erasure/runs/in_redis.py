@@ -21,12 +21,11 @@ from stepwell_broker.erasure.runs.clues import (
 )
 from stepwell_broker.faults import fault_point
 from stepwell_broker.history.copying.reading import descendants_of, read_runs
-from stepwell_broker.redis.formats import check_format
 from stepwell_broker.redis.indexes.pages import read_index
 from stepwell_broker.redis.store import Store
 from stepwell_broker.registry.fleet import live_workers
 from stepwell_broker.runs.lists.labels import read_labelled
-from stepwell_broker.runs.records import Snapshot, decode_run
+from stepwell_broker.runs.records import Snapshot, read_snapshots
 from stepwell_shared.errors import StepwellError
 from stepwell_shared.machine.facts import FollowUpDone
 from stepwell_shared.machine.state import StepKind
@@ -137,14 +136,6 @@ class RedisTrees:
             yield [one for one in read_snapshots(store, page.items) if whose.owns(one.run.spec)]
             if (cursor := page.next) is None:
                 return
-
-
-def read_snapshots(store: Store, run_ids: Sequence[str]) -> Iterator[Snapshot]:
-    reads = [("HMGET", store.keys.run(one), "v", "rev", "state") for one in run_ids]
-    for run_id, (format, revision, state) in zip(run_ids, store.pipeline(reads), strict=True):
-        if state:
-            check_format(format, f"run {run_id}")
-            yield Snapshot(int(revision), decode_run(state))
 
 
 def still_in_redis(store: Store, root_ids: Sequence[str]) -> list[str]:
